@@ -1,0 +1,31 @@
+"""Model text in, events out. No I/O, and nothing from the service."""
+
+from parsers.events import Call, CallStart, Event, Fragment, Malformed, Reasoning, Skipped, Text
+from parsers.format import Channels, Code, Envelope, Format, Json, Literal, Span, Tags
+from parsers.presets import PRESETS
+from parsers.stream import Parser, parse
+from parsers.writer import Invocation, write_calls
+
+__all__ = [
+    "PRESETS",
+    "Call",
+    "CallStart",
+    "Channels",
+    "Code",
+    "Envelope",
+    "Event",
+    "Format",
+    "Fragment",
+    "Invocation",
+    "Json",
+    "Literal",
+    "Malformed",
+    "Parser",
+    "Reasoning",
+    "Skipped",
+    "Span",
+    "Tags",
+    "Text",
+    "parse",
+    "write_calls",
+]

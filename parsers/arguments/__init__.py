@@ -1,0 +1,1 @@
+"""One module for each way of writing arguments, its reader beside its writer."""

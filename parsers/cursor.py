@@ -1,0 +1,173 @@
+"""A position in text that is still arriving.
+
+Readers are generators that suspend when input runs dry. So they read like recursive descent, and
+how the text was split cannot change what they find.
+"""
+
+import io
+import re
+from collections.abc import Callable, Generator, Iterable
+from functools import lru_cache
+from typing import TypeVar
+
+T = TypeVar("T")
+Reader = Generator[None, None, T]
+Sink = Callable[[str], object]
+
+_SPACES = re.compile(r"[ \t\r\n]*")
+
+
+class Mismatch(Exception):  # noqa: N818 - control flow, not a fault
+    """The text at the cursor is not what the reader reads."""
+
+
+class Markers:
+    """Literal strings to scan for."""
+
+    def __init__(self, markers: Iterable[str]) -> None:
+        self.all = tuple(sorted({marker for marker in markers if marker}, key=len, reverse=True))
+        self.prefixes = {marker[:size] for marker in self.all for size in range(1, len(marker))}
+        self.longest = max(map(len, self.all), default=0)
+        initials = "".join({marker[0] for marker in self.all})
+        self.initial = re.compile(f"[{re.escape(initials)}]" if initials else "(?!)")
+
+    def find(self, text: str, start: int) -> tuple[int, bool]:
+        """Where the first marker begins, or may begin, and whether it is there whole."""
+        while hit := self.initial.search(text, start):
+            at = hit.start()
+            if text.startswith(self.all, at):
+                return at, True
+            if len(text) - at < self.longest and text[at:] in self.prefixes:
+                return at, False
+            start = at + 1
+        return len(text), False
+
+
+@lru_cache(maxsize=512)
+def markers(*strings: str) -> Markers:
+    return Markers(strings)
+
+
+class Cursor:
+    def __init__(self, stops: tuple[str, ...] = ()) -> None:
+        self.stops = stops
+        self.ended = False
+        self.cut = False  # the input ended at a token limit, not by the model's choice
+        self._log = io.StringIO(newline="")
+        self._window = ""  # the tail of the log that is being read
+        self._base = 0
+        self._at = 0
+
+    def feed(self, text: str) -> None:
+        self._log.write(text)
+        self._base += self._at
+        self._window = self._window[self._at :] + text
+        self._at = 0
+
+    def tell(self) -> int:
+        return self._base + self._at
+
+    def seek(self, offset: int) -> None:
+        if offset < self._base:
+            self._window = self.slice(offset, self._base) + self._window
+            self._base = offset
+        self._at = offset - self._base
+
+    def slice(self, start: int, end: int) -> str:
+        self._log.seek(start)
+        text = self._log.read(end - start)
+        self._log.seek(0, io.SEEK_END)
+        return text
+
+    def peek(self) -> Reader[str]:
+        """The next character, or "" at the end of input."""
+        while self._at == len(self._window) and not self.ended:
+            yield
+        return self._window[self._at : self._at + 1]
+
+    def sees(self, literal: str) -> Reader[bool]:
+        while not self._window.startswith(literal, self._at):
+            ahead = self._window[self._at : self._at + len(literal)]
+            if self.ended or not literal.startswith(ahead):
+                return False
+            yield
+        return True
+
+    def take(self, *literals: str) -> Reader[str]:
+        """Consume the first of `literals` that comes next, and return it."""
+        for literal in literals:
+            if literal and (yield from self.sees(literal)):
+                self._at += len(literal)
+                return literal
+        return ""
+
+    def expect(self, literal: str) -> Reader[None]:
+        if literal and not (yield from self.take(literal)):
+            raise Mismatch
+
+    def char(self) -> Reader[str]:
+        char = yield from self.peek()
+        self._at += len(char)
+        return char
+
+    def run(self, chars: re.Pattern[str], limit: int = 1 << 62) -> Reader[str]:
+        """Consume up to `limit` characters that match `chars`, a starred character class."""
+        pieces = []
+        while True:
+            match = chars.match(self._window, self._at, self._at + limit)
+            piece = match.group() if match else ""
+            pieces.append(piece)
+            self._at += len(piece)
+            limit -= len(piece)
+            if self._at < len(self._window) or self.ended or not limit:
+                return "".join(pieces)
+            yield
+
+    def spaces(self) -> Reader[str]:
+        return self.run(_SPACES)
+
+    def scan(self, until: Markers, sink: Sink) -> Reader[bool]:
+        """Hand text to `sink` as it comes. True at a marker, which stays unread; False at the end."""
+        while True:
+            at, whole = until.find(self._window, self._at)
+            if self.ended and not whole:
+                at = min(at + 1, len(self._window))  # what was held was no marker after all
+            if at > self._at:
+                sink(self._window[self._at : at])
+                self._at = at
+            if whole:
+                return True
+            if not self.ended:
+                yield
+            elif at == len(self._window):
+                return False
+
+    def at_end(self) -> Reader[bool]:
+        """Whether nothing but whitespace is left of the model's turn. Consumes nothing."""
+        start = self.tell()
+        yield from self.spaces()
+        over = not (yield from self.peek()) or bool((yield from self.take(*self.stops)))
+        self.seek(start)
+        return over
+
+    def attempt(self, reader: Reader[T]) -> Reader[T | None]:
+        """What `reader` reads; or None, with nothing consumed."""
+        start = self.tell()
+        try:
+            return (yield from reader)
+        except Mismatch:
+            self.seek(start)
+            return None
+
+
+def read_all(text: str, read: Callable[[Cursor], Reader[T]]) -> T:
+    """Run a reader on text that is already complete."""
+    cursor = Cursor()
+    cursor.feed(text)
+    cursor.ended = True
+    try:
+        next(read(cursor))
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise AssertionError("a reader waited for input after its end")

@@ -1,0 +1,60 @@
+"""What the parser finds in a model's output. Offsets count characters of the text fed."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallStart:
+    """A call has begun. `Fragment`s follow, and then its `Call` or `Malformed`."""
+
+    name: str
+    id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """The next piece of a call's arguments. Joined, the pieces are `Call.arguments`."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A whole call."""
+
+    name: str
+    arguments: str  # a JSON object, with numbers spelled as the model wrote them
+    id: str = ""  # the model's own, in formats that have one
+    start: int = 0
+    arguments_at: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Malformed:
+    """Text that set out to be a call and cannot be read as one."""
+
+    text: str
+    name: str = ""  # empty if even that could not be read
+    start: int = 0
+    arguments_at: int = 0
+    cut: bool = False  # the token limit ended it
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    """Text that is neither reply nor call, such as a message to a tool that nobody offered."""
+
+    text: str
+
+
+Event = Text | Reasoning | CallStart | Fragment | Call | Malformed | Skipped

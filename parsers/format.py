@@ -1,0 +1,118 @@
+"""The frozen description of a tool-call format, which drives both the parser and the writer.
+
+Strings are literal text. `{name}`, `{id}`, `{index}`, `{key}` and `{type}` are holes.
+"""
+
+from dataclasses import dataclass
+from typing import Literal as OneOf
+
+
+@dataclass(frozen=True)
+class Span:
+    """The text on either side of something."""
+
+    open: str = ""
+    close: str = ""
+
+
+@dataclass(frozen=True)
+class Json:
+    """A JSON object, after a header that names the tool."""
+
+    syntax: OneOf["json"] = "json"
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """One JSON object that holds the tool's name as well as its arguments."""
+
+    name_key: str = "name"
+    arguments_key: str = "arguments"
+    id_key: str = ""
+    syntax: OneOf["envelope"] = "envelope"
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Each argument between markers. Whitespace on the value's side of a marker is padding."""
+
+    open: str
+    close: str
+    separator: str = ""
+    strings: OneOf["raw", "json", "xml", "cdata"] = "raw"
+    string_type: str = "string"  # what `{type}` says for a string
+    other_type: str = ""  # and for any other value; empty for JSON's own type names
+    item: str = ""  # where tags nest, the key of a list's items
+    syntax: OneOf["tags"] = "tags"
+
+
+@dataclass(frozen=True)
+class Literal:
+    """Unquoted keys with literal values, as in a Python call."""
+
+    open: str = "("
+    close: str = ")"
+    assign: str = "="
+    separator: str = ", "
+    quote: str = '"'  # anything but ' and " encloses raw text that has no escapes
+    syntax: OneOf["literal"] = "literal"
+
+
+@dataclass(frozen=True)
+class Code:
+    """Raw source code, which becomes the one argument of an offered code interpreter."""
+
+    tools: tuple[str, ...] = ("python", "ipython", "code_interpreter")
+    syntax: OneOf["code"] = "code"
+
+
+Syntax = Json | Envelope | Tags | Literal | Code
+
+
+@dataclass(frozen=True)
+class Channels:
+    """A reply made of messages whose headers give a channel and a recipient in any order."""
+
+    start: str
+    channel: str
+    body: str
+    ends: tuple[str, ...]
+    recipient: str = "to="
+    author: str = "assistant"
+    reasoning: str = "analysis"
+
+
+@dataclass(frozen=True)
+class Format:
+    """How one model writes its reasoning, its text and its tool calls."""
+
+    name: str = "custom"
+    call: Span = Span()
+    arguments: Syntax = Envelope()
+    section: Span | None = None  # around all calls, an array's brackets included
+    separator: str = ""
+    reasoning: Span | None = None
+    content: Span | None = None
+    channels: Channels | None = None
+    parallel: bool = True
+    first_index: int = 0
+    after_text: bool = False  # a call with no opening marker may follow prose
+    noise: tuple[str, ...] = ()  # markup that carries nothing and is dropped from text
+    stops: tuple[str, ...] = ()
+    variants: tuple["Format", ...] = ()  # other call shapes that the model writes; only read
+
+    def __post_init__(self) -> None:
+        named = "{name}" in self.call.open
+        if not named and not isinstance(self.arguments, Envelope | Code):
+            raise ValueError("call.open needs a {name} hole, unless the arguments are an envelope")
+        if isinstance(self.arguments, Tags) and not (
+            "{key}" in self.arguments.open and self.arguments.close.strip()
+        ):
+            raise ValueError("tags need a {key} hole in arguments.open, and an arguments.close")
+        if isinstance(self.arguments, Literal) and not all(
+            part.strip()
+            for part in (self.arguments.close, self.arguments.assign, self.arguments.quote)
+        ):
+            raise ValueError("a literal needs arguments.close, assign and quote")
+        if self.reasoning and not (self.reasoning.open.strip() and self.reasoning.close.strip()):
+            raise ValueError("reasoning needs both an open and a close")

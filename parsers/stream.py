@@ -1,0 +1,271 @@
+"""The one streaming parser: `feed` text, `finish`, and get events."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from parsers.calls import CallReader
+from parsers.channels import ChannelReader
+from parsers.cursor import Cursor, Mismatch, Reader, markers
+from parsers.events import Event, Malformed
+from parsers.format import Format, Span
+from parsers.output import Output
+from parsers.pattern import HOLE, MARKER, NAMESPACE, trigger
+from parsers.tolerance import KNOWN_REASONING, Shape, shapes
+
+_TAIL = 256  # no opener is longer
+_LINE = 512  # how far back to look for the backtick that opens a quotation
+
+
+class Parser:
+    """Reads one reply.
+
+    `tools` maps each offered tool's name to its parameter schema; with none, nothing is a call.
+    The end of `prompt` gives the starting state, since a prompt may open the reasoning.
+    """
+
+    def __init__(self, fmt: Format, tools: Mapping[str, Any], prompt: str = "") -> None:
+        self.format = fmt
+        self.tools = tools
+        self.stopped = False  # the model wrote a stop string; the rest is ignored
+        self._names = sorted(tools, key=len, reverse=True)
+        self._shapes = shapes(fmt) if tools else ()
+        self._output = Output()
+        self._cursor = Cursor(fmt.stops)
+        self._noise = markers(*fmt.noise, *_content_markers(fmt), *_stray_closers(fmt)).all
+        # The part of an opener that the prompt wrote. Offsets count it too.
+        self.lead = lead(fmt, prompt)
+        self._cursor.feed(self.lead)
+        self._reader = self._reply()
+
+    @property
+    def reasoning_end(self) -> int:
+        """The offset just after the reasoning's closer; 0 if there has been none."""
+        return self._output.reasoning_end
+
+    def written(self, end: int) -> str:
+        """The text so far, `lead` included, up to an event's offset."""
+        return self._cursor.slice(0, end)
+
+    def feed(self, text: str) -> list[Event]:
+        self._cursor.feed(text)
+        next(self._reader, None)
+        return self._output.drain()
+
+    def finish(self, reason: str = "stop") -> list[Event]:
+        """End the input. With the reason "length", an unfinished call is marked as cut."""
+        self._cursor.ended = True
+        self._cursor.cut = reason == "length"
+        next(self._reader, None)
+        self._output.finish()
+        return self._output.drain()
+
+    def _reply(self) -> Reader[None]:
+        if self.format.channels:
+            channels = self.format.channels
+            yield from ChannelReader(self._cursor, channels, self.tools, self._output).read()
+        else:
+            yield from self._preamble()
+            yield from self._content()
+        self.stopped = not self._cursor.ended
+
+    def _preamble(self) -> Reader[None]:
+        """Reasoning, which counts only before anything else."""
+        cursor = self._cursor
+        pairs = reasoning_pairs(self.format)
+        gap = yield from cursor.spaces()
+        while True:
+            for pair in pairs:
+                if (yield from cursor.take(pair.open.strip())):
+                    yield from self._reasoning(pair.close.strip())
+                    break
+                if (yield from cursor.take(pair.close.strip())):
+                    self._output.end_reasoning(cursor.tell())
+                    break
+            else:
+                if not (yield from cursor.take(*self.format.noise)):
+                    self._output.text(gap)
+                    return
+            gap = yield from cursor.spaces()
+
+    def _reasoning(self, close: str) -> Reader[None]:
+        cursor, output = self._cursor, self._output
+        marked = [shape for shape in self._shapes if not shape.bare]
+        content = _content_markers(self.format)[:1]  # an answer may open with no closer before it
+        until = markers(close, *content, *cursor.stops, *(shape.trigger for shape in marked))
+        while (yield from cursor.scan(until, output.reasoning)):
+            if (yield from cursor.take(close, *content)) or (yield from cursor.at_end()):
+                break
+            # A call in here is a draft, unless the turn ends with it.
+            start = cursor.tell()
+            held: list[Event] = []
+            whole = yield from self._calls(marked, held.append)
+            text = cursor.slice(start, cursor.tell())
+            if close in text:
+                output.reasoning(text[: text.index(close)])
+                cursor.seek(start + text.index(close))
+                continue
+            end = cursor.tell()
+            yield from cursor.spaces()
+            yield from cursor.take(close)
+            if whole and (yield from cursor.at_end()) and not cursor.cut:
+                output.end_reasoning(start)
+                for event in held:
+                    output.emit(event)
+                return
+            cursor.seek(end)
+            output.reasoning(text or (yield from cursor.char()))
+        if not (cursor.ended and not (yield from cursor.peek())) or not cursor.cut:
+            output.end_reasoning(cursor.tell())
+
+    def _content(self) -> Reader[None]:
+        cursor, output = self._cursor, self._output
+        bare = [shape for shape in self._shapes if shape.bare]
+        marked = [shape for shape in self._shapes if not shape.bare]
+        openers = [shape.trigger for shape in marked]
+        if self.format.after_text:
+            for shape in bare:
+                openers += [shape.trigger] if shape.trigger else self._spelled_names()
+        until = markers(*self._noise, *cursor.stops, *openers)
+        if not (yield from self._bare_calls(bare)):
+            return
+        while (yield from cursor.scan(until, output.text)):
+            if (yield from cursor.take(*cursor.stops)):
+                return
+            if (yield from self._take_noise()):
+                continue
+            start = cursor.tell()
+            if self._is_quoted(start):
+                yield from self._calls(marked, lambda _: None)
+            elif (yield from self._calls(marked, output.emit)):
+                continue
+            elif self.format.after_text and cursor.tell() == start:
+                if not (yield from self._bare_calls(bare)):
+                    return
+                if cursor.tell() > start:
+                    continue
+            output.text(cursor.slice(start, cursor.tell()) or (yield from cursor.char()))
+
+    def _take_noise(self) -> Reader[bool]:
+        start = self._cursor.tell()
+        if self._is_quoted(start) or not (noise := (yield from self._cursor.take(*self._noise))):
+            return False
+        if noise in _stray_closers(self.format) and not self._output.called:
+            self._output.text(noise)  # with no call before it, the model is talking about it
+        return True
+
+    def _spelled_names(self) -> list[str]:
+        return [prefix + name for name in self._names for prefix in ("", NAMESPACE)]
+
+    def _is_quoted(self, offset: int) -> bool:
+        if not offset or self._cursor.slice(offset - 1, offset) != "`":
+            return False
+        line = self._cursor.slice(max(offset - _LINE, 0), offset).rpartition("\n")[2]
+        return line.count("`") % 2 == 1 and not line.endswith("```")
+
+    def _bare_calls(self, candidates: Sequence[Shape]) -> Reader[bool]:
+        """Calls with no marker, which count only if they end the turn. True if the turn goes on."""
+        cursor = self._cursor
+        start = furthest = cursor.tell()
+        for shape in (yield from self._plausible(candidates)):
+            held: list[Event] = []
+            reader = CallReader(cursor, shape, self.tools, self._names, held.append)
+            try:
+                yield from reader.read()
+            except Mismatch:
+                failed = reader.draft
+                if failed and (reader.count or failed.announced) and (yield from cursor.at_end()):
+                    self._output.emit(self._malformed(reader, start, whole_run=True))
+                    return False
+            else:
+                if (yield from cursor.at_end()):
+                    for event in held:
+                        self._output.emit(event)
+                    return False
+            furthest = max(furthest, cursor.tell())
+            cursor.seek(start)
+        if self.format.after_text:  # or a flood of openers would be read again and again
+            cursor.seek(furthest)
+            self._output.text(cursor.slice(start, furthest))
+        return True
+
+    def _calls(self, candidates: Sequence[Shape], emit: Callable[[Event], object]) -> Reader[bool]:
+        """Marked calls. If there are none, the cursor is left after the text that was tried."""
+        cursor = self._cursor
+        start = furthest = cursor.tell()
+        wreck = None
+        for shape in (yield from self._plausible(candidates)):
+            reader = CallReader(cursor, shape, self.tools, self._names, emit)
+            try:
+                yield from reader.read()
+            except Mismatch:
+                draft = reader.draft
+                committed = reader.count or (draft and draft.announced)
+                if cursor.tell() >= furthest or committed:
+                    furthest, wreck = cursor.tell(), reader
+                if committed:
+                    break
+                cursor.seek(start)
+            else:
+                return True
+        cursor.seek(furthest)
+        if wreck is None:
+            return False
+        draft = wreck.draft
+        if draft and (draft.begun or draft.name in self.tools):
+            yield from wreck.skip_wreck()
+        elif not ((yield from cursor.at_end()) and cursor.cut):
+            return False
+        emit(self._malformed(wreck, start, whole_run=not wreck.count))
+        return True
+
+    def _plausible(self, candidates: Sequence[Shape]) -> Reader[list[Shape]]:
+        found = []
+        for shape in candidates:
+            if (yield from self._cursor.sees(shape.trigger)):
+                found.append(shape)
+        return found
+
+    def _malformed(self, reader: CallReader, run_start: int, *, whole_run: bool) -> Malformed:
+        cursor, draft = self._cursor, reader.draft
+        start = run_start if whole_run or not draft else draft.start
+        text = cursor.slice(start, cursor.tell())
+        cut = cursor.cut and not cursor.slice(cursor.tell(), cursor.tell() + _TAIL).strip()
+        if draft is None or (whole_run and reader.count):
+            return Malformed(text, start=start, cut=cut)
+        return Malformed(text, draft.name, start, draft.arguments_at, cut)
+
+
+def reasoning_pairs(fmt: Format) -> tuple[Span, ...]:
+    return (fmt.reasoning, *KNOWN_REASONING) if fmt.reasoning else KNOWN_REASONING
+
+
+def lead(fmt: Format, prompt: str) -> str:
+    """The end of `prompt` that belongs to the reply: an open reasoning block, or half an opener."""
+    tail = prompt[-_TAIL:]
+    openers = [pair.open.strip() for pair in reasoning_pairs(fmt)]
+    for opener in (*openers, *_content_markers(fmt)[:1]):
+        if tail.rstrip().endswith(opener):
+            return tail[tail.rindex(opener) :]
+    opener = HOLE.split((fmt.section or Span()).open + fmt.call.open)[0]
+    for size in range(len(opener), 2, -1):
+        if tail.endswith(opener[:size]) and opener[:size].strip():
+            return opener[:size]
+    return ""
+
+
+def _content_markers(fmt: Format) -> tuple[str, ...]:
+    content = fmt.content or Span()
+    return tuple(text for text in (content.open.lstrip(), content.close.strip()) if text)
+
+
+def _stray_closers(fmt: Format) -> tuple[str, ...]:
+    closers = fmt.call.close + (fmt.section or Span()).close
+    return tuple(MARKER.findall(closers)) if trigger(closers) else ()
+
+
+def parse(
+    fmt: Format, text: str, tools: Mapping[str, Any], prompt: str = "", reason: str = "stop"
+) -> list[Event]:
+    """Parse a whole reply."""
+    parser = Parser(fmt, tools, prompt)
+    return parser.feed(text) + parser.finish(reason)
