@@ -34,10 +34,11 @@ class CallReader:
         cursor, shape = self.cursor, self.shape
         start = cursor.tell()
         yield from match(cursor, shape.section.open)
-        if trigger(shape.section.open) and trigger(shape.heads[0]) and not shape.bare:
+        if trigger(shape.section.open) and not shape.bare:
             if (yield from skip(cursor, shape.section.close)):
                 return
-            if not (yield from follows(cursor, trigger(shape.heads[0]))):
+            opener = trigger(shape.heads[0])
+            if opener.startswith("<") and not (yield from follows(cursor, opener)):
                 yield from cursor.run(_WORDS, _MAX_STRAY)
         yield from self._call(start)
         while not (yield from skip(cursor, shape.section.close)):
@@ -56,9 +57,13 @@ class CallReader:
                     raise
                 self.draft = None
                 cursor.seek(end)
-                for piece in pieces(shape.section.close):
+                for piece in self._pieces(shape.section.close):
                     yield from skip(cursor, piece)
                 return
+
+    def _pieces(self, closer: str) -> tuple[str, ...]:
+        syntax = self.shape.arguments
+        return pieces(closer, syntax.open if isinstance(syntax, Tags) else "")
 
     def _cut(self) -> Reader[bool]:
         began = self.draft is not None and self.cursor.tell() > self.draft.start
@@ -86,14 +91,14 @@ class CallReader:
             else:
                 yield from TagReader(cursor, syntax, draft, close, lambda: self._ends(close)).read()
         yield from self._close(close, draft)
-        self.emit(draft.finish())
+        self.emit(draft.finish(cursor.tell()))
         self.draft = None
         self.count += 1
 
     def _head(self) -> Reader[dict[str, str]]:
         cursor, shape = self.cursor, self.shape
         start = furthest = cursor.tell()
-        spellings = [(head, {}) for head in shape.heads]
+        spellings: list[tuple[str, dict[str, str]]] = [(head, {}) for head in shape.heads]
         if isinstance(shape.arguments, Tags) and (head := shape.heads[0].rstrip()).endswith('">'):
             spellings.append((head[:-1] + "/>", {"self_closing": "yes"}))
         for head, extra in spellings:
@@ -112,7 +117,7 @@ class CallReader:
             spare = [bracket for bracket in "}]" if bracket != expected]
             while (yield from cursor.take(*spare)):
                 pass
-        parts = pieces(close)
+        parts = self._pieces(close)
         closed = not parts
         for part in parts:
             if (yield from skip(cursor, part)):
@@ -163,12 +168,12 @@ class CallReader:
         cursor, shape = self.cursor, self.shape
         start = cursor.tell()
         closed = not close.strip()
-        for part in pieces(close):
+        for part in self._pieces(close):
             closed |= yield from skip(cursor, part)
-        if closed:
-            if not (yield from follows(cursor, shape.separator + shape.heads[0], self.names)):
-                yield from skip(cursor, shape.section.close)
-                closed = (yield from cursor.at_end()) and not cursor.cut
+        next_call = shape.separator + shape.heads[0]
+        if closed and not (yield from follows(cursor, next_call, self.names)):
+            yield from skip(cursor, shape.section.close)
+            closed = (yield from cursor.at_end()) and not cursor.cut
         cursor.seek(start)
         return closed
 
@@ -177,7 +182,7 @@ class CallReader:
         cursor, shape = self.cursor, self.shape
         closers = [
             part.strip()
-            for part in pieces(shape.close) + pieces(shape.section.close)
+            for part in self._pieces(shape.close) + self._pieces(shape.section.close)
             if not part.lstrip().startswith(_BRACKETS)
         ]
         opener = shape.heads[0] or shape.section.open

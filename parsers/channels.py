@@ -95,7 +95,7 @@ class ChannelReader:
                 text = cursor.slice(at, cursor.tell())
                 self.output.emit(Malformed(text, name, start, at, cursor.cut and not closed))
             else:
-                self.output.emit(draft.finish())
+                self.output.emit(draft.finish(cursor.tell()))
             yield from cursor.spaces()
             yield from cursor.take(*self.channels.ends)
 

@@ -127,7 +127,7 @@ class Cursor:
         return self.run(_SPACES)
 
     def scan(self, until: Markers, sink: Sink) -> Reader[bool]:
-        """Hand text to `sink` as it comes. True at a marker, which stays unread; False at the end."""
+        """Hand text to `sink` as it comes. True at a marker, which stays unread."""
         while True:
             at, whole = until.find(self._window, self._at)
             if self.ended and not whole:

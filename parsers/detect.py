@@ -53,11 +53,12 @@ def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> 
     known = {pair.close.strip() for pair in reasoning_pairs(fmt)}
     if reasoning and (not fmt.reasoning or reasoning.close not in known):
         fmt = replace(fmt, reasoning=reasoning)
-    markup = literal_text(fmt)
+    markup = literal_text(fmt, stops=False)
     after_text = transcript.plain[1]
     before_user = transcript(Reply(text=SAID, followed=True)).partition(SAID)[2]
     before_result = transcript(Reply((SENTINEL,), followed=True)).removeprefix(transcript.one_call)
-    ends = [after_text, before_user.partition(NEXT)[0]]
+    glue = before_user.partition(NEXT)[0]
+    ends = [after_text, glue, glue.removeprefix(after_text)]
     if transcript.shows_calls and SENTINEL.name not in before_result and not transcript.ending:
         ends.append(before_result.partition(NEXT)[0])  # no turn has a closer, as in GLM
     stops = [_stop(text, markup) for text in ends]
@@ -95,7 +96,9 @@ def _likely_presets(transcript: Transcript) -> list[Format]:
     Reading alone proves little, because the parser is tolerant.
     """
     thinks = find_reasoning(transcript)[0] is not None
-    likely = [fmt for fmt in PRESETS.values() if fmt is not GENERIC and _opens_alike(fmt, transcript)]
+    likely = [
+        fmt for fmt in PRESETS.values() if fmt is not GENERIC and _opens_alike(fmt, transcript)
+    ]
 
     def distance(fmt: Format) -> tuple[bool, bool]:
         start = write_opening(fmt, SENTINEL.name, SENTINEL.id) + write_arguments(fmt, {}, "qza")
@@ -105,7 +108,7 @@ def _likely_presets(transcript: Transcript) -> list[Format]:
 
 
 def _opens_alike(fmt: Format, transcript: Transcript) -> bool:
-    prompt, text = transcript.as_generated(Reply((SENTINEL,)))
+    prompt, text = transcript.as_generated(Reply(transcript.most_calls))
     text = _squash(lead(fmt, prompt) + text)
     for span in (*reasoning_pairs(fmt), fmt.content or Span()):
         text = text.removeprefix(_squash(span.open)).removeprefix(_squash(span.close))

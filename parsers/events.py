@@ -37,6 +37,7 @@ class Call:
     id: str = ""  # the model's own, in formats that have one
     start: int = 0
     arguments_at: int = 0
+    end: int = 0
 
 
 @dataclass(frozen=True, slots=True)

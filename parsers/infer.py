@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import accumulate
 from typing import get_args, get_type_hints
 
 from parsers.arguments.values import ValueReader
@@ -27,7 +28,7 @@ from parsers.writer import Invocation
 
 _INDEX = re.compile(r"(?<![\w.])[0-2](?![\w.])")
 _OPENERS = {")": "(", "}": "{", "]": "["}
-_SEAM = re.compile(r"(?<=[>\])»⟧⟫])[<\[(«⟦⟪]")
+_CLOSING = ">])»⟧⟫"
 _ARGUMENTS = "\ue000"  # stands where the arguments were
 
 
@@ -37,7 +38,7 @@ class InferenceError(ValueError):
 
 def infer(transcript: Transcript) -> Iterator[Format]:
     """Formats that may fit the template. A round trip has to tell which of them does."""
-    calls = (SENTINEL, SECOND) if transcript.parallel else (SENTINEL,)
+    calls = transcript.most_calls
     text = transcript(Reply(calls)).removesuffix(transcript.ending)
     if "7001" not in text:
         raise InferenceError("the template does not show a call's arguments")
@@ -151,10 +152,11 @@ def _split(before: str, between: str, after: str) -> tuple[str, str, str]:
     """
     close_end = len(common_prefix(between, after))
     open_start = len(between) - len(common_suffix(before, between))
-    if open_start < close_end:  # both claim some text: part them at a space, or between brackets
-        claimed = between[max(open_start - 1, 0) : close_end + 1]
-        seam = re.search(r"(?<=\S)\s", claimed) or _SEAM.search(claimed)
-        close_end = open_start = max(open_start - 1, 0) + seam.start() if seam else close_end
+    if open_start < close_end:  # both claim some text: part them at a space, or after a bracket
+        cuts = [at for at in accumulate(map(len, units(between))) if open_start <= at <= close_end]
+        spaces = [at for at in cuts if between[at : at + 1].isspace()]
+        brackets = [at for at in cuts if between[at - 1] in _CLOSING]
+        close_end = open_start = (spaces or brackets or [close_end])[0]
     close = between[:close_end].rstrip()
     lead = between[open_start:].lstrip()
     return close, between[len(close) : len(between) - len(lead)], lead
@@ -245,7 +247,9 @@ def find_reasoning(transcript: Transcript, start: int | None = None) -> tuple[Sp
         tag = re.fullmatch(r"([<\[]+)/?([\w:-]+[>\]]+)", _last_marker(tail).strip())
         if tag and (tag[0] not in transcript.plain[0] or tag[0].count("/")):
             pair = Span(tag[1] + tag[2], f"{tag[1]}/{tag[2]}")
-            if not tail.lstrip().startswith(pair.close):  # as `[/INST]` does, around the user's text
+            if not tail.lstrip().startswith(
+                pair.close
+            ):  # as `[/INST]` does, around the user's text
                 return pair, ""
     return None, ""
 

@@ -35,14 +35,19 @@ def trigger(pattern: str) -> str:
     return marker.group() if marker else lead[0]
 
 
-def pieces(pattern: str) -> list[str]:
-    """Cut before each marker, so that a missing one does not hide the rest."""
-    cuts = sorted({0, len(pattern), *(found.start() for found in MARKER.finditer(pattern))})
-    return [
-        pattern[start:end]
-        for start, end in zip(cuts, cuts[1:], strict=False)
-        if pattern[start:end].strip()
-    ]
+@lru_cache(maxsize=1024)
+def pieces(closer: str, opener: str = "") -> tuple[str, ...]:
+    """Cut before each marker, so that a missing one does not hide the rest.
+
+    A marker that `opener` begins with too closes nothing by itself, and stays with the next.
+    """
+    found, start = [], 0
+    for end in (*(marker.start() for marker in MARKER.finditer(closer)), len(closer)):
+        piece = closer[start:end].strip()
+        if piece and (end == len(closer) or not opener.startswith(piece)):
+            found.append(closer[start:end])
+            start = end
+    return tuple(found)
 
 
 @lru_cache(maxsize=1024)

@@ -27,11 +27,18 @@ _GLM = Format(
     reasoning=_THINK,
 )
 _MISTRAL_ARRAY = Format(
-    "mistral-array", arguments=Envelope(id_key="id"), section=Span("[TOOL_CALLS][", "]"), separator=", "
+    "mistral-array",
+    arguments=Envelope(id_key="id"),
+    section=Span("[TOOL_CALLS][", "]"),
+    separator=", ",
 )
 _MISTRAL_ID = Format("mistral-call-id", Span("[TOOL_CALLS]{name}[CALL_ID]{id}[ARGS]"), Json())
 _MISTRAL = Format("mistral", Span("[TOOL_CALLS]{name}[ARGS]"), Json())
-_MISTRAL_SHAPES = (_MISTRAL_ID, _MISTRAL_ARRAY, Format(call=Span("[TOOL_CALLS]{name}"), arguments=Json()))
+_MISTRAL_SHAPES = (
+    _MISTRAL_ID,
+    _MISTRAL_ARRAY,
+    Format(call=Span("[TOOL_CALLS]{name}"), arguments=Json()),
+)
 
 
 def _dsml(name: str, section: str, space: str = "") -> Format:
@@ -98,7 +105,9 @@ _ALL = (
         _PYTHONIC,
         name="lfm",
         section=Span("<|tool_call_start|>[", "]<|tool_call_end|>"),
-        variants=(Format(section=Span("<|tool_call_start|>[", "]<|tool_call_end|>"), separator=","),),
+        variants=(
+            Format(section=Span("<|tool_call_start|>[", "]<|tool_call_end|>"), separator=","),
+        ),
     ),
     replace(_MISTRAL, variants=_MISTRAL_SHAPES),
     replace(_MISTRAL_ID, variants=_MISTRAL_SHAPES),
@@ -113,7 +122,10 @@ _ALL = (
     ),
     Format(
         "deepseek-v3",
-        Span("<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n", "\n```<｜tool▁call▁end｜>"),
+        Span(
+            "<｜tool▁call▁begin｜>function<｜tool▁sep｜>{name}\n```json\n",
+            "\n```<｜tool▁call▁end｜>",
+        ),
         Json(),
         _DEEPSEEK_SECTION,
         separator="\n",

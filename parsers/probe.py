@@ -1,4 +1,4 @@
-"""Renders of made-up replies, from which a template's format is recognised, inferred and checked."""
+"""Renders of made-up replies, from which a format is recognised, inferred and checked."""
 
 import json
 import re
@@ -31,17 +31,18 @@ AWKWARD = (
 # Some templates do not escape what they write, so this one may be unreadable; never misread.
 HARSH = Invocation("jot", {"text": '\n\tit\'s "a" <b> & {c} \\n\n', "n": 3}, "h4r5h0000")
 
-TOOLS = {
-    call.name: {
-        "type": "object",
-        "properties": {
-            key: {"type": type_of(value), "description": "A value."}
-            for key, value in call.arguments.items()
-        },
-        "required": list(call.arguments),
-    }
-    for call in (SENTINEL, SECOND, LISTED, *AWKWARD, HARSH)
-}
+
+def _schema(value: object) -> dict[str, object]:
+    schema: dict[str, object] = {"type": type_of(value), "description": "A value."}
+    if isinstance(value, dict):
+        schema["properties"] = {key: _schema(item) for key, item in value.items()}
+        schema |= {"required": list(value), "additionalProperties": False}
+    if isinstance(value, list):
+        schema["items"] = _schema(value[0])
+    return schema
+
+
+TOOLS = {call.name: _schema(call.arguments) for call in (SENTINEL, SECOND, LISTED, *AWKWARD, HARSH)}
 
 # A marker with the word that qualifies it, as in <|open|>think<|sep|>, is never cut in two.
 _UNIT = re.compile(
@@ -122,10 +123,14 @@ class Transcript:
     def parallel(self) -> bool:
         return SECOND.name in self(Reply((SENTINEL, SECOND)))
 
+    @property
+    def most_calls(self) -> tuple[Invocation, ...]:
+        return (SENTINEL, SECOND) if self.parallel else (SENTINEL,)
+
     @cached_property
     def ending(self) -> str:
         """What ends a turn, whether it holds text or calls."""
-        return common_suffix(self.plain[1], self.one_call)
+        return common_suffix(self.plain[1], self(Reply(self.most_calls)))
 
     @cached_property
     def header(self) -> str:
@@ -141,10 +146,12 @@ class Transcript:
         return prompt, text[len(prompt) :]
 
     def reads(self, fmt: Format, reply: Reply) -> bool | None:
-        """Whether the parser reads `reply` back. None if it finds no call, which misleads nobody."""
+        """Whether the parser reads `reply` back. None if it finds no call at all."""
         prompt, text = self.as_generated(reply)
         events = parse(fmt, text, TOOLS, prompt)
-        calls = [(call.name, json.loads(call.arguments)) for call in events if isinstance(call, Call)]
+        calls = [
+            (call.name, json.loads(call.arguments)) for call in events if isinstance(call, Call)
+        ]
         if reply.calls and not calls:
             return None
         said = "".join(event.text for event in events if isinstance(event, Text | Malformed))

@@ -46,9 +46,9 @@ class Schema:
 
     @classmethod
     def of(cls, root: Any) -> "Schema":
-        return cls(root, ())._at([root])
+        return cls(root, ()).at([root])
 
-    def _at(self, nodes: list[Any]) -> "Schema":
+    def at(self, nodes: list[Any]) -> "Schema":
         found: dict[int, dict[str, Any]] = {}
         while nodes:
             node = nodes.pop()
@@ -80,14 +80,14 @@ class Schema:
         declared = [_properties(branch).get(key) for branch in self.branches]
         if not any(node is not None for node in declared):
             declared = [branch.get("additionalProperties") for branch in self.branches]
-        return self._at(declared)
+        return self.at(declared)
 
     def item(self, index: int) -> "Schema":
         nodes = []
         for branch in self.branches:
             fixed = _listed(branch.get("prefixItems")) or _listed(branch.get("items"))
             nodes.append(fixed[index] if index < len(fixed) else branch.get("items"))
-        return self._at(nodes)
+        return self.at(nodes)
 
 
 def _properties(node: dict[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The one streaming parser: `feed` text, `finish`, and get events."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ class Parser:
         self._shapes = shapes(fmt) if tools else ()
         self._output = Output()
         self._cursor = Cursor(fmt.stops)
-        self._noise = markers(*fmt.noise, *_content_markers(fmt), *_stray_closers(fmt)).all
+        self._noise = markers(*fmt.noise, *_content_markers(fmt)).all
         # The part of an opener that the prompt wrote. Offsets count it too.
         self.lead = lead(fmt, prompt)
         self._cursor.feed(self.lead)
@@ -42,9 +43,9 @@ class Parser:
         """The offset just after the reasoning's closer; 0 if there has been none."""
         return self._output.reasoning_end
 
-    def written(self, end: int) -> str:
-        """The text so far, `lead` included, up to an event's offset."""
-        return self._cursor.slice(0, end)
+    def written(self) -> str:
+        """The text so far, `lead` included: what the offsets of events count."""
+        return self._cursor.slice(0, sys.maxsize)
 
     def feed(self, text: str) -> list[Event]:
         self._cursor.feed(text)
@@ -125,33 +126,29 @@ class Parser:
         if self.format.after_text:
             for shape in bare:
                 openers += [shape.trigger] if shape.trigger else self._spelled_names()
-        until = markers(*self._noise, *cursor.stops, *openers)
+        closers = _stray_closers(self.format)
+        until = markers(*self._noise, *cursor.stops, *openers, *closers)
         if not (yield from self._bare_calls(bare)):
             return
         while (yield from cursor.scan(until, output.text)):
+            start = cursor.tell()
             if (yield from cursor.take(*cursor.stops)):
                 return
-            if (yield from self._take_noise()):
-                continue
-            start = cursor.tell()
             if self._is_quoted(start):
                 yield from self._calls(marked, lambda _: None)
-            elif (yield from self._calls(marked, output.emit)):
+            elif (yield from cursor.take(*self._noise)) or (
+                yield from self._calls(marked, output.emit)
+            ):
                 continue
-            elif self.format.after_text and cursor.tell() == start:
-                if not (yield from self._bare_calls(bare)):
+            elif cursor.tell() == start:
+                # With no call before it, a closer is something that the model talks about.
+                if output.called and (yield from cursor.take(*closers)):
+                    continue
+                if self.format.after_text and not (yield from self._bare_calls(bare)):
                     return
                 if cursor.tell() > start:
                     continue
             output.text(cursor.slice(start, cursor.tell()) or (yield from cursor.char()))
-
-    def _take_noise(self) -> Reader[bool]:
-        start = self._cursor.tell()
-        if self._is_quoted(start) or not (noise := (yield from self._cursor.take(*self._noise))):
-            return False
-        if noise in _stray_closers(self.format) and not self._output.called:
-            self._output.text(noise)  # with no call before it, the model is talking about it
-        return True
 
     def _spelled_names(self) -> list[str]:
         return [prefix + name for name in self._names for prefix in ("", NAMESPACE)]

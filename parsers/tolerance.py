@@ -105,7 +105,7 @@ def respell(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
-def literal_text(fmt: Format) -> str:
+def literal_text(fmt: Format, *, stops: bool = True) -> str:
     """All the format's strings, one to a line."""
     found: list[str] = []
 
@@ -113,5 +113,5 @@ def literal_text(fmt: Format) -> str:
         found.append(text)
         return text
 
-    respell(fmt, collect)
+    respell(fmt if stops else replace(fmt, stops=()), collect)
     return "\n".join(found)

@@ -40,7 +40,7 @@ def prompt_for(fixture):
 
 
 def problems(fixture, whole, streams):
-    """What the suite's own checks find wrong. Whitespace-only differences pass, as in its matrix."""
+    """What the suite's own checks find wrong. Whitespace-only differences pass."""
     rows = run_checks(fixture, FAMILIES[fixture.family], Observation(whole, streams))
     if case_status(rows) in (Status.PASS, Status.SOFT_PASS):
         return []

@@ -31,12 +31,12 @@ class Draft:
         elif self.name:
             self._announce()
 
-    def finish(self) -> Call:
+    def finish(self, end: int) -> Call:
         if not self.parts:
             self.write("{}")
         if not self.announced:
             self._announce()
-        return Call(self.name, "".join(self.parts), self.id, self.start, self.arguments_at)
+        return Call(self.name, "".join(self.parts), self.id, self.start, self.arguments_at, end)
 
     def _announce(self) -> None:
         self.begun = self.announced = True

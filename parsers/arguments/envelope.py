@@ -68,4 +68,7 @@ def _members(
 def write(syntax: Envelope, name: str, call_id: str) -> tuple[str, str]:
     """The envelope's text before and after the arguments."""
     identity = f", {dump(syntax.id_key)}: {dump(call_id)}" if syntax.id_key else ""
-    return f"{{{dump(syntax.name_key)}: {dump(name)}, {dump(syntax.arguments_key)}: ", identity + "}"
+    return (
+        f"{{{dump(syntax.name_key)}: {dump(name)}, {dump(syntax.arguments_key)}: ",
+        identity + "}",
+    )

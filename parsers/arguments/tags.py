@@ -146,7 +146,10 @@ class TagReader:
         cursor, syntax = self.cursor, self.syntax
         return (
             (yield from follows(cursor, syntax.separator + syntax.open))
-            or (bool(outer_close.strip()) and (yield from follows(cursor, pieces(outer_close)[0])))
+            or (
+                bool(outer_close.strip())
+                and (yield from follows(cursor, pieces(outer_close, syntax.open)[0]))
+            )
             or (yield from self.call_ends())
             or (yield from cursor.at_end())
         )

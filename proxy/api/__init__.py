@@ -1,0 +1,1 @@
+"""The client dialects, and the pass-through for every other route."""

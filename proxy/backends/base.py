@@ -1,0 +1,66 @@
+"""What the service asks of a completion server."""
+
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from proxy.models.info import ModelInfo
+
+_COMMON_BOS = ("<|begin_of_text|>", "<s>", "<bos>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>")
+
+
+@dataclass(frozen=True)
+class Completion:
+    model: str
+    prompt: str  # as the template wrote it, BOS included
+    info: ModelInfo = field(default_factory=ModelInfo)
+    max_tokens: int | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    stop: tuple[str, ...] = ()
+    schema: Mapping[str, Any] | None = None  # for the whole output
+    special_tokens: tuple[str, ...] = ()  # these have to arrive
+    lacks_bos: bool = False  # the template would have written a BOS, had we known its spelling
+
+    def without_bos(self) -> str:
+        """The prompt for a server whose tokenizer adds BOS, even to a text that has it."""
+        if self.info.adds_bos is False:
+            return self.prompt
+        spellings = (self.info.bos,) if self.info.bos else _COMMON_BOS
+        return self.prompt.removeprefix(next(filter(self.prompt.startswith, spellings), ""))
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt: int = 0  # cached tokens included
+    completion: int = 0
+    cached: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    reason: Literal["stop", "length"]
+
+
+# Text as it comes; the usage whenever it is known, each replacing the last; and one `Finish`.
+Piece = str | Usage | Finish
+
+
+class Backend(Protocol):
+    kind: str
+    constrains: bool  # it takes a JSON schema for the whole output
+
+    async def models(self) -> dict[str, str]:
+        """The models' names, each with a text that changes when the model does."""
+
+    async def describe(self, model: str) -> ModelInfo: ...
+
+    def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
+        """Closing the generator ends the server's work."""
+
+    async def count(self, request: Completion) -> int | None:
+        """The prompt's tokens; None if the server has no tokenizer to ask."""
+
+
+def estimate_tokens(text: str) -> int:
+    """A little too high for English, and about right for JSON and code."""
+    return round(len(text.encode(errors="replace")) / 3.5) + 1

@@ -1,0 +1,43 @@
+"""Tells the servers apart by what each says of itself."""
+
+from collections.abc import Callable
+
+from proxy.backends.base import Backend
+from proxy.backends.link import Link
+from proxy.backends.llamacpp import LlamaCpp
+from proxy.backends.ollama import Ollama
+from proxy.backends.openai import OpenAiCompletions
+from proxy.backends.sglang import Sglang
+from proxy.backends.tgi import Tgi
+from proxy.backends.vllm import Vllm
+from proxy.errors import BackendError
+
+ADAPTERS: dict[str, Callable[[Link], Backend]] = {
+    "llamacpp": LlamaCpp,
+    "ollama": Ollama,
+    "vllm": Vllm,
+    "sglang": Sglang,
+    "tgi": Tgi,
+    "openai": OpenAiCompletions,
+}
+
+
+async def recognise(link: Link) -> str:
+    listing = await link.maybe_json("/v1/models")
+    owners = {entry.get("owned_by") for entry in listing.get("data") or ()}
+    if kind := next((kind for kind in ("llamacpp", "vllm", "sglang") if kind in owners), None):
+        return kind
+    if {"router", "model_id"} <= (await link.maybe_json("/info")).keys():
+        return "tgi"
+    # Last, because other servers imitate parts of Ollama's API.
+    root = await link.fetch("/")
+    if "llama.cpp" in root.headers.get("server", ""):
+        return "llamacpp"
+    if "Ollama is running" in root.text:
+        return "ollama"
+    if "data" in listing:
+        return "openai"
+    raise BackendError(
+        f"{link.url} answers, but not as a completion server: it has no /v1/models. "
+        "Check --backend, or set --backend-kind."
+    )

@@ -1,0 +1,123 @@
+"""Reads a GGUF file's metadata, and nothing of its weights."""
+
+import mmap
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from proxy.errors import ConfigError
+from proxy.models.info import ModelInfo
+
+MAGIC = b"GGUF"
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_CONTROL = 3
+_KEPT_ARRAYS = ("tokenizer.ggml.tokens", "tokenizer.ggml.token_type")
+_TEMPLATE = "tokenizer.chat_template"
+_MAX_ITEMS = 1 << 22  # the largest vocabularies have a quarter of a million tokens
+_MAX_STRING = 1 << 26
+
+
+class _Header:
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        self.at = len(MAGIC)
+
+    def read(self) -> dict[str, Any]:
+        version, _, count = self._unpack("IQQ")
+        if version not in (2, 3):
+            raise ValueError(f"version {version} is not 2 or 3")
+        metadata = {}
+        for _ in range(self._bounded(count)):
+            key = self._strings(1)[0]
+            metadata[key] = self._value(self._unpack("I")[0], keep=key in _KEPT_ARRAYS)
+        return metadata
+
+    def _bounded(self, count: int) -> int:
+        if count > min(_MAX_ITEMS, len(self.data) - self.at):
+            raise ValueError(f"it claims {count} items")
+        return count
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from("<" + layout, self.data, self.at)
+        self.at += struct.calcsize("<" + layout)
+        return values
+
+    def _value(self, kind: int, *, keep: bool, depth: int = 0) -> Any:
+        if kind == _STRING:
+            return self._strings(1)[0]
+        if kind in _SCALARS:
+            return self._unpack(_SCALARS[kind])[0]
+        if kind != _ARRAY or depth > 4:
+            raise ValueError(f"it has a value of unknown type {kind}")
+        kind, count = self._unpack("IQ")
+        self._bounded(count)
+        if kind == _STRING:
+            return self._strings(count, keep=keep)
+        if kind in _SCALARS:
+            return self._unpack(f"{count}{_SCALARS[kind]}")
+        return [self._value(kind, keep=False, depth=depth + 1) for _ in range(count)]
+
+    def _strings(self, count: int, *, keep: bool = True) -> list[str]:
+        data, at, found = self.data, self.at, []
+        for _ in range(count):
+            (size,) = _LENGTH.unpack_from(data, at)
+            at += 8 + size
+            if size > _MAX_STRING or at > len(data):
+                raise ValueError("a string runs past the end")
+            if keep:
+                found.append(data[at - size : at].decode(errors="replace"))
+        self.at = at
+        return found
+
+
+def read_gguf(path: Path) -> ModelInfo:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if data[: len(MAGIC)] != MAGIC:
+                raise ValueError("it does not begin with GGUF")
+            return from_metadata(_Header(data).read(), f"GGUF file {path}")
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
+    except struct.error as error:
+        raise ConfigError(f"{path} is a damaged GGUF file: it ends inside its header") from error
+    except (ValueError, TypeError) as error:
+        raise ConfigError(f"{path} is a damaged GGUF file: {error}") from error
+
+
+def from_metadata(metadata: Mapping[str, Any], source: str) -> ModelInfo:
+    """GGUF keys, as a file or Ollama gives them."""
+    tokens = metadata.get("tokenizer.ggml.tokens") or []
+    kinds = metadata.get("tokenizer.ggml.token_type") or []
+    bos_id, eos_id = (metadata.get(f"tokenizer.ggml.{end}_token_id") for end in ("bos", "eos"))
+    bos, eos = (
+        tokens[n] if n is not None and 0 <= n < len(tokens) else "" for n in (bos_id, eos_id)
+    )
+    architecture = str(metadata.get("general.architecture", ""))
+    # With no word on it, llama.cpp adds BOS for SentencePiece and for Llama 3's tokenizer.
+    by_default = metadata.get("tokenizer.ggml.model") == "llama" or (
+        metadata.get("tokenizer.ggml.pre") in ("llama-bpe", "llama3", "tekken")
+    )
+    return ModelInfo(
+        source=source,
+        templates={
+            key.removeprefix(_TEMPLATE).removeprefix(".") or "default": value
+            for key, value in metadata.items()
+            if key.startswith(_TEMPLATE) and isinstance(value, str) and value
+        },
+        bos=bos,
+        eos=eos,
+        bos_id=bos_id,
+        eos_id=eos_id,
+        adds_bos=metadata.get("tokenizer.ggml.add_bos_token", by_default or None),
+        control_tokens=frozenset(
+            token for token, kind in zip(tokens, kinds, strict=False) if kind == _CONTROL
+        ),
+        vocabulary_size=len(tokens) or metadata.get(f"{architecture}.vocab_size"),
+        architecture=architecture,
+        name=str(metadata.get("general.name", "")),
+        context=metadata.get(f"{architecture}.context_length"),
+    )

@@ -1,0 +1,34 @@
+"""What is known about a model, from a file or from its server."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    source: str = ""  # where the templates came from, for people to read
+    templates: Mapping[str, str] = field(default_factory=dict)  # "default", "tool_use"...
+    bos: str = ""
+    eos: str = ""
+    bos_id: int | None = None
+    eos_id: int | None = None
+    adds_bos: bool | None = None  # whether the tokenizer puts BOS before a prompt by itself
+    special_tokens: Mapping[str, str] = field(default_factory=dict)  # `pad_token` and its like
+    control_tokens: frozenset[str] = frozenset()
+    vocabulary_size: int | None = None
+    architecture: str = ""
+    name: str = ""
+    context: int | None = None
+    location: str = ""  # a folder or hub id where the server says its tokenizer is
+    drops_control_tokens: bool = False
+    # Defaults for this server. None: the user set the option on the server, so we send none.
+    sampling: Mapping[str, float | None] = field(default_factory=dict)
+
+    def over(self, other: "ModelInfo") -> "ModelInfo":
+        """This, with its gaps filled from `other`."""
+        mine = {item.name: getattr(self, item.name) for item in fields(self)}
+        known = {name: value for name, value in mine.items() if value not in (None, "", {})}
+        known["control_tokens"] = self.control_tokens | other.control_tokens
+        known["drops_control_tokens"] = self.drops_control_tokens or other.drops_control_tokens
+        known["source"] = self.source if self.templates else other.source
+        return replace(other, **known)

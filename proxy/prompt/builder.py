@@ -1,0 +1,126 @@
+"""Turns a conversation into the prompt for one template."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from parsers import Format
+from parsers.pattern import MARKER
+from parsers.stream import lead, reasoning_pairs
+from parsers.tolerance import literal_text
+from proxy.conversation import Conversation, Message
+from proxy.errors import RequestError
+from proxy.prompt import wording
+from proxy.prompt.guard import Guard, marker_pattern
+from proxy.prompt.history import History
+from proxy.prompt.probing import Prober
+from proxy.prompt.quirks import PLAINEST, Quirks
+from proxy.prompt.sandbox import LimitError, RenderError
+from proxy.prompt.schemas import presentable
+from proxy.prompt.template import RESERVED, ChatTemplate, thinking_variables
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    adaptations: tuple[str, ...] = ()
+    guarded: bool = False  # some marker in the client's text has a broken spelling
+
+
+class PromptBuilder:
+    def __init__(
+        self, template: ChatTemplate, given: Format | None, control_tokens: Iterable[str]
+    ) -> None:
+        self.template = template
+        self.prober = Prober(template, given)
+        self.quirks = self.prober.quirks
+        self.format = self.prober.detection.format
+        structure, framing = self.prober.markers()
+        own = MARKER.findall(literal_text(replace(self.format, variants=())))
+        everywhere = {*structure, *own, *control_tokens, *wording.MARKUP}
+        self.markers = marker_pattern(everywhere)
+        self._tool_markers = marker_pattern(everywhere | framing)
+        self._presentable = lru_cache(maxsize=256)(self._present)
+
+    def build(self, conversation: Conversation, *, add_generation_prompt: bool = True) -> Prompt:
+        if reserved := [key for key in RESERVED if key in conversation.template_kwargs]:
+            raise RequestError(f"chat_template_kwargs may not set {reserved[0]!r}")
+        try:
+            try:
+                prompt = self._build(conversation, self.quirks, add_generation_prompt)
+            except LimitError:
+                raise
+            except RenderError as refusal:  # something that no probe foresaw
+                prompt = self._build(conversation, PLAINEST, add_generation_prompt)
+                note = f"the template refused the conversation ({refusal}), so it got plain turns"
+                prompt = replace(prompt, adaptations=(note, *prompt.adaptations))
+        except RenderError as error:
+            raise RequestError(f"the chat template cannot render this request: {error}") from error
+        return prompt
+
+    def _build(self, conversation: Conversation, quirks: Quirks, generate: bool) -> Prompt:
+        guard, tool_guard = Guard(self.markers), Guard(self._tool_markers)
+        history = History(quirks, self.format, guard)
+        # A named tool leaves the list whole, and with it the server's cache.
+        named = conversation.tool_choice == "required" and len(conversation.callable_tools) == 1
+        shown = conversation.tools if named else conversation.callable_tools
+        tools = [tool_guard.value(tool.entry) for tool in shown]
+        instructions = []
+        if tools and not quirks.tools:
+            history.applied.add("tools")
+            instructions.append(wording.tool_prompt(self.format, tools))
+            tools = []
+        if tools and not quirks.schemas:
+            fitted = [json.loads(self._presentable(json.dumps(tool))) for tool in tools]
+            history.applied.update(["schemas"] if fitted != tools else [])
+            tools = fitted
+        if conversation.response_schema is not None:
+            schema = guard.value(conversation.response_schema)
+            instructions.append(wording.response_format_prompt(schema, has_tools=bool(shown)))
+        variables = thinking_variables(conversation.reasoning_effort)
+        variables |= guard.value(dict(conversation.template_kwargs))
+        text = self.template.render(
+            history.adapt(conversation.messages, "\n\n".join(instructions)),
+            tools,
+            add_generation_prompt=generate,
+            variables=variables,
+        )
+        if generate:
+            text += self._reply_start(text, conversation, guard, variables.get("enable_thinking"))
+        described = quirks.describe()
+        adaptations = [described[quirk] for quirk in described if quirk in history.applied]
+        if broken := guard.count + tool_guard.count:
+            adaptations.append(f"{broken} control tokens in the client's text were made inert")
+        # A client may send half of a surrogate pair, which no server can take.
+        return Prompt(text.encode(errors="replace").decode(), tuple(adaptations), bool(broken))
+
+    def _reply_start(
+        self, prompt: str, conversation: Conversation, guard: Guard, thinking: object
+    ) -> str:
+        """A prefill, and the end of reasoning that the template opens but the client forgoes."""
+        if conversation.prefill:
+            return enter_answer(self.format, prompt) + guard.text(conversation.prefill)
+        if conversation.reasoning_effort == "none" and not thinking:
+            return close_reasoning(self.format, prompt)
+        return ""
+
+    def _present(self, entry: str) -> str:
+        def render(tool: dict[str, Any]) -> str:
+            return self.prober.render([Message("user", ("?",))], [tool])
+
+        return json.dumps(presentable(json.loads(entry), render))
+
+
+def close_reasoning(fmt: Format, text: str) -> str:
+    """The closer of a reasoning block that `text` ends by opening."""
+    opened = lead(fmt, text).strip()
+    return next((pair.close for pair in reasoning_pairs(fmt) if pair.open.strip() == opened), "")
+
+
+def enter_answer(fmt: Format, text: str) -> str:
+    """What has to follow `text` before the first word of an answer."""
+    closer = close_reasoning(fmt, text)
+    opener = fmt.content.open if fmt.content else ""
+    return closer + opener.removeprefix(lead(fmt, text + closer))

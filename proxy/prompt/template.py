@@ -1,0 +1,73 @@
+"""A model's chat template, with the variables that templates expect."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any
+
+from proxy.errors import ConfigError
+from proxy.models.info import ModelInfo
+from proxy.prompt.sandbox import RenderError, SandboxedTemplate
+
+RESERVED = ("messages", "tools", "add_generation_prompt")
+
+_THREE_LEVELS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
+_KIMI_LEVELS = {"low": "low", "minimal": "low", "medium": "high", "high": "high"}
+
+
+def thinking_variables(effort: str | None) -> dict[str, Any]:
+    """`reasoning_effort` under each of the names by which templates know it."""
+    if effort is None:
+        return {}
+    thinks = effort != "none"
+    level = _THREE_LEVELS.get(effort, effort)
+    return {
+        "enable_thinking": thinks,
+        "thinking": thinks,
+        "reasoning_effort": effort if effort == "max" else level,
+        "reasoning_strength": level,
+        "thinking_effort": _KIMI_LEVELS.get(effort, "max"),
+        **({} if thinks else {"thinking_budget": 0, "thinking_mode": "disabled"}),
+    }
+
+
+class ChatTemplate:
+    def __init__(self, source: str, info: ModelInfo, timeout: float) -> None:
+        try:
+            self._template = SandboxedTemplate(source, timeout)
+        except RenderError as error:
+            raise ConfigError(
+                f"the template from {info.source} is not valid Jinja: {error}"
+            ) from error
+        self._tokens = {**info.special_tokens, "bos_token": info.bos, "eos_token": info.eos}
+
+    def uses(self, variable: str) -> bool:
+        return variable in self._template.variables
+
+    def render(
+        self,
+        messages: Sequence[Mapping[str, Any]],
+        tools: Sequence[Mapping[str, Any]] = (),
+        *,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The template may change `messages` and `tools`, so callers pass copies."""
+        context: dict[str, Any] = {"documents": None, **self._tokens}
+        if self.uses("functions") and self.uses("datetime"):  # Firefunction's names
+            context["functions"] = json.dumps([tool["function"] for tool in tools], indent=4)
+        if self.uses("datetime"):  # no clock time, which would spoil the prefix cache
+            context["datetime"] = date.today().strftime("%b %d %Y")
+        context |= variables or {}
+        context |= {
+            "messages": list(messages),
+            "tools": list(tools) or None,
+            "add_generation_prompt": add_generation_prompt,
+        }
+        try:
+            return self._template.render(context)
+        except RenderError:
+            if tools or not self.uses("tools"):
+                raise
+            # A template written only for tool use loops over them without looking.
+            return self._template.render(context | {"tools": []})

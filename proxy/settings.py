@@ -1,0 +1,190 @@
+"""Every setting, once. Each is a flag, a `CALLWRIGHT_*` variable and a key of the TOML file."""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from proxy.errors import ConfigError
+
+ENV_PREFIX = "CALLWRIGHT_"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+
+
+def _server_root(url: str) -> str:
+    parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("it should look like http://127.0.0.1:8080")
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("it may have no user, password or query; use backend_api_key for a key")
+    path = parts.path.rstrip("/")
+    return f"{parts.scheme}://{parts.netloc}{path[:-3] if path.lower().endswith('/v1') else path}"
+
+
+def _comma_separated(value: object) -> object:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+def _json_text(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+_ANY_CASE = BeforeValidator(
+    lambda value: value.strip().lower() if isinstance(value, str) else value
+)
+Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
+Kind = Literal["auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "openai"]
+
+
+def _setting(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class ModelSettings(BaseModel):
+    """What can differ from one model to the next."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    backend: Annotated[str, AfterValidator(_server_root)] | None = _setting(
+        None, "URL of the completion server; without one, the model runs in this process"
+    )
+    backend_kind: Annotated[Kind, _ANY_CASE] = _setting("auto", "which server it is")
+    backend_api_key: str | None = _setting(None, "the backend's own key", repr=False)
+    model: str | None = _setting(
+        None, "the backend's model for names that it does not know; or a hub id or folder to run"
+    )
+    template: str | None = _setting(
+        None, "Jinja file, tokenizer_config.json, model folder, GGUF file, hub id or family name"
+    )
+    format: str | None = _setting(None, "a preset's name or a format file, in place of detection")
+    bos_token: str | None = _setting(None, "the BOS token, where the template's source lacks it")
+    eos_token: str | None = _setting(None, "the EOS token, where the template's source lacks it")
+    guess_template: bool = _setting(True, "use a built-in template for a model that brings none")
+    context_size: int | None = _setting(
+        None, "context in tokens: set on Ollama (default up to 32768), assumed elsewhere", gt=0
+    )
+    sampling: Annotated[dict[str, Any], BeforeValidator(_json_text)] = _setting(
+        {}, 'default sampling options, such as {"temperature": 0.2}'
+    )
+
+
+class NamedModel(ModelSettings):
+    aliases: Names = ()
+
+
+class Settings(ModelSettings):
+    host: str = _setting("127.0.0.1", "address to listen on")
+    port: int = _setting(8484, "port to listen on", ge=0, le=65535)
+    workers: int = _setting(1, "number of processes", gt=0)
+    api_key: str | None = _setting(None, "key that clients must send", repr=False, min_length=1)
+    allowed_origins: Names = _setting((), "web origins that may call the proxy, comma-separated")
+    allowed_hosts: Names = _setting((), "more Host names to accept on loopback, comma-separated")
+    passthrough: bool = _setting(True, "relay all other routes to the backend")
+    stream_arguments: bool = _setting(False, "send a call's arguments as they are written")
+    mend: bool = _setting(True, "mend malformed and invalid calls by continuation")
+    mend_attempts: int = _setting(3, "continuations for each faulty call", gt=0)
+    loop_guard: bool = _setting(True, "stop a model that repeats itself")
+    max_repeats: int = _setting(5, "identical calls in a row that the loop guard allows", gt=0)
+    loop_seconds: float = _setting(30, "how long output may repeat itself exactly", gt=0)
+    keep_alive: float = _setting(5, "seconds of silence before a keep-alive; 0 for none", ge=0)
+    backend_timeout: float = _setting(600, "seconds that the backend may stay silent", gt=0)
+    grace_period: int = _setting(30, "seconds that running turns get after SIGTERM", ge=0)
+    render_timeout: float = _setting(30, "seconds that a template may run", gt=0)
+    max_body_bytes: int = _setting(16 << 20, "largest request body", gt=0)
+    max_nesting: int = _setting(64, "deepest nesting of a request's JSON", gt=0, le=200)
+    max_messages: int = _setting(10_000, "most messages in a request", gt=0)
+    max_tools: int = _setting(1024, "most tools in a request", gt=0)
+    max_schema_nodes: int = _setting(
+        100_000, "most schemas in a request once references are expanded", gt=0
+    )
+    max_output_chars: int = _setting(4 << 20, "longest output of a turn", gt=0)
+    max_turns: int = _setting(512, "most turns running at once in a process", gt=0)
+    log_format: Annotated[Literal["text", "json"], _ANY_CASE] = _setting("text", "log lines' form")
+    inspector: bool = _setting(False, "keep the latest turns in memory and show them at /inspector")
+    models: dict[str, NamedModel] = _setting({}, "models by the name that clients use")
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> "Settings":
+        owners: dict[str, str] = {}
+        for name, entry in self.models.items():
+            for alias in (name, *entry.aliases):
+                if owners.setdefault(alias.lower(), name) != name:
+                    other = owners[alias.lower()]
+                    raise ValueError(f"models.{name}: {alias!r} also names models.{other}")
+        return self
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"cannot read {path}: it is not UTF-8 text") from error
+
+
+def explain(error: ValidationError) -> str:
+    """Each of pydantic's complaints after the key that it is about, with no value repeated."""
+    found = []
+    for problem in error.errors()[:5]:
+        key = ".".join(str(step) for step in problem["loc"])
+        unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
+        message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
+        found.append(f"{key}: {message}" if key else message)
+    return "; ".join(found)
+
+
+def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
+    """Flags win over variables, and variables over the file."""
+    given = {
+        name: environ[ENV_PREFIX + name.upper()]
+        for name in (*Settings.model_fields, "config")
+        if environ.get(ENV_PREFIX + name.upper())
+    }
+    if "://" in given.get("port", ""):  # Kubernetes sets this for a Service named callwright
+        del given["port"]
+    given |= flags
+    config = given.pop("config", None)
+    values = _read_config(Path(config).expanduser()) if config else {}
+    try:
+        return Settings.model_validate(values | given)
+    except ValidationError as error:
+        where = f" (with {config})" if config else ""
+        raise ConfigError(f"bad setting{where}: {explain(error)}") from error
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = _normalized(tomllib.loads(read_text(path)), path.parent)
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+    if isinstance(models := values.get("models"), dict):
+        values["models"] = {
+            name: _normalized(entry, path.parent) if isinstance(entry, dict) else entry
+            for name, entry in models.items()
+        }
+    return values
+
+
+def _normalized(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Keys may be spelled as the flags are, and paths start at the file's own folder."""
+    values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    for key in ("template", "format"):
+        if isinstance(values.get(key), str) and (folder / values[key]).exists():
+            values[key] = str(folder / values[key])
+    return values

@@ -1,0 +1,1 @@
+"""The generation loop: stops, `tool_choice`, validation and mending."""

@@ -1,0 +1,24 @@
+"""What a turn hands to a dialect. A reply that is not streamed is these, folded."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from parsers import CallStart, Fragment, Reasoning, Text
+from proxy.backends.base import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnd:
+    """Ends the call that a `CallStart` began."""
+
+    whole: bool = True  # false only for streamed arguments that broke off
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    reason: Literal["stop", "tool_calls", "length"]
+    usage: Usage
+    stop_string: str | None = None  # the client's own, if one ended the turn
+
+
+TurnEvent = Text | Reasoning | CallStart | Fragment | CallEnd | Done

@@ -1,0 +1,49 @@
+"""Passes over the text that goes to the client."""
+
+from collections.abc import Sequence
+
+from parsers.cursor import Markers
+from proxy.prompt.guard import restore
+
+
+class StopStrings:
+    """The client's stop strings. They end its text, and never a call or the reasoning."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self._markers = Markers(stops)
+        self._held = ""
+        self.matched: str | None = None
+
+    def feed(self, text: str) -> str:
+        if not self._markers.all:
+            return text
+        if self.matched:
+            return ""
+        text = self._held + text
+        at, whole = self._markers.find(text, 0)
+        self._held = "" if whole else text[at:]
+        if whole:
+            self.matched = next(stop for stop in self._markers.all if text.startswith(stop, at))
+        return text[:at]
+
+    def flush(self) -> str:
+        """What was held, now that nothing more can complete it. It may hide a shorter stop."""
+        passed = ""
+        while held := self._held:
+            self._held = ""
+            passed += held[0] + self.feed(held[1:])
+        return passed
+
+
+class Restorer:
+    """Gives markers back the spelling that the prompt's guard broke."""
+
+    def __init__(self, active: bool) -> None:
+        self._active = active
+        self._previous = ""
+
+    def __call__(self, text: str) -> str:
+        if not self._active or not text:
+            return text
+        restored, self._previous = restore(text, self._previous), text[-1]
+        return restored

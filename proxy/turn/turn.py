@@ -1,0 +1,319 @@
+"""A turn: a short, bounded series of completions that continue one text."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+from parsers import Malformed, Text
+from parsers.arguments.values import load
+from parsers.pattern import trigger
+from parsers.presets import GENERIC
+from parsers.stream import lead, reasoning_pairs
+from parsers.writer import write_opening
+from proxy.conversation import Conversation, Message, Tool
+from proxy.errors import GuaranteeError, RequestError
+from proxy.prompt import wording
+from proxy.prompt.builder import Prompt, close_reasoning, enter_answer
+from proxy.prompt.guard import Guard
+from proxy.prompt.history import parse_arguments
+from proxy.prompt.spelling import tojson
+from proxy.registry import Target
+from proxy.settings import Settings
+from proxy.turn.constraint import Relaxer
+from proxy.turn.events import Done, TurnEvent
+from proxy.turn.gate import Gate, Held, identity
+from proxy.turn.mending import Attempt, Mender, extract_json
+from proxy.turn.reading import Reading
+from proxy.turn.relevance import points_to_a_tool
+from proxy.turn.session import Session
+from proxy.turn.trace import Trace
+from proxy.turn.validation import SchemaError, require_usable
+
+Events = AsyncGenerator[TurnEvent, None]
+
+
+async def render(target: Target, conversation: Conversation, *, generate: bool = True) -> Prompt:
+    """In a thread, because a long render must not stall other streams."""
+
+    def work() -> Prompt:
+        _check_schemas(conversation)
+        builder = target.profile.builder_for(conversation)
+        return builder.build(conversation, add_generation_prompt=generate)
+
+    return await asyncio.to_thread(work)
+
+
+def _check_schemas(conversation: Conversation) -> None:
+    """A guarantee that cannot be checked is refused before the model is asked."""
+    schemas = {f"strict tool {t.name!r}": t.parameters for t in conversation.tools if t.strict}
+    if conversation.response_schema is not None:
+        schemas["the response format"] = conversation.response_schema
+    for owner, schema in schemas.items():
+        try:
+            require_usable(schema)
+        except SchemaError as error:
+            raise RequestError(f"the schema of {owner} cannot be enforced: {error}") from error
+
+
+class Turn:
+    def __init__(
+        self,
+        target: Target,
+        conversation: Conversation,
+        prompt: Prompt,
+        settings: Settings,
+        trace: Trace,
+    ) -> None:
+        self._conversation = conversation
+        self._format = target.profile.format
+        self._trace = trace
+        self._session = Session(target, conversation, settings, trace)
+        attempts = settings.mend_attempts if settings.mend else 0
+        self._mender = Mender(self._session, self._format, attempts, prompt.guarded)
+        self._gate = Gate(conversation, settings, self._mender, trace)
+        self._generic = self._format.name == GENERIC.name
+        self._start = prompt.text  # where the answer begins: the prompt, then any reasoning
+        self._cut = False
+        trace.model, trace.format, trace.prompt = target.model, self._format.name, prompt.text
+        trace.markers = target.profile.builder.markers
+        trace.notes += prompt.adaptations
+
+    async def events(self) -> Events:
+        gate = self._gate
+        for stage in (self._reply, self._forced_call, self._held_calls, self._answer):
+            async with aclosing(stage()) as events:
+                async for event in events:
+                    yield event
+        for event in gate.flush():
+            yield event
+        usage = await self._session.usage()
+        if self._cut:
+            yield Done("length", usage)
+        else:
+            yield Done("tool_calls" if gate.released else "stop", usage, gate.stops.matched)
+
+    def _reply(self) -> Events:
+        """The first request. It is the only one, if the model gets everything right."""
+        conversation, gate = self._conversation, self._gate
+        if self._generic and not gate.forced:
+            gate.answered = _just_answered(conversation)
+        bound = gate.forced or (conversation.response_schema is not None and not gate.tools)
+        if bound and not self._thinks():
+            return _nothing()
+        return self._led_reply() if self._should_lead() else self._read("reply")
+
+    def _thinks(self) -> bool:
+        """Whether the model may still reason before it answers."""
+        fmt, tail = self._format, self._start[-200:].rstrip()
+        if close_reasoning(fmt, self._start):
+            return True
+        closers = tuple(pair.close.strip() for pair in reasoning_pairs(fmt))
+        answering = fmt.content and lead(fmt, self._start) == fmt.content.open
+        may = fmt.reasoning and not self._conversation.prefill
+        return bool(may and not answering and (fmt.channels or not tail.endswith(closers)))
+
+    def _should_lead(self) -> bool:
+        conversation = self._conversation
+        last = conversation.messages[-1]
+        return (
+            self._generic
+            and self._mender.constrains
+            and last.role == "user"
+            and not (conversation.prefill or self._thinks())
+            and points_to_a_tool(last.text, conversation.callable_tools)
+        )
+
+    async def _led_reply(self) -> Events:
+        """A constrained choice between calls and an empty list, and after that a free answer."""
+        async with aclosing(self._listed_calls()) as events:
+            async for event in events:
+                yield event
+        gate = self._gate
+        if not (gate.has_calls or gate.has_text or gate.held_text or self._cut):
+            async with aclosing(self._read("answer")) as events:
+                async for event in events:
+                    yield event
+
+    async def _listed_calls(self) -> Events:
+        gate = self._gate
+        gate.drop_repeats = True  # such a model tends to repeat its last call to fill the list
+        schema = Relaxer().calls(
+            list(gate.tools.values()),
+            parallel=self._conversation.parallel_calls,
+            optional=not gate.forced,
+        )
+        opening = trigger(write_opening(self._format, None))
+        try:
+            async with aclosing(self._read("choose", opening, schema)) as events:
+                async for event in events:
+                    yield event
+        except RequestError as error:
+            if type(error) is not RequestError:
+                raise
+            self._trace.notes.append("the server refused a constraint")
+
+    async def _read(
+        self, purpose: str, opening: str = "", schema: Mapping[str, Any] | None = None
+    ) -> Events:
+        reading = Reading(self._session, self._gate, self._format, self._start, opening)
+        async with aclosing(reading.events(purpose, schema)) as events:
+            async for event in events:
+                yield event
+        self._start = reading.after_reasoning()
+        self._cut = self._session.reason == "length" or self._gate.halt == "loop"
+
+    async def _forced_call(self) -> Events:
+        """Write the call's opening, and let the model go on."""
+        gate = self._gate
+        if not gate.forced:
+            return
+        tools = list(gate.tools.values())
+        self._start += close_reasoning(self._format, self._start)
+        content = self._format.content
+        if content and lead(self._format, self._start) == content.open:
+            self._start += content.close
+        for attempt in ("listed", "opened", "named"):
+            if gate.has_calls or self._cut:
+                return
+            if attempt == "listed":
+                constrained = self._generic and self._mender.constrains
+                stage = self._listed_calls() if constrained else _nothing()
+            elif attempt == "opened":
+                stage = self._read("force", self._opening(tools[0] if len(tools) == 1 else None))
+            else:
+                prefix = self._start + self._opening(None)
+                tool = await self._mender.name(tools, prefix, gate.refused)
+                stage = self._read("force", self._opening(tool))
+            async with aclosing(stage):
+                async for event in stage:
+                    yield event
+        if not gate.has_calls and not self._cut:
+            raise GuaranteeError("tool_choice demands a call, and the model wrote none")
+
+    def _opening(self, tool: Tool | None) -> str:
+        guard = Guard(self._session.target.profile.builder.markers)
+        return write_opening(
+            self._format, guard.text(tool.name) if tool else None, self._trace.id[-9:]
+        )
+
+    async def _held_calls(self) -> Events:
+        gate = self._gate
+        while gate.held:
+            held = gate.held.pop(0)
+            event, attempt = held.event, held.attempt
+            tool = gate.tools.get(event.name)
+            outcome = "parsed"
+            if tool and attempt.fault:
+                if _is_false_start(held) and (gate.held or gate.released):
+                    continue
+                self._trace.notes.append(f"the call to {tool.name} is faulty at {attempt.fault}")
+                mended = await self._mend(tool, held)
+                attempt = mended if attempt.json is None or not mended.fault else attempt
+                outcome = "failed" if attempt.fault else "mended"
+            self._trace.calls[outcome] += 1
+            must_hold = bool(tool and tool.strict) or (gate.forced and attempt.json is None)
+            if attempt.fault and must_hold:
+                if self._cut:
+                    continue
+                raise GuaranteeError(
+                    f"the model's call to tool {event.name!r} is invalid at {attempt.fault}"
+                )
+            if attempt.json is not None:
+                outputs = gate.release(event, attempt.json)
+            else:
+                outputs = gate.text(event.text if isinstance(event, Malformed) else "")
+            for output in outputs:
+                yield output
+
+    async def _mend(self, tool: Tool, held: Held) -> Attempt:
+        event = held.event
+        if not self._mender.attempts or (
+            isinstance(event, Malformed) and self._hides_a_call(event)
+        ):
+            return held.attempt
+        if event.arguments_at and tool.name in held.source(event.arguments_at)[-512:]:
+            prefix = held.source(event.arguments_at)
+        else:  # the name came after the arguments, or there were none
+            prefix = self._start + self._opening(tool).removeprefix(lead(self._format, self._start))
+        attempt = await self._mender.arguments(tool, prefix, held.attempt)
+        self._cut |= bool(attempt.fault) and self._session.reason == "length"
+        return attempt
+
+    def _hides_a_call(self, event: Malformed) -> bool:
+        """An unclosed value can swallow the next call, which mending would make vanish."""
+        opener = self._format.call.open.partition("{")[0].strip()
+        return bool(opener) and event.text.count(opener) > 1
+
+    async def _answer(self) -> Events:
+        """The answer that is still owed: one in the response format, or one in place of a call."""
+        gate, schema = self._gate, self._conversation.response_schema
+        if gate.released or gate.forced:
+            return
+        if schema is not None:
+            if text := await self._formatted_answer(schema):
+                yield Text(text)
+            return
+        declined = self._generic and self._trace.first_token is not None and bool(gate.tools)
+        if (gate.refused or declined) and not (gate.has_text or gate.stops.matched or self._cut):
+            async with aclosing(self._answer_without_calls()) as events:
+                async for event in events:
+                    yield event
+
+    async def _formatted_answer(self, schema: dict[str, Any]) -> str:
+        written = "".join(self._gate.held_text)
+        best = self._mender.judge(schema, extract_json(written))
+        if best.fault and not self._cut:
+            # With no text yet, the first request is no mending.
+            attempts = self._mender.attempts + (not written or bool(self._gate.tools))
+            prefix = self._start + enter_answer(self._format, self._start)
+            first = best if written else Attempt(None, None)
+            best = await self._mender.answer(schema, prefix, first, attempts)
+            self._cut = bool(best.fault) and self._session.reason == "length"
+        if best.fault and not self._cut:
+            raise GuaranteeError(f"the answer does not fit the response format at {best.fault}")
+        return best.json or written
+
+    async def _answer_without_calls(self) -> Events:
+        conversation, gate = self._conversation, self._gate
+        self._trace.notes.append("the model gave no answer, so it was asked for one")
+        messages = (*conversation.messages, Message("user", (wording.NO_CALLS,)))
+        asked = replace(conversation, messages=messages, tool_choice="none", prefill="")
+        self._start = (await render(self._session.target, asked)).text
+        async with aclosing(self._read("answer")) as events:
+            async for event in events:
+                yield event
+        if gate.has_text or gate.has_calls or gate.stops.matched or self._cut:
+            return
+        answer = None
+        if self._mender.constrains:  # a JSON string has no room for a call
+            prefix = self._start + enter_answer(self._format, self._start)
+            written = await self._mender.value("answer", prefix, iter([{"type": "string"}]))
+            answer = load(written)
+        if isinstance(answer, str):
+            for event in gate.text(answer):
+                yield event
+        elif gate.refused:
+            raise GuaranteeError("the model keeps calling a tool that tool_choice rules out")
+
+
+async def _nothing() -> Events:
+    events: tuple[TurnEvent, ...] = ()
+    for event in events:
+        yield event
+
+
+def _is_false_start(held: Held) -> bool:
+    """An opening with nothing after it, which the model abandoned to begin again."""
+    event = held.event
+    written = len(event.text.rstrip()) if isinstance(event, Malformed) else None
+    return written is not None and event.start + written <= event.arguments_at
+
+
+def _just_answered(conversation: Conversation) -> set[tuple[str, str]]:
+    """The calls whose results end the conversation."""
+    if conversation.messages[-1].role != "tool":
+        return set()
+    calls = next((message.calls for message in conversation.messages[::-1] if message.calls), ())
+    return {identity(call.name, tojson(parse_arguments(call.arguments))) for call in calls}
