@@ -18,6 +18,7 @@ NAMESPACE = "functions."  # some models put it before a tool's name, and some fo
 MAX_HOLE = 256
 
 _ATOM = re.compile(rf"{HOLE.pattern}|{MARKER.pattern}|\w+|\S")
+_ALPHANUMERIC = re.compile(r"[A-Za-z0-9]*")
 _NAME_CHAR = re.compile(r"[\w.-]")
 
 
@@ -84,6 +85,8 @@ def match(
             # `>>> x` in a pasted Python session is no call to `x`.
             exact = not gap or " {name}" in pattern or "\n{name}" in pattern
             value = yield from _name(cursor, chars, tools, any_name and exact, following)
+        elif position and HOLE.fullmatch(atoms[position - 1]):  # the marker between was dropped
+            value = "" if gap else (yield from cursor.run(_ALPHANUMERIC, MAX_HOLE))
         else:
             value = (yield from cursor.run(chars, MAX_HOLE)).strip()
         if not value:

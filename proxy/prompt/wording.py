@@ -11,6 +11,9 @@ ACKNOWLEDGEMENT = "OK."
 GO_ON = "Continue."
 
 NO_CALLS = "Answer in plain text now, without calling any tool."
+LIST_CALLS = "Write the tool calls for this request as a JSON list."
+LIST_MAY_BE_EMPTY = " The list is empty if no tool fits."
+LIST_OPENING = "```json\n"
 MARKUP = ("<tool_response>", "</tool_response>")
 
 
@@ -19,8 +22,8 @@ def tool_prompt(fmt: Format, tools: Sequence[Mapping[str, Any]]) -> str:
     sample = write_calls(fmt, [Invocation("tool_name", {"parameter": "value"})])
     return (
         f"You can call these tools:\n\n{listed}\n\n"
-        f"To call a tool, reply in exactly this form:\n{sample}\n"
-        "If no tool is needed, or once you have the results, answer in plain text."
+        f"To call tools, reply in exactly this form:\n{sample}\n"
+        "If no tool fits the request, answer in plain text."
     )
 
 

@@ -74,7 +74,7 @@ class Relaxer:
             return {}
         if "$ref" in node:
             return {"$ref": "#/$defs/" + self._define(node["$ref"], root)}
-        if len(parts := node.get("allOf") or ()) == 1 and "properties" not in node:
+        if len(parts := node.get("allOf") or []) == 1 and "properties" not in node:
             return self._relax(parts[0], root)
         schema = {key: node[key] for key in ("type", "enum", "const", "required") if key in node}
         if isinstance(node.get("properties"), dict):

@@ -14,6 +14,7 @@ from proxy.turn.events import CallEnd, TurnEvent
 from proxy.turn.filters import Restorer, StopStrings
 from proxy.turn.loops import repeats
 from proxy.turn.mending import Attempt, Mender
+from proxy.turn.relevance import Novelty
 from proxy.turn.trace import Trace
 
 Halt = Literal["stop", "prose", "enough", "loop"]
@@ -42,7 +43,7 @@ class Gate:
         self.refused = ""  # the latest tool that the model called and may not
         self.released = 0
         self.has_text = False
-        self.drop_repeats = False
+        self.novelty: Novelty | None = None  # set while the model is led through a list of calls
         self.answered: set[tuple[str, str]] = set()  # calls that may not be made again
         self._settings = settings
         self._mender = mender
@@ -108,7 +109,7 @@ class Gate:
     def _streams(self, tool: Tool | None) -> bool:
         wanted = self._settings.stream_arguments and self.conversation.stream
         # A call that may yet be dropped as a repeat cannot be sent while it is written.
-        undecided = self.held or self.answered or (self.drop_repeats and self._seen)
+        undecided = self.held or self.answered or (self.novelty and self._seen)
         return wanted and not undecided and not (tool and tool.strict)
 
     def _end(self, event: Call | Malformed, source: Callable[[int], str]) -> Iterator[TurnEvent]:
@@ -143,7 +144,8 @@ class Gate:
         if arguments is not None and call in self.answered:
             self._trace.notes.append("left out a call whose result the model had just been given")
             return True
-        if self.drop_repeats and call in self._seen:
+        if self.novelty and not self.novelty.admits(*call):
+            self._trace.notes.append("ended the list at a call that the request gave no cause for")
             self.halt = "enough"
             return True
         self._seen.append(call)

@@ -15,10 +15,16 @@ from proxy.turn.session import Session
 
 
 class Reading:
-    """`opening` is the start of the reply, which we write for the model."""
+    """`opening` is the start of the reply, which we write. The model sees `shown` in its place."""
 
     def __init__(
-        self, session: Session, gate: Gate, fmt: Format, prompt: str, opening: str = ""
+        self,
+        session: Session,
+        gate: Gate,
+        fmt: Format,
+        prompt: str,
+        opening: str = "",
+        shown: str = "",
     ) -> None:
         self._session = session
         self._gate = gate
@@ -26,6 +32,7 @@ class Reading:
         self._prompt = prompt
         # A final space would split a token that the model knows with its space in front.
         self._opening = opening.removeprefix(lead(fmt, prompt)).rstrip(" ")
+        self._shown = shown or self._opening
         tools = {tool.name: tool.parameters for tool in gate.conversation.tools}
         self._parser = Parser(fmt, tools, prompt)
         self._spans: list[tuple[int, int, str]] = []
@@ -37,7 +44,7 @@ class Reading:
         gate.halt = None
         unfed = self._opening
         value_end = ValueEnd("") if schema else None
-        stream = session.generate(purpose, self._prompt + self._opening, schema)
+        stream = session.generate(purpose, self._prompt + self._shown, schema)
         async with aclosing(stream):
             async for text in stream:
                 if parser.stopped:  # the server did not stop where the model did

@@ -4,8 +4,9 @@ A small model with no tool training hardly ever begins a call by itself, and onc
 hardly ever declines. So the words decide only which way the model is led; it can go either way.
 """
 
+import json
 import re
-from collections.abc import Iterable
+from functools import lru_cache
 
 from proxy.conversation import Tool
 
@@ -15,8 +16,9 @@ _STEM = 5  # letters; enough to pair "invest" with "investment" in most language
 _REQUEST_TAIL = 4000
 
 
-def _stems(text: str) -> set[str]:
-    return {word[:_STEM] for word in _WORD.findall(_CAMEL_HUMP.sub(" ", text).lower())}
+@lru_cache(maxsize=8)  # a request is compared with each tool
+def _stems(text: str) -> frozenset[str]:
+    return frozenset(word[:_STEM] for word in _WORD.findall(_CAMEL_HUMP.sub(" ", text).lower()))
 
 
 # Words that fit any tool and any request.
@@ -27,12 +29,41 @@ _EMPTY = _stems(
 )
 
 
-def points_to_a_tool(request: str, tools: Iterable[Tool]) -> bool:
-    """True if it has half the words of a tool's name, or two of its name and summary."""
+def points_to(request: str, tool: Tool) -> bool:
+    """True if it has half the words of the tool's name, or two of its name and summary."""
     asked = _stems(request[-_REQUEST_TAIL:]) - _EMPTY
-    for tool in tools:
-        name = _stems(tool.name) - _EMPTY
-        summary = str(tool.entry["function"].get("description") or "").partition(". ")[0]
-        if 2 * len(name & asked) >= max(len(name), 1) or len((name | _stems(summary)) & asked) > 1:
-            return True
-    return False
+    name = _stems(tool.name) - _EMPTY
+    summary = str(tool.entry["function"].get("description") or "").partition(". ")[0]
+    return 2 * len(name & asked) >= max(len(name), 1) or len((name | _stems(summary)) & asked) > 1
+
+
+class Novelty:
+    """Ends a list of calls where the model begins to pad it with repeats and inventions."""
+
+    def __init__(self, request: str) -> None:
+        self._stems = _stems(request[-_REQUEST_TAIL:])
+        self._unused = _tokens(request)
+        self._copies = False  # its values come from the request, so later ones should too
+        self._made: set[tuple[str, str]] = set()
+
+    def admits(self, name: str, arguments: str) -> bool:
+        fresh = _value_tokens(json.loads(arguments)) & self._unused
+        first_use = all(name != made for made, _ in self._made)
+        asked_for = first_use and _stems(name) - _EMPTY <= self._stems
+        if (name, arguments) in self._made or (self._copies and not (fresh or asked_for)):
+            return False
+        self._made.add((name, arguments))
+        self._unused -= fresh
+        self._copies |= bool(fresh)
+        return True
+
+
+def _tokens(text: str) -> set[str]:
+    return set(re.findall(r"\d+|[^\W\d_]+", text.lower().replace(",", "")))
+
+
+def _value_tokens(value: object) -> set[str]:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return {token for item in items for token in _value_tokens(item)}
+    return set() if isinstance(value, bool) or value is None else _tokens(str(value))

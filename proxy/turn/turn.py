@@ -1,7 +1,7 @@
 """A turn: a short, bounded series of completions that continue one text."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -26,7 +26,7 @@ from proxy.turn.events import Done, TurnEvent
 from proxy.turn.gate import Gate, Held, identity
 from proxy.turn.mending import Attempt, Mender, extract_json
 from proxy.turn.reading import Reading
-from proxy.turn.relevance import points_to_a_tool
+from proxy.turn.relevance import Novelty, points_to
 from proxy.turn.session import Session
 from proxy.turn.trace import Trace
 from proxy.turn.validation import SchemaError, require_usable
@@ -102,7 +102,7 @@ class Turn:
         bound = gate.forced or (conversation.response_schema is not None and not gate.tools)
         if bound and not self._thinks():
             return _nothing()
-        return self._led_reply() if self._should_lead() else self._read("reply")
+        return self._led_reply(likely) if (likely := self._likely_tools()) else self._read("reply")
 
     def _thinks(self) -> bool:
         """Whether the model may still reason before it answers."""
@@ -114,54 +114,69 @@ class Turn:
         may = fmt.reasoning and not self._conversation.prefill
         return bool(may and not answering and (fmt.channels or not tail.endswith(closers)))
 
-    def _should_lead(self) -> bool:
+    def _likely_tools(self) -> list[Tool]:
+        """The tools to lead a model with no tool training towards."""
         conversation = self._conversation
         last = conversation.messages[-1]
-        return (
-            self._generic
-            and self._mender.constrains
-            and last.role == "user"
-            and not (conversation.prefill or self._thinks())
-            and points_to_a_tool(last.text, conversation.callable_tools)
-        )
+        if not (self._generic and self._mender.constrains and last.role == "user"):
+            return []
+        if conversation.prefill or self._thinks():
+            return []
+        return [tool for tool in conversation.callable_tools if points_to(last.text, tool)]
 
-    async def _led_reply(self) -> Events:
-        """A constrained choice between calls and an empty list, and after that a free answer."""
-        async with aclosing(self._listed_calls()) as events:
+    async def _led_reply(self, tools: list[Tool]) -> Events:
+        """A constrained choice between calls and an empty list, and after that a free reply."""
+        async with aclosing(self._listed_calls(tools)) as events:
             async for event in events:
                 yield event
         gate = self._gate
         if not (gate.has_calls or gate.has_text or gate.held_text or self._cut):
-            async with aclosing(self._read("answer")) as events:
+            async with aclosing(self._read("reply")) as events:
                 async for event in events:
                     yield event
 
-    async def _listed_calls(self) -> Events:
-        gate = self._gate
-        gate.drop_repeats = True  # such a model tends to repeat its last call to fill the list
+    async def _listed_calls(self, tools: list[Tool]) -> Events:
+        conversation, gate = self._conversation, self._gate
+        ask = wording.LIST_CALLS + wording.LIST_MAY_BE_EMPTY * (not gate.forced)
+        prompt = await self._prompt_with(ask, conversation)
+        prompt += enter_answer(self._format, prompt)
         schema = Relaxer().calls(
-            list(gate.tools.values()),
-            parallel=self._conversation.parallel_calls,
-            optional=not gate.forced,
+            tools, parallel=conversation.parallel_calls, optional=not gate.forced
         )
+        asked = (message.text for message in conversation.messages[::-1] if message.role == "user")
+        gate.novelty = Novelty(next(asked, ""))
         opening = trigger(write_opening(self._format, None))
+        reading = Reading(self._session, gate, self._format, prompt, opening, wording.LIST_OPENING)
         try:
-            async with aclosing(self._read("choose", opening, schema)) as events:
+            async with aclosing(reading.events("choose", schema)) as events:
                 async for event in events:
                     yield event
+            self._note_cut()
         except RequestError as error:
             if type(error) is not RequestError:
                 raise
             self._trace.notes.append("the server refused a constraint")
+        gate.novelty = None
 
-    async def _read(
-        self, purpose: str, opening: str = "", schema: Mapping[str, Any] | None = None
-    ) -> Events:
+    async def _prompt_with(self, request: str, conversation: Conversation) -> str:
+        """The prompt with a request of ours at its end, where it costs the cache the least."""
+        *earlier, last = conversation.messages
+        if last.role == "user":
+            ending = [replace(last, parts=(f"{last.text}\n\n{request}",))]
+        else:
+            ending = [last, Message("user", (request,))]
+        asked = replace(conversation, messages=(*earlier, *ending), prefill="")
+        return (await render(self._session.target, asked)).text
+
+    async def _read(self, purpose: str, opening: str = "") -> Events:
         reading = Reading(self._session, self._gate, self._format, self._start, opening)
-        async with aclosing(reading.events(purpose, schema)) as events:
+        async with aclosing(reading.events(purpose)) as events:
             async for event in events:
                 yield event
         self._start = reading.after_reasoning()
+        self._note_cut()
+
+    def _note_cut(self) -> None:
         self._cut = self._session.reason == "length" or self._gate.halt == "loop"
 
     async def _forced_call(self) -> Events:
@@ -179,7 +194,7 @@ class Turn:
                 return
             if attempt == "listed":
                 constrained = self._generic and self._mender.constrains
-                stage = self._listed_calls() if constrained else _nothing()
+                stage = self._listed_calls(tools) if constrained else _nothing()
             elif attempt == "opened":
                 stage = self._read("force", self._opening(tools[0] if len(tools) == 1 else None))
             else:
@@ -278,9 +293,8 @@ class Turn:
     async def _answer_without_calls(self) -> Events:
         conversation, gate = self._conversation, self._gate
         self._trace.notes.append("the model gave no answer, so it was asked for one")
-        messages = (*conversation.messages, Message("user", (wording.NO_CALLS,)))
-        asked = replace(conversation, messages=messages, tool_choice="none", prefill="")
-        self._start = (await render(self._session.target, asked)).text
+        without_tools = replace(conversation, tool_choice="none")
+        self._start = await self._prompt_with(wording.NO_CALLS, without_tools)
         async with aclosing(self._read("answer")) as events:
             async for event in events:
                 yield event

@@ -1,0 +1,61 @@
+"""`callwright inspect`: what callwright makes of a template."""
+
+import json as json_module
+import textwrap
+from typing import Any
+
+from parsers import Invocation, write_calls
+from proxy.commands.terminal import show
+from proxy.models.format_file import dump_format
+from proxy.models.info import ModelInfo
+from proxy.profile import Profile, build_profile
+from proxy.settings import Settings
+
+
+def report(profile: Profile) -> dict[str, Any]:
+    fmt, prober = profile.format, profile.builder.prober
+    sample = Invocation("get_weather", {"city": "Oslo", "days": 2})
+    return {
+        "format": fmt.name,
+        "found_by": prober.detection.method,
+        "reason": prober.detection.reason,
+        "template": profile.info.source,
+        "architecture": profile.info.architecture,
+        "bos_token": profile.info.bos,
+        "eos_token": profile.info.eos,
+        "sample_call": write_calls(fmt, [sample]),
+        "reasoning": fmt.reasoning and [fmt.reasoning.open, fmt.reasoning.close],
+        "stops": list(fmt.stops),
+        "sampling": dict(profile.sampling),
+        "quirks": profile.builder.quirks.describe(),
+        "extends_previous_prompt": prober.extends(),
+        "warnings": list(profile.warnings),
+        "definition": dump_format(fmt),
+    }
+
+
+def run(settings: Settings, *, json: bool, print_format: bool) -> int:
+    found = report(build_profile(ModelInfo(), settings, settings.render_timeout))
+    if json or print_format:
+        value = found["definition"] if print_format else found
+        show(json_module.dumps(value, indent=2, ensure_ascii=False))
+        return 0
+    sections = {
+        "Template": [found["template"]],
+        "Format": [f"{found['format']} ({found['found_by']}: {found['reason']})"],
+        "Sample call": [found["sample_call"]],
+        "Reasoning": [" ... ".join(map(repr, found["reasoning"] or ())) or "none in the template"],
+        "Stop strings": [", ".join(map(repr, found["stops"])) or "none"],
+        "Quirks and their adaptations": [f"{k}: {v}" for k, v in found["quirks"].items()]
+        or ["none"],
+        "Each prompt extends the previous one": [
+            f"{step}: {'yes' if extends else 'no, the template rewrites earlier turns'}"
+            for step, extends in found["extends_previous_prompt"].items()
+        ],
+        "Warnings": found["warnings"],
+    }
+    for title, lines in sections.items():
+        if lines:
+            show(title, style="bold")
+            show(textwrap.indent("\n".join(lines), "  "))
+    return 0
