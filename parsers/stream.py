@@ -170,7 +170,11 @@ class Parser:
                 yield from reader.read()
             except Mismatch:
                 failed = reader.draft
-                if failed and (reader.count or failed.announced) and (yield from cursor.at_end()):
+                if (
+                    failed
+                    and (reader.count or (failed.name and failed.parts))
+                    and (yield from cursor.at_end())
+                ):
                     self._output.emit(self._malformed(reader, start, whole_run=True))
                     return False
             else:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from parsers.arguments import envelope, literal, tags
-from parsers.arguments.values import dump
 from parsers.format import Envelope, Format, Literal, Span, Tags
 from parsers.pattern import fill
+from parsers.spelling import tojson
 
 _UNNAMED = "\ue000"  # stands where the model is to write the name itself
 
@@ -41,8 +41,8 @@ def write_arguments(fmt: Format, arguments: Mapping[str, Any], open_key: str | N
     if isinstance(fmt.arguments, Literal):
         return literal.write(fmt.arguments, arguments, open_key)
     if open_key is not None:
-        return dump({**arguments, open_key: None}).removesuffix(" null}")
-    return dump(arguments)
+        return tojson({**arguments, open_key: None}).removesuffix(" null}")
+    return tojson(arguments)
 
 
 def _frame(fmt: Format, name: str, call_id: str, index: int) -> tuple[str, str]:

@@ -1,10 +1,11 @@
 """Raw source code, sent to a code interpreter."""
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.values import dump, escape
+from parsers.arguments.values import escape
 from parsers.cursor import Cursor, Mismatch, Reader, markers
 from parsers.format import Code
 from parsers.pattern import follows
+from parsers.spelling import tojson
 
 
 def read(cursor: Cursor, syntax: Code, draft: Draft, ends: tuple[str, ...]) -> Reader[None]:
@@ -18,7 +19,7 @@ def read(cursor: Cursor, syntax: Code, draft: Draft, ends: tuple[str, ...]) -> R
     yield from cursor.take("\n")
     draft.name = name
     key = next(iter(draft.schema().keys()), "code")
-    draft.write(f'{{{dump(key)}: "')
+    draft.write(f'{{{tojson(key)}: "')
     until = markers(*ends, *cursor.stops)
     if not (yield from cursor.scan(until, lambda text: draft.write(escape(text)))) and cursor.cut:
         raise Mismatch

@@ -28,7 +28,7 @@ class Draft:
         self.parts.append(json_text)
         if self.announced:
             self.emit(Fragment(json_text))
-        elif self.name:
+        elif self.name and json_text.strip() not in ("", "{"):  # a brace alone proves little
             self._announce()
 
     def finish(self, end: int) -> Call:

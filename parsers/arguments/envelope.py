@@ -1,10 +1,11 @@
 """JSON arguments: on their own after a header, or in one object with the tool's name."""
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.values import ValueReader, dump, to_json
+from parsers.arguments.values import ValueReader, to_json
 from parsers.cursor import Cursor, Mismatch, Reader
 from parsers.format import Envelope
 from parsers.pattern import clean_name
+from parsers.spelling import tojson
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 # Any other key might be an argument in the wrong place, which must not vanish.
@@ -67,8 +68,8 @@ def _members(
 
 def write(syntax: Envelope, name: str, call_id: str) -> tuple[str, str]:
     """The envelope's text before and after the arguments."""
-    identity = f", {dump(syntax.id_key)}: {dump(call_id)}" if syntax.id_key else ""
+    identity = f", {tojson(syntax.id_key)}: {tojson(call_id)}" if syntax.id_key else ""
     return (
-        f"{{{dump(syntax.name_key)}: {dump(name)}, {dump(syntax.arguments_key)}: ",
+        f"{{{tojson(syntax.name_key)}: {tojson(name)}, {tojson(syntax.arguments_key)}: ",
         identity + "}",
     )

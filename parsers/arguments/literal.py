@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.values import ValueReader, dump
+from parsers.arguments.values import ValueReader
 from parsers.cursor import Cursor, Reader
 from parsers.format import Literal
 from parsers.pattern import match
+from parsers.spelling import tojson
 
 
 def read(cursor: Cursor, syntax: Literal, draft: Draft) -> Reader[None]:
@@ -29,7 +30,7 @@ def _value(syntax: Literal, value: Any) -> str:
     if isinstance(value, str):
         if not python:
             return syntax.quote + value + syntax.quote
-        return dump(value) if syntax.quote == '"' else repr(value)
+        return tojson(value) if syntax.quote == '"' else repr(value)
     if isinstance(value, list):
         return "[" + syntax.separator.join(_value(syntax, item) for item in value) + "]"
     if isinstance(value, dict):
@@ -38,4 +39,4 @@ def _value(syntax: Literal, value: Any) -> str:
             for key, item in value.items()
         )
         return "{" + syntax.separator.join(pairs) + "}"
-    return repr(value) if python else dump(value)
+    return repr(value) if python else tojson(value)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.values import MAX_DEPTH, dump, escape, to_json
+from parsers.arguments.values import MAX_DEPTH, escape, to_json
 from parsers.cursor import Cursor, Mismatch, Reader, Sink, markers
 from parsers.format import Tags
 from parsers.pattern import fill, follows, match, pieces, skip, trigger
 from parsers.schema import Schema, type_of
+from parsers.spelling import tojson
 
 _CDATA = ("<![CDATA[", "]]>")
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
@@ -27,7 +28,7 @@ def typed(text: str, types: set[str]) -> str:
         # With no word from the schema, `(1)` and `None` are more likely text than Python.
         if not types and (decoded == text.strip() or text.lstrip()[0] in "[{"):
             return decoded
-    return dump(text)
+    return tojson(text)
 
 
 def _unescape(text: str) -> str:
@@ -64,7 +65,7 @@ class TagReader:
             if key in seen and not as_list:
                 raise Mismatch
             seen.add(key)
-            write((", " if count else "") + ("" if as_list else dump(key) + ": "))
+            write((", " if count else "") + ("" if as_list else tojson(key) + ": "))
             inner = schema.item(count) if as_list else schema.member(key)
             if not (yield from self._nested(inner, key, depth)):
                 yield from self._leaf(holes, inner.types(), close, schema, seen)
@@ -176,7 +177,7 @@ def _value(syntax: Tags, value: Any) -> str:
         return write(syntax, value)
     if syntax.item and isinstance(value, list):
         return syntax.separator.join(_tag(syntax, syntax.item, item) for item in value)
-    text = value if isinstance(value, str) and syntax.strings != "json" else dump(value)
+    text = value if isinstance(value, str) and syntax.strings != "json" else tojson(value)
     if syntax.strings == "xml":
         return text.translate(str.maketrans(_ENTITIES))
     if syntax.strings == "cdata" and isinstance(value, str) and set(value) & set("<&\n"):

@@ -7,9 +7,11 @@ A missing bracket or quote is never supplied.
 import json
 import re
 from collections.abc import Callable
+from json.encoder import encode_basestring
 from typing import Any
 
 from parsers.cursor import Cursor, Mismatch, Reader, Sink, markers, read_all
+from parsers.spelling import tojson
 
 MAX_DEPTH = 100
 
@@ -25,13 +27,9 @@ _QUOTES = ('"""', "'''", '"', "'")
 _LISTS = {"[": "]", "(": ")"}
 
 
-def dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def escape(text: str) -> str:
     """`text` as it stands inside a JSON string."""
-    return dump(text)[1:-1]
+    return encode_basestring(text)[1:-1]
 
 
 class ValueReader:
@@ -67,7 +65,7 @@ class ValueReader:
             if key in seen:  # clients disagree on which of the two counts
                 raise Mismatch
             seen.add(key)
-            self.out(dump(key) + ":" + (yield from self.cursor.spaces()))
+            self.out(tojson(key) + ":" + (yield from self.cursor.spaces()))
             yield from self.value(depth + 1)
 
         return self._sequence("{}", close, separator, member)

@@ -1,6 +1,7 @@
 """Turns a conversation into the prompt for one template."""
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -20,6 +21,9 @@ from proxy.prompt.quirks import PLAINEST, Quirks
 from proxy.prompt.sandbox import LimitError, RenderError
 from proxy.prompt.schemas import presentable
 from proxy.prompt.template import RESERVED, ChatTemplate, thinking_variables
+
+# Not inside or before a tag, since templates cut reasoning out, and not a switch like /no_think.
+_LAST_WORD = re.compile(r"(?:^|[ \n\"])([A-Za-z0-9]{3,})[^A-Za-z0-9<>\[\]]*$")
 
 
 @dataclass(frozen=True)
@@ -47,18 +51,23 @@ class PromptBuilder:
     def build(self, conversation: Conversation, *, add_generation_prompt: bool = True) -> Prompt:
         if reserved := [key for key in RESERVED if key in conversation.template_kwargs]:
             raise RequestError(f"chat_template_kwargs may not set {reserved[0]!r}")
-        try:
+        # Probes cannot foresee everything, so a refusal or a loss is met with plainer turns.
+        quirks = self.quirks
+        folded = replace(quirks, system=False, late_system=False, system_runs=False)
+        trouble: RenderError | None = None
+        for attempt in (quirks, folded, PLAINEST):
             try:
-                prompt = self._build(conversation, self.quirks, add_generation_prompt)
-            except LimitError:
-                raise
-            except RenderError as refusal:  # something that no probe foresaw
-                prompt = self._build(conversation, PLAINEST, add_generation_prompt)
-                note = f"the template refused the conversation ({refusal}), so it got plain turns"
-                prompt = replace(prompt, adaptations=(note, *prompt.adaptations))
-        except RenderError as error:
-            raise RequestError(f"the chat template cannot render this request: {error}") from error
-        return prompt
+                prompt = self._build(conversation, attempt, add_generation_prompt)
+            except RenderError as error:
+                trouble = trouble or error
+                if isinstance(error, LimitError):
+                    break
+                continue
+            note = (
+                f"the template refused the turns as they were ({trouble}), so it got plainer ones"
+            )
+            return replace(prompt, adaptations=(note, *prompt.adaptations)) if trouble else prompt
+        raise RequestError(f"the chat template cannot render this request: {trouble}") from trouble
 
     def _build(self, conversation: Conversation, quirks: Quirks, generate: bool) -> Prompt:
         guard, tool_guard = Guard(self.markers), Guard(self._tool_markers)
@@ -81,12 +90,13 @@ class PromptBuilder:
             instructions.append(wording.response_format_prompt(schema, has_tools=bool(shown)))
         variables = thinking_variables(conversation.reasoning_effort)
         variables |= guard.value(dict(conversation.template_kwargs))
+        turns = history.adapt(conversation.messages, "\n\n".join(instructions))
+        endings = _endings(turns)
         text = self.template.render(
-            history.adapt(conversation.messages, "\n\n".join(instructions)),
-            tools,
-            add_generation_prompt=generate,
-            variables=variables,
+            turns, tools, add_generation_prompt=generate, variables=variables
         )
+        if quirks is not PLAINEST and not _shows(text, endings):
+            raise RenderError("it left out a message")
         if generate:
             text += self._reply_start(text, conversation, guard, variables.get("enable_thinking"))
         described = quirks.describe()
@@ -111,6 +121,23 @@ class PromptBuilder:
             return self.prober.render([Message("user", ("?",))], [tool])
 
         return json.dumps(presentable(json.loads(entry), render))
+
+
+def _endings(turns: Iterable[dict[str, Any]]) -> list[str]:
+    """A plain word from the end of each message, which no trimming or escaping changes."""
+    texts = (turn.get("content") for turn in turns)
+    found = (_LAST_WORD.search(text[-80:]) for text in texts if isinstance(text, str))
+    return [word[1] for word in found if word]
+
+
+def _shows(prompt: str, words: Iterable[str]) -> bool:
+    at = 0
+    for word in words:  # nearly always in order, which makes this one pass
+        if (found := prompt.find(word, at)) >= 0:
+            at = found
+        elif word not in prompt:
+            return False
+    return True
 
 
 def close_reasoning(fmt: Format, text: str) -> str:

@@ -11,11 +11,11 @@ from typing import Any
 
 from parsers import Format, Invocation, write_calls
 from parsers.arguments.values import to_json
+from parsers.spelling import from_json, tojson
 from parsers.stream import reasoning_pairs
 from proxy.conversation import Message, ToolCall
 from proxy.prompt.guard import Guard
 from proxy.prompt.quirks import Quirks
-from proxy.prompt.spelling import from_json, tojson
 from proxy.prompt.wording import ACKNOWLEDGEMENT, GO_ON, result_text
 
 _INSTRUCTING = ("system", "developer")
@@ -159,7 +159,11 @@ class History:
         calls = [
             Invocation(call.name, from_json(call.arguments), call.id) for call in message.calls
         ]
-        gap = "\n" if message.text and "\n" in self.format.separator else ""
+        gap = (
+            "\n"
+            if message.text and self.format.separator == "\n" and not self.format.section
+            else ""
+        )
         text = message.text + gap + write_calls(self.format, calls)
         return replace(message, parts=(text,), calls=())
 

@@ -13,6 +13,7 @@ from parsers.detect import Detection, detect, fit
 from parsers.pattern import MARKER
 from parsers.presets import GENERIC
 from parsers.probe import ASKED, NEXT, TOOLS, Reply, Transcript
+from parsers.spelling import tojson
 from parsers.tolerance import shapes
 from proxy.conversation import Message, Role, Tool, ToolCall
 from proxy.errors import ConfigError
@@ -20,7 +21,6 @@ from proxy.prompt.guard import Guard
 from proxy.prompt.history import History
 from proxy.prompt.quirks import Blank, Quirks
 from proxy.prompt.sandbox import LimitError, RenderError
-from proxy.prompt.spelling import tojson
 from proxy.prompt.template import ChatTemplate, thinking_variables
 
 _WORD = re.compile(r"Qz[a-z]+")
@@ -56,7 +56,7 @@ _ROLE_PROBES: tuple[tuple[str, Sequence[Sequence[Message]]], ...] = (
     ("system_runs", [(_SYSTEM, _LATE, _ASK)]),
     ("user_runs", [(_ASK, _AGAIN)]),
     ("assistant_runs", [(_ASK, _ANSWER, _say("assistant", "more"), _AGAIN)]),
-    ("assistant_first", [(_SYSTEM, _ANSWER, _ASK)]),
+    ("assistant_first", [(_SYSTEM, _ANSWER, _ASK), (_SYSTEM,)]),
     ("late_system", [(_SYSTEM, _ASK, _ANSWER, _LATE, _AGAIN), (_ASK, _LATE)]),
     ("names", [(replace(_ASK, name="Qzname"),)]),
 )
@@ -64,7 +64,11 @@ _TOOL_PROBES: tuple[tuple[str, Sequence[Sequence[Message]]], ...] = (
     ("results", [(*_LOOP, _ANSWER, _AGAIN)]),
     ("parallel", [(_ASK, _call("red", "blue"), _result("red"), _result("blue"))]),
     ("user_after_result", [(*_LOOP, _AGAIN)]),
-    ("orphans", [(_ASK, _ANSWER, _result("red"), _say("assistant", "more"), _AGAIN)]),
+    (
+        "orphans",
+        [(_ASK, _ANSWER, _result("red"), _say("assistant", "more")), (_ASK, _result("red"))],
+    ),
+    ("assistant_first", [_LOOP[1:]]),
 )
 
 
@@ -228,7 +232,7 @@ class Prober:
             self.render([_ASK, _call("red", "blue"), *results]) for results in (same, same[::-1])
         )
         self._set(unordered_results=in_order != swapped)
-        beside = (_ASK, _call("red", text="Qzbeside"), _result("red"), _ANSWER, _AGAIN)
+        beside = (*_LOOP, _call("blue", text="Qzbeside"), _result("blue"), _ANSWER, _AGAIN)
         if not self._keeps(beside):
             inline = not (fmt.content or shapes(fmt)[0].bare)
             inline = inline and self._keeps(beside, text_with_calls="inline")

@@ -1,5 +1,6 @@
 """Jinja as transformers sets it up, with bounds on time and size, and no loader for files."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sized
@@ -15,14 +16,15 @@ from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from proxy.prompt.spelling import from_json, tojson
+from parsers.spelling import from_json, tojson
 
 MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
 
 _MAX_WIDTH = 1 << 12
 _MAX_INTEGER_BITS = 1 << 14
 # One call of these can multiply the size of its input.
-_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
+_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson"}
+_FORMATTING = {"format", "format_map", "%"}
 _SPLICING = {"replace", "join"}
 
 _running = threading.local()
@@ -51,8 +53,12 @@ def _check_size(size: int, limit: int = MAX_SIZE) -> None:
 
 def _check_growth(name: str, operands: tuple[Any, ...]) -> None:
     if name in _PADDING:
-        widths = [abs(operand) for operand in operands if isinstance(operand, int)]
+        widths = [abs(operand) for operand in operands[1:] if isinstance(operand, int)]
         _check_size(max(widths, default=0), _MAX_WIDTH)
+    elif name in _FORMATTING and isinstance(operands[0], str):
+        widths = [int(digits[:9]) for digits in re.findall(r"[%:][^%{}\s\d]*(\d+)", operands[0])]
+        computed = re.search(r"%[^a-z%]*\*|:[^{}]*\{", operands[0])
+        _check_size(MAX_SIZE if computed else max(widths, default=0), _MAX_WIDTH)
     elif name == "replace" and len(operands) > 2 and all(isinstance(o, str) for o in operands[:3]):
         _check_size(operands[0].count(operands[1]) * len(operands[2]))
     elif name == "join" and len(operands) > 1 and all(isinstance(o, Sized) for o in operands[:2]):
@@ -99,10 +105,11 @@ class _Bounds(NodeTransformer):
 class _Environment(SandboxedEnvironment):
     """Not the immutable sandbox, since some templates `append` and `pop`. They get copies."""
 
-    intercepted_binops = frozenset(("+", "*", "**"))
+    intercepted_binops = frozenset(("+", "*", "**", "%"))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        if operator != "+" and isinstance(left, int) and isinstance(right, int):
+        _check_growth(operator, (left, right))
+        if "*" in operator and isinstance(left, int) and isinstance(right, int):
             bits = left.bit_length()
             bits = bits * right if operator == "**" else bits + right.bit_length()
             _check_size(bits, _MAX_INTEGER_BITS)
@@ -113,7 +120,7 @@ class _Environment(SandboxedEnvironment):
         return _checked(self.binop_table[operator](left, right))
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: N805
-        owner = _checked(getattr(__obj, "__self__", None))
+        owner = _checked(getattr(getattr(__obj, "__wrapped__", __obj), "__self__", None))
         _check_growth(getattr(__obj, "__name__", ""), (owner, *args, *kwargs.values()))
         return _checked(super().call(__context, __obj, *args, **kwargs))
 
@@ -139,13 +146,13 @@ def _environment() -> _Environment:
         extensions=[_Generation, loopcontrols],
         optimized=False,
     )
-    for name in (_PADDING | _SPLICING) & environment.filters.keys():
-        environment.filters[name] = _bounded_filter(name, environment.filters[name])
     environment.filters.update(
         tojson=tojson,
         from_json=from_json,
         checked=jinja2.pass_context(lambda _, value: _checked(value)),
     )
+    for name in (_PADDING | _FORMATTING | _SPLICING) & environment.filters.keys():
+        environment.filters[name] = _bounded_filter(name, environment.filters[name])
     del environment.globals["lipsum"]
     environment.globals.update(
         raise_exception=_raise_exception,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parsers import Format, Invocation, write_calls
-from proxy.prompt.spelling import tojson
+from parsers.spelling import tojson
 
 # For templates that need turns to alternate.
 ACKNOWLEDGEMENT = "OK."

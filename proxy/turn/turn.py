@@ -10,6 +10,7 @@ from parsers import Malformed, Text
 from parsers.arguments.values import load
 from parsers.pattern import trigger
 from parsers.presets import GENERIC
+from parsers.spelling import tojson
 from parsers.stream import lead, reasoning_pairs
 from parsers.writer import write_opening
 from proxy.conversation import Conversation, Message, Tool
@@ -18,7 +19,6 @@ from proxy.prompt import wording
 from proxy.prompt.builder import Prompt, close_reasoning, enter_answer
 from proxy.prompt.guard import Guard
 from proxy.prompt.history import parse_arguments
-from proxy.prompt.spelling import tojson
 from proxy.registry import Target
 from proxy.settings import Settings
 from proxy.turn.constraint import Relaxer

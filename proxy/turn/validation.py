@@ -7,8 +7,9 @@ from typing import Any
 
 import jsonschema_rs
 
-from parsers.arguments.values import dump, to_json
+from parsers.arguments.values import to_json
 from parsers.schema import Schema, resolve, type_of
+from parsers.spelling import tojson
 
 # Patterns without look-around run in linear time; this bounds the others.
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
@@ -94,7 +95,7 @@ def check(schema: Any, text: str) -> tuple[str, Fault | None]:
         return text, None
     coerced = _coerce(value, Schema.of(schema))
     fault = _fault(validator, coerced)
-    return (text if fault else dump(coerced)), fault
+    return (text if fault else tojson(coerced)), fault
 
 
 def _fault(validator: Any, value: Any) -> Fault | None:

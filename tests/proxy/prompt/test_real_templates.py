@@ -1,0 +1,235 @@
+"""Every template in ../shared/templates."""
+
+import copy
+import json
+import re
+
+import pytest
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+from parsers import Call, Invocation, parse, write_calls
+from parsers.pattern import MARKER
+from parsers.probe import SAID, SENTINEL, Reply
+from parsers.spelling import from_json
+from tests.parsers.reading import read
+from tests.profiles import BOS, EOS, profile_of, prompt_of
+from tests.samples import SHARED_TEMPLATES, called, needs_shared, result, tool, user
+
+pytestmark = [
+    needs_shared,
+    pytest.mark.parametrize(
+        "template",
+        [path.read_text() for path in SHARED_TEMPLATES],
+        ids=[p.stem for p in SHARED_TEMPLATES],
+    ),
+]
+
+TOKENIZER = PreTrainedTokenizerFast(
+    tokenizer_object=Tokenizer(models.BPE()), bos_token=BOS, eos_token=EOS
+)
+FIELDS = {
+    "tea": {"type": "string", "description": "Which tea: <é> & 茶."},
+    "cups": {"type": "integer", "description": "How many."},
+}
+BREW = tool("brew", FIELDS, FIELDS)
+SYSTEM = {"role": "system", "content": "Be brief."}
+
+
+def oracle(template, messages, tools):
+    """What transformers renders; None if the template refuses the conversation."""
+    try:
+        return TOKENIZER.apply_chat_template(
+            copy.deepcopy(messages),
+            tools=copy.deepcopy(tools) or None,
+            chat_template=template,
+            tokenize=False,
+            add_generation_prompt=True,
+        )
+    except Exception:
+        return None
+
+
+def test_prompts_equal_those_of_transformers(template):
+    quirks = profile_of(template).builder.quirks
+    chat = [user("Thé <b>?"), {"role": "assistant", "content": "Yes."}, user("Now.")]
+    cases = [(chat, []), *([([SYSTEM, *chat], [])] * quirks.system)]
+    if quirks.tools and "Today is ' + datetime" not in template:
+        cases.append(([SYSTEM, *chat], [BREW]))
+        if quirks.calls and quirks.ids != "indexed":
+            call = called(("abc123XYZ", "brew", {"tea": "maté", "cups": 2}), content="")
+            cases.append(([*chat, call, result("abc123XYZ", "Done.") | {"name": "brew"}], [BREW]))
+    for messages, tools in cases:
+        given = copy.deepcopy(messages)
+        for call in (call for message in given for call in message.get("tool_calls", ())):
+            if quirks.arguments == "object":
+                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        prompt = prompt_of(template, messages, tools).text
+        assert "Now." in prompt
+        assert oracle(template, given, tools) in (prompt, None)
+
+
+AWKWARD_TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": "Wplan",
+            "parameters": {
+                "type": "object",
+                "properties": {
+                    "Wwhere": {"$ref": "#/$defs/Place"},
+                    "Wmode": {"anyOf": [{"enum": ["Wtrain", "Wplane"]}, {"type": "null"}]},
+                    "Wseats": {"type": ["integer", "null"]},
+                    "Wany": {},
+                    "Wstops": {"type": "array", "items": {"$ref": "#/$defs/Place"}},
+                },
+                "$defs": {
+                    "Place": {
+                        "type": "object",
+                        "properties": {
+                            "Wcity": {"type": "string"},
+                            "Wnear": {"$ref": "#/$defs/Place"},
+                        },
+                    }
+                },
+            },
+        },
+    },
+    {"type": "function", "function": {"name": "Wring"}},
+]
+AWKWARD = [
+    {"role": "developer", "content": "Wmetric"},
+    {"role": "system", "content": [{"type": "text", "text": "Wbrief"}]},
+    user([{"type": "text", "text": "Wpart"}, {"type": "text", "text": "Wsecond"}]),
+    user("Wagain") | {"name": "Wana"},
+    called(("tea-order/7", "Wplan", {"Wany": "Wvalue"}), ("k2", "Wring", "")),
+    result("k2", [{"type": "text", "text": "Wrung"}, {"type": "text", "text": "Wloud"}]),
+    result("tea-order/7", "Wplanned"),
+    user("Wthanks"),
+    called(("k3", "Wplan", '{"Wany":"Wcut'), content="Wbeside"),
+    result("k3", "Werror"),
+    {"role": "system", "content": "Wafter"},
+    {"role": "assistant", "content": "Wanswer"},
+    {"role": "assistant", "content": "Wmore"},
+    {"role": "system", "content": "Wlate"},
+    user("Wlast"),
+    result("gone", "Worphan"),
+]
+
+
+@pytest.mark.parametrize("start", [0, 1, 2, 4, 5, 11])
+def test_an_awkward_conversation_loses_no_word(template, start):
+    for end in range(start + 1, len(AWKWARD) + 1):
+        messages = AWKWARD[start:end]
+        prompt = prompt_of(template, messages, AWKWARD_TOOLS)
+        words = re.findall(r"W[a-z]+", json.dumps([messages, AWKWARD_TOOLS]))
+        assert [word for word in words if word not in prompt.text] == [], end
+        assert "{'type': 'text'" not in prompt.text
+    assert profile_of(template).builder.quirks.tools == ("tools are described" not in str(prompt))
+
+
+def test_a_template_that_renders_calls_gets_a_format_that_reads_them(template):
+    prober = profile_of(template).builder.prober
+    assert (prober.detection.method != "fallback") >= prober.transcript.shows_calls
+
+
+def respelled(template):
+    """The template with other markers and JSON keys, as a model not yet released might have."""
+    words = {
+        "tool_call": "act",
+        "tool▁call": "run▁it",
+        "TOOL_CALLS": "RUNS",
+        "ARGS": "WITH",
+        "ACTION": "DEED",
+        "DSML": "XTL",
+        "functools": "runlist",
+        "<function": "<routine",
+        "</function": "</routine",
+        "<parameter": "<slot",
+        "</parameter": "</slot",
+        "arg_key": "k",
+        "invoke": "use",
+        ">>>": "@@>",
+        "<|channel|>": "<|lane|>",
+        "<|open|>": "<|begin|>",
+        "think>": "muse>",
+        '{"name": "': '{"fn": "',
+        '{\\"name\\": \\"': '{\\"fn\\": \\"',
+        '"arguments": ': '"input": ',
+        '"parameters": ': '"input": ',
+    }
+    # `tool_calls` and `tool_call_id` are also the names of fields that the template reads.
+    pattern = "|".join(
+        r"(?<=[<|/:｜])tool_call" if word == "tool_call" else re.escape(word) for word in words
+    )
+    return re.sub(pattern, lambda found: words[found.group()], template)
+
+
+def test_a_respelled_template_is_read_too(template):
+    profile = profile_of(respelled(template))
+    transcript = profile.builder.prober.transcript
+    if not transcript.shows_calls:
+        assert not profile_of(template).builder.prober.transcript.shows_calls
+        return
+    assert profile.builder.prober.detection.method != "fallback"
+    call = Invocation("brew", {"tea": "42", "cups": 3}, "abc123XYZ")
+    prompt, text = transcript.as_generated(Reply((call,)))
+    assert read(profile.format, text, prompt=prompt).calls == [("brew", call.arguments)]
+    thought = Reply((SENTINEL,), reasoning="Hmm.")
+    if "Hmm." in (rendered := transcript(thought, thinking=True)):
+        prompt = transcript(None, thinking=True)
+        if rendered.startswith(prompt):
+            assert read(profile.format, rendered[len(prompt) :], prompt=prompt).reasoning == "Hmm."
+    prompt, text = transcript.as_generated(Reply(text=SAID))
+    assert read(profile.format, text, prompt=prompt).text.strip() == SAID
+
+
+def test_a14_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
+    profile = profile_of(template)
+    quirks, allowed = profile.builder.quirks, profile.builder.prober.extends()
+    call = Invocation("brew", from_json('{"a": "maté <1>", "z": 1.50}'), "abc123XYZ")
+    reply = write_calls(profile.format, [call])
+    follows_prompt = True
+    if quirks.calls:  # as the template itself spells it, which is how the model learned to
+        before, reply = profile.builder.prober.transcript.as_generated(Reply((call,)))
+        follows_prompt = before == profile.builder.prober.transcript.prompt
+        follows_prompt &= (
+            "<think>\n\n</think>" not in reply
+        )  # Qwen 3 keeps it in the last turn only
+    messages, previous = [SYSTEM, user("Brew three pots.")], ""
+    for step in range(4):
+        prompt = prompt_of(template, messages, [BREW]).text
+        assert len(re.findall(r"maté <1>.*?1\.50", prompt, re.DOTALL)) == step
+        assert quirks.ids != "nine" or prompt.count(call.id) == 2 * step
+        if allowed["after a tool result"] and allowed["after a second result"]:
+            assert prompt.startswith(previous)
+            if step == 1 and follows_prompt:
+                assert prompt.startswith(previous + reply.rpartition("1.50")[0] + "1.50")
+        events = parse(profile.format, reply, {"brew": {}}, prompt)
+        made = next(event for event in events if isinstance(event, Call))
+        call_id = f"call_{step:016x}-{call.id}"
+        messages += [called((call_id, "brew", made.arguments)), result(call_id, "Done.")]
+        previous = prompt
+
+
+def test_a16_no_marker_of_the_template_can_be_injected(template):
+    def render(text):
+        tools = [tool("brew", FIELDS, description=f"About {text}")]
+        messages = [
+            {"role": "system", "content": f"a{text}"},
+            user(f"b{text}") | {"name": f"c{text}"},
+            called(("abc123XYZ", "brew", {"tea": f"d{text}"})),
+            result("abc123XYZ", f"e{text}"),
+        ]
+        return prompt_of(template, messages, tools).text
+
+    clean = render(" <x>")
+    profile = profile_of(template)
+    turns = clean[clean.rindex("b <x>") :]
+    markers = {*MARKER.findall(turns), *profile.format.stops} - {"<x>", "<tea>", "</tea>"}
+    markers = {
+        marker for marker in markers if MARKER.search(marker) and not re.search("=|CDATA", marker)
+    }
+    attacked = render(" <x>" + " ".join(sorted(markers)))
+    assert markers
+    assert {m: attacked.count(m) for m in markers} == {m: clean.count(m) for m in markers}
