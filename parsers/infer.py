@@ -133,10 +133,13 @@ def _pairs(text: str, count: int, transcript: Transcript) -> Iterator[tuple[Synt
 
 def _with_type(tags: Tags, lead: str, text_mid: str, number_mid: str) -> Tags:
     """Tags whose opener says, in one word, what type the value has."""
-    head, tail = common_prefix(text_mid, number_mid), common_suffix(text_mid, number_mid)
-    string_type, number_type = (
-        mid.removeprefix(head).removesuffix(tail) for mid in (text_mid, number_mid)
-    )
+    words = [re.findall(r"\w+|.", mid, re.DOTALL) for mid in (text_mid, number_mid)]
+    differing = [at for at, pair in enumerate(zip(*words, strict=False)) if pair[0] != pair[1]]
+    if len(differing) != 1:
+        raise InferenceError("the template marks a value's type in a way that cannot be followed")
+    at = differing[0]
+    head, tail = "".join(words[0][:at]), "".join(words[0][at + 1 :])
+    string_type, number_type = words[0][at], words[1][at]
     return replace(
         tags,
         open=lead + "{key}" + head + "{type}" + tail,

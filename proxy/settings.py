@@ -44,6 +44,16 @@ def _json_text(value: object) -> object:
     return json.loads(value) if isinstance(value, str) else value
 
 
+def _numbers(options: dict[str, Any]) -> dict[str, Any]:
+    for key, value in options.items():
+        numeric = key in ("temperature", "seed") or key.endswith(("_p", "_k", "_penalty"))
+        if numeric and type(value) not in (int, float):
+            raise ValueError(f"{key} should be a number")
+        if key in ("stop", "max_tokens"):
+            raise ValueError(f"{key} is no sampling option; it belongs in the request")
+    return options
+
+
 _ANY_CASE = BeforeValidator(
     lambda value: value.strip().lower() if isinstance(value, str) else value
 )
@@ -78,8 +88,8 @@ class ModelSettings(BaseModel):
     context_size: int | None = _setting(
         None, "context in tokens: set on Ollama (default up to 32768), assumed elsewhere", gt=0
     )
-    sampling: Annotated[dict[str, Any], BeforeValidator(_json_text)] = _setting(
-        {}, 'default sampling options, such as {"temperature": 0.2}'
+    sampling: Annotated[dict[str, Any], BeforeValidator(_json_text), AfterValidator(_numbers)] = (
+        _setting({}, 'default sampling options, such as {"temperature": 0.2}')
     )
 
 

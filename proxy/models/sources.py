@@ -94,7 +94,7 @@ def _folder(folder: Path, source: str) -> ModelInfo:
     files = {path.stem: path for path in folder.glob("additional_chat_templates/*.jinja")}
     if (folder / "chat_template.jinja").is_file():
         files["default"] = folder / "chat_template.jinja"
-    if not config and not files:
+    if not (files or config or (folder / _CONFIG).is_file()):
         if weights := sorted(path for path in folder.glob("*.gguf") if "mmproj" not in path.name):
             return read_gguf(weights[0])
         raise ConfigError(f"{source} has no {_CONFIG}, chat_template.jinja or GGUF file")

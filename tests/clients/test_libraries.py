@@ -1,0 +1,58 @@
+"""The real agent libraries over a scripted backend, or with LIVE_PROXY set, over that proxy."""
+
+import os
+import re
+import runpy
+
+import pytest
+
+from tests.clients import loops
+from tests.samples import ROOT, hermes
+
+ANSWER = "Snow falls in Oslo."
+SNIPPETS = {
+    title: code
+    for page in ("README.md", "docs/clients.md")
+    for title, code in re.findall(
+        r"^#+ ([^\n]+)\n(?:(?!^#).)*?```python\n(.*?)```", (ROOT / page).read_text(), re.M | re.S
+    )
+}
+
+
+def weather_model(seen):
+    """Calls the tool until it has the result. It also goes on from a forced opening."""
+    written = seen.prompt.rpartition("<|im_start|>assistant\n")[2]
+    if loops.RESULT not in seen.prompt:
+        reply = hermes("get_weather", {"city": "Oslo"})
+    else:
+        reply = hermes("final_answer", {"answer": ANSWER}) if written else ANSWER
+    return reply.removeprefix(written)
+
+
+@pytest.mark.parametrize("fragments", [False, True], ids=["calls", "fragments"])
+@pytest.mark.parametrize("loop", loops.LOOPS, ids=lambda loop: loop.__name__)
+def test_a_tool_loop(proxy, loop, stream, fragments):
+    loops.asked.clear()
+    client = proxy(weather_model, stream_arguments=fragments)
+    assert loop(client.url, stream) == ANSWER
+    assert loops.asked == ["Oslo"]
+    if loop is loops.autogen:
+        assert f"scout: {loops.RESULT}" in client.backend.seen[-1].prompt
+
+
+@pytest.mark.parametrize("title", [title for title in SNIPPETS if title != "The tool"])
+def test_a_documented_snippet(proxy, title, tmp_path, capsys):
+    code = SNIPPETS[title].replace("http://127.0.0.1:8484", proxy(weather_model).url)
+    shared = SNIPPETS["The tool"] if "def get_weather" not in code else ""
+    (script := tmp_path / "snippet.py").write_text(f"{shared}\n{code}")
+    runpy.run_path(str(script), run_name="snippet")
+    assert "Oslo" in capsys.readouterr().out
+
+
+@pytest.mark.skipif("LIVE_PROXY" not in os.environ, reason="LIVE_PROXY names no running proxy")
+@pytest.mark.parametrize("loop", loops.LOOPS, ids=lambda loop: loop.__name__)
+def test_a_tool_loop_on_a_real_model(loop, stream):
+    loops.asked.clear()
+    answer = loop(os.environ["LIVE_PROXY"], stream)
+    assert "Oslo" in loops.asked
+    assert "snow" in answer.lower()

@@ -1,0 +1,93 @@
+"""Formats that no preset knows, in templates written for these tests."""
+
+import re
+
+import pytest
+
+from parsers import Invocation, write_calls
+from tests.parsers.reading import Reply, read_any_split
+from tests.profiles import profile_of, prompt_of
+from tests.samples import TEMPLATE, called, user
+
+NAME, ARGUMENTS = "{{ call.function.name }}", "{{ call.function.arguments | tojson }}"
+TYPED = "{{ v if v is string else v | tojson }}"
+
+
+def each(pair, separator=""):
+    glue = f"{{{{ '{separator}' if not loop.last }}}}"
+    return "{% for k, v in call.function.arguments.items() %}" + pair + glue + "{% endfor %}"
+
+
+def template(call, before="", after="", separator=""):
+    calls = (
+        f"{{% if message.tool_calls %}}{before}{{% for call in message.tool_calls %}}"
+        f"{{{{ '{separator}' if not loop.first }}}}{call}{{% endfor %}}{after}{{% endif %}}"
+    )
+    return re.sub(r"\{%- for call.*?endfor -%\}", lambda _: calls, TEMPLATE, flags=re.DOTALL)
+
+
+UNSEEN = {
+    "envelope": template(f'«do»{{"tool": "{NAME}", "with": {ARGUMENTS}}}«/do»'),
+    "name last": template(f'[[GO]]{{"args": {ARGUMENTS}, "op": "{NAME}"}}[[/GO]]'),
+    "bare envelope": template(f'{{"action": "{NAME}", "input": {ARGUMENTS}}}', separator="\\n"),
+    "nested envelope": template(
+        f'{{"id": "{{{{ call.id }}}}", '
+        f'"function": {{"name": "{NAME}", "arguments": {ARGUMENTS}}}}}',
+        "<calls>[",
+        "]</calls>",
+        ", ",
+    ),
+    "array": template(
+        f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}', "<tool_calls>[", "]</tool_calls>", ", "
+    ),
+    "words": template(f"\nAction: {NAME}\nAction Input: {ARGUMENTS}\n"),
+    "fence": template(f"```tool {NAME}\n{ARGUMENTS}\n```", separator="\\n"),
+    "odd markers": template(f"@@run@@{NAME}@@with@@{ARGUMENTS}@@end@@", "%%begin%%", "%%done%%"),
+    "numbered": template(f"<|call|>{{{{ loop.index }}}}. {NAME}<|args|>{ARGUMENTS}<|done|>"),
+    "name as tag": template(f"<{NAME}>{each('<{{ k }}>' + TYPED + '</{{ k }}>')}</{NAME}>"),
+    "python": template(f"<run>{NAME}({each('{{ k }}={{ v | tojson }}', ', ')})</run>"),
+    "python lines": template(
+        f"{NAME}({each('{{ k }}={{ v | tojson }}', ', ')})", "```tool_code\n", "\n```", "\\n"
+    ),
+    "json values": template(f"<f n={NAME}>{each('<a k={{ k }}>{{ v | tojson }}</a>')}</f>"),
+    "xml escapes": template(
+        f'<use tool="{NAME}">'
+        + each('<arg name="{{ k }}">{{ (v if v is string else v | tojson) | e }}</arg>')
+        + "</use>"
+    ),
+    "brackets": template(f"[CALL {NAME}]\n{each('[ARG {{ k }}]' + TYPED + '[/ARG]')}[/CALL]"),
+    "typed": template(
+        f"<|f|>{NAME}"
+        + each("<|k|>{{ k }}<|{{ 'str' if v is string else 'raw' }}|>" + TYPED + "<|e|>")
+        + "<|/f|>"
+    ),
+}
+CALLS = [("brew", {"tea": '12 "a" & <b>\n', "cups": 2}), ("ring", {})]
+
+
+@pytest.mark.parametrize("source", UNSEEN.values(), ids=UNSEEN)
+def test_an_unseen_format_is_inferred(source):
+    profile = profile_of(source)
+    assert profile.builder.prober.detection.method == "inferred"
+    turn = called(*((f"id{at}", *call) for at, call in enumerate(CALLS)))
+    rendered = prompt_of(source, [user("Tea?"), turn], generate=False).text
+    text = rendered.rpartition("assistant\n")[2].removesuffix("<|im_end|>\n")
+    assert read_any_split(profile.format, text) == Reply(calls=CALLS)
+    written = write_calls(profile.format, [Invocation(*call) for call in CALLS])
+    assert read_any_split(profile.format, written) == Reply(calls=CALLS)
+    assert read_any_split(profile.format, "Tea (hot) is {ready}.") == Reply("Tea (hot) is {ready}.")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        template(f"<call>{NAME}</call>"),
+        template(f"<call>{NAME} {each('{{ v }}', ' ')}</call>"),
+        template(f"<call>{NAME}\n{each('{{ k }}: {{ v }}', ' ')}</call>"),
+        template(f"<f={NAME}>{each('<p={{ k }}>{{ v | string | urlencode }}</p>')}</f>"),
+    ],
+)
+def test_what_cannot_be_read_back_falls_back_and_says_why(source):
+    profile = profile_of(source)
+    assert profile.format.name == "generic"
+    assert "because" in profile.warnings[0]
