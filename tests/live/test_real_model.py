@@ -6,6 +6,7 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+from canitoolcall.probe import BUILTIN_SCENARIOS, probe
 from transformers import AutoTokenizer
 
 from tests.clients import loops
@@ -40,12 +41,10 @@ def test_an_official_sdk_completes_a_tool_loop(client, loop, stream):
 
 
 def test_the_canitoolcall_probe(client):
-    from canitoolcall.probe import BUILTIN_SCENARIOS, run_probe
-
     scenarios = [each for each in BUILTIN_SCENARIOS if each.id not in BEYOND_THE_MODEL]
-    report = run_probe(f"{client.url}/v1", "local", scenarios=scenarios, timeout=300)
+    report = probe(f"{client.url}/v1", "local", scenarios=scenarios, timeout_s=300, concurrency=1)
     assert len(scenarios) == 8
-    assert [r for r in report.results if r.status != "pass"] == []
+    assert [outcome for outcome in report.outcomes if outcome.status != "pass"] == []
 
 
 def test_the_prompt_and_its_size_are_those_of_transformers(client):
