@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,7 @@ from tests.samples import NOTE, TEMPLATE_FILE, TOOLS, called, result, tool, user
 from tests.serving import free_port, in_process
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM does not start without one
 
 
 def body(reply, messages=None, tools=TOOLS):
@@ -68,7 +70,7 @@ class Subject:
                     text = await reply.text()
                 assert '"finish_reason":"tool_calls"' in text, text[-500:]
 
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
         connector = aiohttp.TCPConnector(limit=0)
         async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
             clients, peak = asyncio.gather(*(client() for _ in range(at_once))), 0
@@ -93,8 +95,8 @@ def start_litellm(stack, command, backend):
         json.dumps({"model_list": [{"model_name": "paced", "litellm_params": model}]})
     )
     flags = ["--config", config, "--host", "127.0.0.1", "--port", "{port}", "--telemetry", "False"]
-    offline = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-    return start(stack, [command, *flags], "/health/liveliness", env=offline)
+    variables = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": KEY}
+    return start(stack, [command, *flags], "/health/liveliness", env=variables)
 
 
 def compared(subject):
@@ -132,6 +134,7 @@ def main():
         paced = [*python, "tests.benchmarks.paced_backend", "{port}"]
         backend = start(stack, paced, "/v1/models").url
         serve = ["serve", "--port", "{port}", "--backend", backend, "--template", TEMPLATE_FILE]
+        serve += ["--api-key", KEY]
         subjects = {
             "callwright": start(stack, [*python, "proxy", *serve]),
             "byte relay": start(stack, [*python, "tests.benchmarks.relay", "{port}", backend]),
