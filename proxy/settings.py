@@ -103,7 +103,7 @@ class Settings(ModelSettings):
     workers: int = _setting(1, "number of processes", gt=0)
     api_key: str | None = _setting(None, "key that clients must send", repr=False, min_length=1)
     allowed_origins: Names = _setting((), "web origins that may call the proxy, comma-separated")
-    allowed_hosts: Names = _setting((), "more Host names to accept on loopback, comma-separated")
+    allowed_hosts: Names = _setting((), "Host names to accept besides localhost, comma-separated")
     passthrough: bool = _setting(True, "relay all other routes to the backend")
     stream_arguments: bool = _setting(False, "send a call's arguments as they are written")
     mend: bool = _setting(True, "mend malformed and invalid calls by continuation")

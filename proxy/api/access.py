@@ -54,7 +54,7 @@ def _check_key(key: str, path: str, headers: Headers) -> None:
 
 def _check_browser(settings: Settings, headers: Headers) -> None:
     host = headers.get("host", "").lower()
-    if is_loopback(settings.host) and host:
+    if host and (is_loopback(settings.host) or settings.allowed_hosts):
         # A page can make its own name resolve to 127.0.0.1, but it cannot change this header.
         try:
             name = urlsplit(f"//{host}").hostname or ""

@@ -4,6 +4,7 @@ python -m tests.benchmarks.real_server {time,cache,strict} --backend http://127.
 """
 
 import argparse
+import random
 import statistics
 import subprocess
 import time
@@ -70,12 +71,15 @@ def turn_time(routes, model):
 
 def cache_reuse(routes, model):
     """Ten steps of an agent's loop: five calls, each with its result and an answer."""
-    for name, client in routes.items():
-        client.chat(model=model, tools=[], max_tokens=1, cache_prompt=False)
-        messages, cached, total = [], 0, 0
+    # Each route gets a system prompt that the server has not seen, of the same length in tokens.
+    for number, (name, client) in zip(
+        random.sample(range(100, 1000), 2), routes.items(), strict=True
+    ):
+        messages = [{"role": "system", "content": f"{number} is this desk's number."}]
+        cached = total = 0
         cities = iter(CITIES)
         for _ in trange(10, desc=name):
-            if not messages or messages[-1]["role"] == "assistant":
+            if messages[-1]["role"] != "tool":
                 messages.append(user(f"What is the weather in {next(cities)}?"))
             asked = {"messages": messages, "tools": [WEATHER], "temperature": 0, "max_tokens": 100}
             reply = client.send_chat(model=model, **asked).json()
@@ -123,6 +127,8 @@ def main():
         Client(url, timeout=600) as ours,
         Client(args.backend, timeout=600) as own,
     ):
+        # llama-server drops a connection after a stream, without saying so.
+        ours.headers["connection"] = own.headers["connection"] = "close"
         measures[args.measure]({"callwright": ours, "own route": own}, args.model)
 
 

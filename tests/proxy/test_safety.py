@@ -50,6 +50,12 @@ def test_with_no_key_a_foreign_page_cannot_drive_the_proxy(proxy, headers, statu
     assert ("access-control-allow-origin" in response.headers) == allowed
 
 
+def test_beyond_loopback_hosts_are_checked_once_some_are_listed(proxy):
+    for listed, status in (((), 200), ("sidecar", 403)):
+        client = proxy(host="0.0.0.0", allowed_hosts=listed)
+        assert client.get("/echo", headers={"host": "rebound.example"}).status_code == status
+
+
 def doubling_schema(levels):
     definitions = {
         f"d{level}": {"allOf": [{"$ref": f"#/$defs/d{level + 1}"}] * 2} for level in range(levels)
