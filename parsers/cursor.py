@@ -54,6 +54,7 @@ class Cursor:
         self.ended = False
         self.cut = False  # the input ended at a token limit, not by the model's choice
         self._log = io.StringIO(newline="")
+        self._log.readline()  # makes it one buffer; until then it keeps each piece as an object
         self._window = ""  # the tail of the log that is being read
         self._base = 0
         self._at = 0

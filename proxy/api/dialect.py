@@ -15,7 +15,7 @@ from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, RequestError
 from proxy.settings import explain
 from proxy.turn.events import CallEnd, Done, TurnEvent
-from proxy.turn.trace import Trace
+from proxy.turn.trace import Trace, Written
 from proxy.wire import dumps
 
 log = logging.getLogger("callwright")
@@ -136,13 +136,13 @@ class Block:
     kind: Literal["reasoning", "text", "call"]
     name: str = ""
     call_id: str = ""
-    pieces: list[str] = field(default_factory=list)
+    written: Written = field(default_factory=Written)
     whole: bool = True
     id: str = field(default_factory=lambda: secrets.token_hex(12))
 
     @property
     def text(self) -> str:
-        return "".join(self.pieces)
+        return str(self.written)
 
 
 class Writer(ABC):
@@ -174,7 +174,7 @@ class Writer(ABC):
         elif isinstance(event, Done):
             return self._close() + self.finish(event)
         assert block is not None and isinstance(event, Text | Reasoning | Fragment)
-        block.pieces.append(event.text)
+        block.written.add(event.text)
         return before + self.delta(block, event.text) if self.conversation.stream else b""
 
     def _begin(self, block: Block) -> bytes:

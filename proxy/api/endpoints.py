@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,10 +20,11 @@ from proxy.conversation import Conversation
 from proxy.errors import BusyError, CallwrightError, NotReadyError
 from proxy.registry import Registry
 from proxy.settings import Settings
-from proxy.turn.events import Done
+from proxy.turn.events import Done, TurnEvent
+from proxy.turn.rendering import render
 from proxy.turn.session import count_tokens
 from proxy.turn.trace import Trace
-from proxy.turn.turn import Turn, render
+from proxy.turn.turn import Turn
 
 log = logging.getLogger("callwright")
 
@@ -55,9 +56,8 @@ class Service:
         conversation, _, body = await self.read(CHAT, raw)
         target = await self.registry.resolve(conversation.model)
         generate = body.get("add_generation_prompt") is not False
-        return json_response(
-            {"prompt": (await render(target, conversation, generate=generate)).text}
-        )
+        prompt = await render(target, conversation, generate=generate)
+        return json_response({"prompt": prompt.text})
 
     async def count_tokens(self, request: Request) -> Response:
         raw = await limits.read_body(request, self.settings.max_body_bytes)
@@ -132,23 +132,21 @@ class _Exchange:
             watcher = asyncio.create_task(
                 stream.watch(settings.keep_alive, settings.backend_timeout, task)
             )
+
+        async def emit(events: Iterable[TurnEvent]) -> None:
+            for event in events:
+                if stream and not stream.started:
+                    await stream.begin()
+                data, done = writer.write(event), isinstance(event, Done)
+                if isinstance(event, Done):
+                    trace.outcome, trace.status = event.reason, 200
+                    if not stream:
+                        await self._reply(writer.reply(event))
+                if stream and data:
+                    await stream.send(data, last=done)
+
         try:
-            async with aclosing(
-                Turn(target, conversation, prompt, settings, trace).events()
-            ) as turn:
-                async for event in turn:
-                    if stream and not stream.started:
-                        await stream.begin()
-                    data = writer.write(event)
-                    if isinstance(event, Done):
-                        trace.outcome, trace.status = event.reason, 200
-                        await (
-                            stream.send(data, last=True)
-                            if stream
-                            else self._reply(writer.reply(event))
-                        )
-                    elif stream and data:
-                        await stream.send(data)
+            await Turn(target, conversation, prompt, settings, trace, emit).run()
         finally:
             if watcher:
                 watcher.cancel()

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from proxy.prompt.guard import BREAK
-from proxy.turn.trace import Step, Trace
+from proxy.turn.trace import Step, Trace, Written
 
 MAX_TURNS = 50
 MAX_CHARS = 200_000  # of each text; the middle of a longer one is left out
@@ -58,7 +58,7 @@ class Inspector:
                 request = json.dumps(json.loads(request), indent=2, ensure_ascii=False)
         shared = len(os.path.commonprefix([self._previous, trace.prompt]))
         self._previous = trace.prompt or self._previous
-        steps = [replace(step, added=_clip(step.added), output=[]) for step in trace.steps]
+        steps = [replace(step, added=_clip(step.added), output=Written()) for step in trace.steps]
         self._turns.appendleft(
             _Kept(
                 replace(trace, request=b"", prompt="", steps=steps),
@@ -85,7 +85,7 @@ class Inspector:
 
 
 def _coloured(step: Step) -> Iterator[Piece]:
-    text = "".join(step.output)
+    text = str(step.output)
     if len(text) > MAX_CHARS:
         yield _clip(text), "text"
         return

@@ -1,5 +1,6 @@
 """HTTP to one server, with every failure turned into one of our errors."""
 
+import json
 import re
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +21,6 @@ from proxy.errors import (
     RequestError,
     UnreachableError,
 )
-from proxy.wire import dumps
 
 _MAX_RECORD = 1 << 25
 _CONNECT_SECONDS = 5
@@ -81,7 +81,8 @@ class Link:
         request = httpx.Request(
             "GET" if body is None else "POST",
             self.url + path,
-            content=None if body is None else dumps(body),
+            # Not orjson, which reserves many times the size of a long prompt.
+            content=None if body is None else json.dumps(body).encode(),
             headers=self._headers,
             extensions={"timeout": timeout.as_dict()},
         )

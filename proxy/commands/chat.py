@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import os.path
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
 from proxy.registry import Registry
 from proxy.settings import Settings, read_text
-from proxy.turn.turn import render
+from proxy.turn.events import TurnEvent
+from proxy.turn.rendering import render
 
 with suppress(ImportError):  # line editing and history, where the platform has them
     import readline  # noqa: F401
@@ -58,7 +59,7 @@ class Chat:
         finally:
             trace, message = exchange.trace, exchange.message
             last = trace.steps[-1:]
-            self._seen = trace.prompt + "".join(step.added + "".join(step.output) for step in last)
+            self._seen = trace.prompt + "".join(step.added + str(step.output) for step in last)
             if exchange.done or message.text:
                 self.messages.append(message if exchange.done else replace(message, calls=()))
         if exchange.done and exchange.done.reason == "length":
@@ -67,15 +68,18 @@ class Chat:
     @staticmethod
     async def _stream(exchange: Exchange) -> None:
         last: type | None = None
-        async with aclosing(exchange.events()) as events:
-            async for event in events:
-                if last and last is not type(event):
-                    show()
-                last = type(event) if isinstance(event, Text | Reasoning) else None
-                if isinstance(event, Text | Reasoning):
-                    show(event.text, style="dim" if last is Reasoning else "", end="")
-                elif isinstance(event, Fragment):
-                    show(f"call: {exchange.message.calls[-1].name} {event.text}", style="bold")
+
+        def watch(event: TurnEvent) -> None:
+            nonlocal last
+            if last and last is not type(event):
+                show()
+            last = type(event) if isinstance(event, Text | Reasoning) else None
+            if isinstance(event, Text | Reasoning):
+                show(event.text, style="dim" if last is Reasoning else "", end="")
+            elif isinstance(event, Fragment):
+                show(f"call: {exchange.message.calls[-1].name} {event.text}", style="bold")
+
+        await exchange.run(watch)
 
 
 def run(settings: Settings, *, system: str | None, tools: str | None, show_prompt: bool) -> int:

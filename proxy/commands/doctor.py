@@ -20,7 +20,7 @@ from proxy.errors import CallwrightError, ConfigError, NotFoundError
 from proxy.prompt.builder import enter_answer
 from proxy.registry import Registry, Target
 from proxy.settings import Settings
-from proxy.turn.turn import render
+from proxy.turn.rendering import render
 
 _SECONDS = 50  # for all the checks that generate
 _AGENT_CONTEXT = 8192
@@ -133,7 +133,7 @@ class Doctor:
         return Finding("fail", f"ignored: the model wrote {text[:60]!r}", "Upgrade the server.")
 
     async def call(self) -> Finding:
-        exchange = await Exchange(self._target, _ASKED, self._settings).finished()
+        exchange = await Exchange(self._target, _ASKED, self._settings).run()
         if calls := exchange.message.calls:
             self._call = exchange
             mended = " (mended)" if exchange.trace.calls["mended"] else ""
@@ -149,7 +149,7 @@ class Doctor:
             return Finding("skip", "there was no call to look at")
         step = self._call.trace.steps[0]
         wanted = MARKER.findall(write_opening(self._profile.format, _WEATHER.name))
-        seen = self._call.trace.prompt[-64:] + step.added + "".join(step.output)
+        seen = self._call.trace.prompt[-64:] + step.added + str(step.output)
         missing = [marker for marker in wanted if marker not in seen]
         if missing and not step.constrained:
             return Finding("warn", f"the call arrived without {' '.join(missing)}", fix)
@@ -161,7 +161,7 @@ class Doctor:
         made = self._call.message
         results = [Message("tool", ("Snow, -3 degrees.",), call_id=call.id) for call in made.calls]
         asked = replace(_ASKED, messages=(*_ASKED.messages, made, *results), max_tokens=48)
-        self._answer = await Exchange(self._target, asked, self._settings).finished()
+        self._answer = await Exchange(self._target, asked, self._settings).run()
         if text := self._answer.message.text:
             return Finding("ok", repr(text[:80]))
         fix = "Look at the prompt with `callwright chat --show-prompt`, or use a stronger model."

@@ -1,8 +1,7 @@
 """Turns for the commands that use the pipeline without serving it."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from parsers import CallStart, Fragment, Reasoning, Text
@@ -11,8 +10,9 @@ from proxy.errors import NotReadyError
 from proxy.registry import Registry, Target
 from proxy.settings import Settings
 from proxy.turn.events import Done, TurnEvent
+from proxy.turn.rendering import render
 from proxy.turn.trace import Trace
-from proxy.turn.turn import Turn, render
+from proxy.turn.turn import Turn
 
 
 async def find_target(registry: Registry) -> Target:
@@ -37,17 +37,14 @@ class Exchange:
     message: Message = field(default_factory=lambda: Message("assistant"))
     done: Done | None = None
 
-    async def events(self) -> AsyncGenerator[TurnEvent, None]:
-        prompt = await render(self.target, self.conversation)
-        turn = Turn(self.target, self.conversation, prompt, self.settings, self.trace)
-        async with aclosing(turn.events()) as events:
-            async for event in events:
+    async def run(self, watch: Callable[[TurnEvent], None] = lambda _: None) -> "Exchange":
+        async def emit(events: Iterable[TurnEvent]) -> None:
+            for event in events:
                 self._add(event)
-                yield event
+                watch(event)
 
-    async def finished(self) -> "Exchange":
-        async for _ in self.events():
-            pass
+        prompt = await render(self.target, self.conversation)
+        await Turn(self.target, self.conversation, prompt, self.settings, self.trace, emit).run()
         return self
 
     def _add(self, event: TurnEvent) -> None:

@@ -102,7 +102,7 @@ class PromptBuilder:
         described = quirks.describe()
         adaptations = [described[quirk] for quirk in described if quirk in history.applied]
         if broken := guard.count + tool_guard.count:
-            adaptations.append(f"{broken} control tokens in the client's text were made inert")
+            adaptations.append(f"control tokens in the client's text were made inert ({broken})")
         # A client may send half of a surrogate pair, which no server can take.
         return Prompt(text.encode(errors="replace").decode(), tuple(adaptations), bool(broken))
 

@@ -6,6 +6,7 @@ an invisible character, which is taken out again if the model copies it.
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 BREAK = "\u2060"  # WORD JOINER
@@ -26,8 +27,8 @@ def marker_pattern(markers: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join((_LOOKS_SPECIAL, *map(re.escape, others))))
 
 
-def _broken(found: re.Match[str]) -> str:
-    marker = found.group()
+@lru_cache(maxsize=256)  # a flood of one marker then shares one string
+def _broken(marker: str) -> str:
     word = _WORD_START.search(marker)
     at = word.start() if word else 1
     return marker[:at] + BREAK + marker[at:]
@@ -42,7 +43,7 @@ class Guard:
 
     def text(self, text: str) -> str:
         for _ in range(2):  # one marker may overlap the start of another
-            text, count = self._pattern.subn(_broken, text)
+            text, count = self._pattern.subn(lambda found: _broken(found.group()), text)
             self.count += count
             if not count:
                 break

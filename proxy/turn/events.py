@@ -1,5 +1,6 @@
 """What a turn hands to a dialect. A reply that is not streamed is these, folded."""
 
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -22,3 +23,5 @@ class Done:
 
 
 TurnEvent = Text | Reasoning | CallStart | Fragment | CallEnd | Done
+# Takes events as they happen. While it waits for a slow client, the backend is not read.
+Emit = Callable[[Iterable[TurnEvent]], Awaitable[None]]

@@ -1,14 +1,14 @@
 """One completion, read by the parser and passed through the gate."""
 
 import re
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from parsers import Call, Event, Format, Malformed, Parser
 from parsers.stream import lead, reasoning_pairs
 from proxy.prompt.builder import close_reasoning
-from proxy.turn.events import TurnEvent
+from proxy.turn.events import Emit, TurnEvent
 from proxy.turn.gate import Gate
 from proxy.turn.mending import ValueEnd
 from proxy.turn.session import Session
@@ -37,9 +37,7 @@ class Reading:
         self._parser = Parser(fmt, tools, prompt)
         self._spans: list[tuple[int, int, str]] = []
 
-    async def events(
-        self, purpose: str, schema: Mapping[str, Any] | None = None
-    ) -> AsyncGenerator[TurnEvent, None]:
+    async def run(self, purpose: str, emit: Emit, schema: Mapping[str, Any] | None = None) -> None:
         session, gate, parser = self._session, self._gate, self._parser
         gate.halt = None
         unfed = self._opening
@@ -57,14 +55,13 @@ class Reading:
                     # A server that ignored the constraint lets the model answer in its own way.
                     ignored = schema and not gate.forced and not text.lstrip().startswith("[")
                     text, unfed = ("" if ignored else unfed) + text, ""
-                for event in self._passed(parser.feed(text)):
-                    yield event
+                if events := parser.feed(text):
+                    await emit(self._passed(events))
                 if gate.halt:
                     break
         if not gate.halt:
             closer = self._closer() if value_end and value_end.whole else ""
-            for event in self._passed(parser.feed(closer) + parser.finish(session.reason)):
-                yield event
+            await emit(self._passed(parser.feed(closer) + parser.finish(session.reason)))
         self._record_spans()
 
     def _closer(self) -> str:

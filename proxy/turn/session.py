@@ -54,7 +54,7 @@ class Session:
         trace.steps.append(step)
         guarded = self._settings.loop_guard and limit is None
         loop = TextLoop(self._settings.loop_seconds) if guarded else None
-        usage, started = Usage(), trace.elapsed()
+        usage, received, started = Usage(), 0, trace.elapsed()
         self.reason = "stop"
         self.target.server.active += 1
         try:
@@ -63,7 +63,8 @@ class Session:
                     if isinstance(piece, str):
                         if trace.first_token is None:
                             trace.first_token = trace.elapsed()
-                        step.output.append(piece)
+                        step.output.add(piece)
+                        received += 1
                         yield piece
                         if cause := self._overrun(piece, loop):
                             trace.notes.append(f"stopped the model: {cause}")
@@ -85,7 +86,7 @@ class Session:
             self.target.server.active -= 1
             step.seconds = trace.elapsed() - started
             # A request that we ended early reports nothing, but servers send a token at a time.
-            written = usage.completion or len(step.output)
+            written = usage.completion or received
             trace.usage = replace(trace.usage, completion=trace.usage.completion + written)
 
     def _overrun(self, text: str, loop: TextLoop | None) -> str | None:

@@ -9,6 +9,19 @@ from dataclasses import dataclass, field
 from proxy.backends.base import Usage
 
 
+class Written:
+    """Text that comes a token at a time. A list of the tokens would take ten times the memory."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def add(self, text: str) -> None:
+        self._bytes += text.encode(errors="surrogatepass")
+
+    def __str__(self) -> str:
+        return self._bytes.decode(errors="surrogatepass")
+
+
 @dataclass
 class Step:
     """One request to the backend."""
@@ -16,7 +29,7 @@ class Step:
     purpose: str
     added: str  # what callwright put after the prompt
     constrained: bool
-    output: list[str] = field(default_factory=list)
+    output: Written = field(default_factory=Written)
     spans: list[tuple[int, int, str]] = field(default_factory=list)  # of the output, by kind
     seconds: float = 0.0
 

@@ -1,10 +1,7 @@
 """A turn: a short, bounded series of completions that continue one text."""
 
-import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 from parsers import Malformed, Text
 from parsers.arguments.values import load
@@ -22,39 +19,14 @@ from proxy.prompt.history import parse_arguments
 from proxy.registry import Target
 from proxy.settings import Settings
 from proxy.turn.constraint import Relaxer
-from proxy.turn.events import Done, TurnEvent
+from proxy.turn.events import Done, Emit
 from proxy.turn.gate import Gate, Held, identity
 from proxy.turn.mending import Attempt, Mender, extract_json
 from proxy.turn.reading import Reading
 from proxy.turn.relevance import Novelty, points_to
+from proxy.turn.rendering import render
 from proxy.turn.session import Session
 from proxy.turn.trace import Trace
-from proxy.turn.validation import SchemaError, require_usable
-
-Events = AsyncGenerator[TurnEvent, None]
-
-
-async def render(target: Target, conversation: Conversation, *, generate: bool = True) -> Prompt:
-    """In a thread, because a long render must not stall other streams."""
-
-    def work() -> Prompt:
-        _check_schemas(conversation)
-        builder = target.profile.builder_for(conversation)
-        return builder.build(conversation, add_generation_prompt=generate)
-
-    return await asyncio.to_thread(work)
-
-
-def _check_schemas(conversation: Conversation) -> None:
-    """A guarantee that cannot be checked is refused before the model is asked."""
-    schemas = {f"strict tool {t.name!r}": t.parameters for t in conversation.tools if t.strict}
-    if conversation.response_schema is not None:
-        schemas["the response format"] = conversation.response_schema
-    for owner, schema in schemas.items():
-        try:
-            require_usable(schema)
-        except SchemaError as error:
-            raise RequestError(f"the schema of {owner} cannot be enforced: {error}") from error
 
 
 class Turn:
@@ -65,10 +37,12 @@ class Turn:
         prompt: Prompt,
         settings: Settings,
         trace: Trace,
+        emit: Emit,
     ) -> None:
         self._conversation = conversation
         self._format = target.profile.format
         self._trace = trace
+        self._emit = emit
         self._session = Session(target, conversation, settings, trace)
         attempts = settings.mend_attempts if settings.mend else 0
         self._mender = Mender(self._session, self._format, attempts, prompt.guarded)
@@ -80,29 +54,32 @@ class Turn:
         trace.markers = target.profile.builder.markers
         trace.notes += prompt.adaptations
 
-    async def events(self) -> Events:
+    async def run(self) -> None:
         gate = self._gate
-        for stage in (self._reply, self._forced_call, self._held_calls, self._answer):
-            async with aclosing(stage()) as events:
-                async for event in events:
-                    yield event
-        for event in gate.flush():
-            yield event
+        await self._reply()
+        await self._forced_call()
+        await self._held_calls()
+        await self._answer()
+        await self._emit(gate.flush())
         usage = await self._session.usage()
         if self._cut:
-            yield Done("length", usage)
+            await self._emit([Done("length", usage)])
         else:
-            yield Done("tool_calls" if gate.released else "stop", usage, gate.stops.matched)
+            reason: Literal["tool_calls", "stop"] = "tool_calls" if gate.released else "stop"
+            await self._emit([Done(reason, usage, gate.stops.matched)])
 
-    def _reply(self) -> Events:
+    async def _reply(self) -> None:
         """The first request. It is the only one, if the model gets everything right."""
         conversation, gate = self._conversation, self._gate
         if self._generic and not gate.forced:
             gate.answered = _just_answered(conversation)
         bound = gate.forced or (conversation.response_schema is not None and not gate.tools)
         if bound and not self._thinks():
-            return _nothing()
-        return self._led_reply(likely) if (likely := self._likely_tools()) else self._read("reply")
+            return
+        if likely := self._likely_tools():
+            await self._listed_calls(likely)
+        if not (gate.has_calls or gate.has_text or gate.held_text or self._cut):
+            await self._read("reply")
 
     def _thinks(self) -> bool:
         """Whether the model may still reason before it answers."""
@@ -124,18 +101,8 @@ class Turn:
             return []
         return [tool for tool in conversation.callable_tools if points_to(last.text, tool)]
 
-    async def _led_reply(self, tools: list[Tool]) -> Events:
-        """A constrained choice between calls and an empty list, and after that a free reply."""
-        async with aclosing(self._listed_calls(tools)) as events:
-            async for event in events:
-                yield event
-        gate = self._gate
-        if not (gate.has_calls or gate.has_text or gate.held_text or self._cut):
-            async with aclosing(self._read("reply")) as events:
-                async for event in events:
-                    yield event
-
-    async def _listed_calls(self, tools: list[Tool]) -> Events:
+    async def _listed_calls(self, tools: list[Tool]) -> None:
+        """A constrained list of calls, which may be empty unless a call is forced."""
         conversation, gate = self._conversation, self._gate
         ask = wording.LIST_CALLS + wording.LIST_MAY_BE_EMPTY * (not gate.forced)
         prompt = await self._prompt_with(ask, conversation)
@@ -148,9 +115,7 @@ class Turn:
         opening = trigger(write_opening(self._format, None))
         reading = Reading(self._session, gate, self._format, prompt, opening, wording.LIST_OPENING)
         try:
-            async with aclosing(reading.events("choose", schema)) as events:
-                async for event in events:
-                    yield event
+            await reading.run("choose", self._emit, schema)
             self._note_cut()
         except RequestError as error:
             if type(error) is not RequestError:
@@ -168,18 +133,16 @@ class Turn:
         asked = replace(conversation, messages=(*earlier, *ending), prefill="")
         return (await render(self._session.target, asked)).text
 
-    async def _read(self, purpose: str, opening: str = "") -> Events:
+    async def _read(self, purpose: str, opening: str = "") -> None:
         reading = Reading(self._session, self._gate, self._format, self._start, opening)
-        async with aclosing(reading.events(purpose)) as events:
-            async for event in events:
-                yield event
+        await reading.run(purpose, self._emit)
         self._start = reading.after_reasoning()
         self._note_cut()
 
     def _note_cut(self) -> None:
         self._cut = self._session.reason == "length" or self._gate.halt == "loop"
 
-    async def _forced_call(self) -> Events:
+    async def _forced_call(self) -> None:
         """Write the call's opening, and let the model go on."""
         gate = self._gate
         if not gate.forced:
@@ -189,23 +152,18 @@ class Turn:
         content = self._format.content
         if content and lead(self._format, self._start) == content.open:
             self._start += content.close
-        for attempt in ("listed", "opened", "named"):
-            if gate.has_calls or self._cut:
-                return
-            if attempt == "listed":
-                constrained = self._generic and self._mender.constrains
-                stage = self._listed_calls(tools) if constrained else _nothing()
-            elif attempt == "opened":
-                stage = self._read("force", self._opening(tools[0] if len(tools) == 1 else None))
-            else:
-                prefix = self._start + self._opening(None)
-                tool = await self._mender.name(tools, prefix, gate.refused)
-                stage = self._read("force", self._opening(tool))
-            async with aclosing(stage):
-                async for event in stage:
-                    yield event
-        if not gate.has_calls and not self._cut:
+        if self._lacks_call() and self._generic and self._mender.constrains:
+            await self._listed_calls(tools)
+        if self._lacks_call():
+            await self._read("force", self._opening(tools[0] if len(tools) == 1 else None))
+        if self._lacks_call():
+            tool = await self._mender.name(tools, self._start + self._opening(None), gate.refused)
+            await self._read("force", self._opening(tool))
+        if self._lacks_call():
             raise GuaranteeError("tool_choice demands a call, and the model wrote none")
+
+    def _lacks_call(self) -> bool:
+        return not (self._gate.has_calls or self._cut)
 
     def _opening(self, tool: Tool | None) -> str:
         guard = Guard(self._session.target.profile.builder.markers)
@@ -213,7 +171,7 @@ class Turn:
             self._format, guard.text(tool.name) if tool else None, self._trace.id[-9:]
         )
 
-    async def _held_calls(self) -> Events:
+    async def _held_calls(self) -> None:
         gate = self._gate
         while gate.held:
             held = gate.held.pop(0)
@@ -236,11 +194,9 @@ class Turn:
                     f"the model's call to tool {event.name!r} is invalid at {attempt.fault}"
                 )
             if attempt.json is not None:
-                outputs = gate.release(event, attempt.json)
-            else:
-                outputs = gate.text(event.text if isinstance(event, Malformed) else "")
-            for output in outputs:
-                yield output
+                await self._emit(gate.release(event, attempt.json))
+            elif isinstance(event, Malformed):
+                await self._emit(gate.text(event.text))
 
     async def _mend(self, tool: Tool, held: Held) -> Attempt:
         event = held.event
@@ -261,20 +217,18 @@ class Turn:
         opener = self._format.call.open.partition("{")[0].strip()
         return bool(opener) and event.text.count(opener) > 1
 
-    async def _answer(self) -> Events:
+    async def _answer(self) -> None:
         """The answer that is still owed: one in the response format, or one in place of a call."""
         gate, schema = self._gate, self._conversation.response_schema
         if gate.released or gate.forced:
             return
         if schema is not None:
             if text := await self._formatted_answer(schema):
-                yield Text(text)
+                await self._emit([Text(text)])
             return
         declined = self._generic and self._trace.first_token is not None and bool(gate.tools)
         if (gate.refused or declined) and not (gate.has_text or gate.stops.matched or self._cut):
-            async with aclosing(self._answer_without_calls()) as events:
-                async for event in events:
-                    yield event
+            await self._answer_without_calls()
 
     async def _formatted_answer(self, schema: dict[str, Any]) -> str:
         written = "".join(self._gate.held_text)
@@ -290,14 +244,12 @@ class Turn:
             raise GuaranteeError(f"the answer does not fit the response format at {best.fault}")
         return best.json or written
 
-    async def _answer_without_calls(self) -> Events:
+    async def _answer_without_calls(self) -> None:
         conversation, gate = self._conversation, self._gate
         self._trace.notes.append("the model gave no answer, so it was asked for one")
         without_tools = replace(conversation, tool_choice="none")
         self._start = await self._prompt_with(wording.NO_CALLS, without_tools)
-        async with aclosing(self._read("answer")) as events:
-            async for event in events:
-                yield event
+        await self._read("answer")
         if gate.has_text or gate.has_calls or gate.stops.matched or self._cut:
             return
         answer = None
@@ -306,16 +258,9 @@ class Turn:
             written = await self._mender.value("answer", prefix, iter([{"type": "string"}]))
             answer = load(written)
         if isinstance(answer, str):
-            for event in gate.text(answer):
-                yield event
+            await self._emit(gate.text(answer))
         elif gate.refused:
             raise GuaranteeError("the model keeps calling a tool that tool_choice rules out")
-
-
-async def _nothing() -> Events:
-    events: tuple[TurnEvent, ...] = ()
-    for event in events:
-        yield event
 
 
 def _is_false_start(held: Held) -> bool:
