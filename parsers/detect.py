@@ -8,8 +8,18 @@ from parsers.events import Call
 from parsers.format import Envelope, Format, Span
 from parsers.infer import InferenceError, find_reasoning, infer
 from parsers.pattern import HOLE, MARKER
-from parsers.presets import GENERIC, PRESETS, SIGNS
-from parsers.probe import AWKWARD, NEXT, SAID, SENTINEL, TOOLS, Reply, Transcript, units
+from parsers.presets import DETECTED, GENERIC, PRESETS, SIGNS
+from parsers.probe import (
+    AWKWARD,
+    NEXT,
+    SAID,
+    SENTINEL,
+    TOOLS,
+    Reply,
+    Transcript,
+    common_prefix,
+    units,
+)
 from parsers.stream import lead, parse, reasoning_pairs
 from parsers.tolerance import literal_text, respell
 from parsers.writer import write_arguments, write_calls, write_opening
@@ -44,7 +54,14 @@ def detect(transcript: Transcript, tool_prompt: str) -> Detection:
 
 
 def fall_back(transcript: Transcript, reason: str) -> Detection:
-    return Detection(fit(GENERIC, transcript), "fallback", reason)
+    """`generic`, less the markers that the model itself writes around an answer."""
+    fmt = fit(GENERIC, transcript)
+    before, after = transcript.plain
+    thinking = "".join(pair.open + pair.close for pair in reasoning_pairs(fmt))
+    opening = MARKER.findall(before[len(common_prefix(before, transcript.prompt)) :])
+    around = [marker for marker in opening if marker not in thinking] + MARKER.findall(after)
+    noise = tuple(marker for marker in around if not any(marker in stop for stop in fmt.stops))
+    return Detection(replace(fmt, noise=noise), "fallback", reason)
 
 
 def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> Format:
@@ -96,9 +113,7 @@ def _likely_presets(transcript: Transcript) -> list[Format]:
     Reading alone proves little, because the parser is tolerant.
     """
     thinks = find_reasoning(transcript)[0] is not None
-    likely = [
-        fmt for fmt in PRESETS.values() if fmt is not GENERIC and _opens_alike(fmt, transcript)
-    ]
+    likely = [fmt for fmt in DETECTED if _opens_alike(fmt, transcript)]
 
     def distance(fmt: Format) -> tuple[bool, bool]:
         start = write_opening(fmt, SENTINEL.name, SENTINEL.id) + write_arguments(fmt, {}, "qza")

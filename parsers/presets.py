@@ -212,6 +212,19 @@ _ALL = (
 PRESETS = {preset.name: preset for preset in _ALL}
 GENERIC = PRESETS["generic"]
 
+_LLAMA4 = PRESETS["llama4"]
+# What a template's calls are compared with. Llama 4's own template writes JSON, not Python.
+DETECTED = (
+    *(preset for preset in _ALL if preset is not GENERIC),
+    Format(
+        _LLAMA4.name,
+        section=Span("<|python_start|><|python_end|>"),
+        arguments=_LLAMA_JSON,
+        stops=_LLAMA4.stops,
+        variants=(_PYTHONIC, *_LLAMA4.variants),
+    ),
+)
+
 # For templates that list tools but never render a call: text in the tool prompt, and its preset.
 SIGNS = {
     "<|tool_call|>": "granite-3.3",

@@ -130,7 +130,14 @@ class Transcript:
     @cached_property
     def ending(self) -> str:
         """What ends a turn, whether it holds text or calls."""
-        return common_suffix(self.plain[1], self(Reply(self.most_calls)))
+        calls = self(Reply(self.most_calls))
+        ending = common_suffix(self.plain[1], calls)
+        # Where a turn is a series of messages, each has a closer, and the turn's own follows it.
+        between = calls.partition(SENTINEL.name)[2].partition(SECOND.name)[0] * self.parallel
+        found = [unit for unit in units(ending) if MARKER.match(unit)]
+        if len(found) > 1 and found[0] in between and found[-1] not in between:
+            return ending.partition(found[0])[2]
+        return ending
 
     @cached_property
     def header(self) -> str:

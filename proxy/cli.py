@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import metadata
+from types import ModuleType
 from typing import Any, Literal, get_args, get_origin
 
 from proxy.errors import CallwrightError
@@ -74,6 +75,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     if (command := flags.pop("command")) is None:
         parser.error("name a command: " + ", ".join(_COMMANDS))
     shared = {key: flags.pop(key) for key in (*Settings.model_fields, "config") if key in flags}
+    # Where rich is installed, httpx loads its own command line: 4 MB and a tenth of the start.
+    sys.modules.setdefault("httpx._main", ModuleType("httpx._main"))
     try:
         settings = load_settings(shared, {}) if command == "inspect" else load_settings(shared)
         # Each command imports only what it needs, which keeps the start short.

@@ -49,9 +49,10 @@ def _members(
         elif key in (syntax.arguments_key, *_ARGUMENT_KEYS) and not draft.arguments_at:
             draft.arguments_at = cursor.tell()
             yield from read_object(cursor, draft)
-        elif key in (syntax.name_key, "name") and not draft.name:
+        elif key in (syntax.name_key, "name"):
             name = clean_name((yield from ignoring.text()) or "", draft.tools)
-            if not trusted and name not in draft.tools:
+            # A header may have named the tool already, and then the two have to agree.
+            if (not trusted and name not in draft.tools) or draft.name not in ("", name):
                 raise Mismatch
             draft.name = name
         elif key == syntax.id_key and (written_id := (yield from ignoring.text())) is not None:

@@ -17,7 +17,7 @@ from proxy.prompt import wording
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.history import History
 from proxy.prompt.probing import Prober
-from proxy.prompt.quirks import PLAINEST, Quirks
+from proxy.prompt.quirks import Quirks
 from proxy.prompt.sandbox import LimitError, RenderError
 from proxy.prompt.schemas import presentable
 from proxy.prompt.template import RESERVED, ChatTemplate, thinking_variables
@@ -40,6 +40,7 @@ class PromptBuilder:
         self.template = template
         self.prober = Prober(template, given)
         self.quirks = self.prober.quirks
+        self._attempts = (self.quirks, self.quirks.folded(), self.quirks.plainest())
         self.format = self.prober.detection.format
         structure, framing = self.prober.markers()
         own = MARKER.findall(literal_text(replace(self.format, variants=())))
@@ -52,10 +53,8 @@ class PromptBuilder:
         if reserved := [key for key in RESERVED if key in conversation.template_kwargs]:
             raise RequestError(f"chat_template_kwargs may not set {reserved[0]!r}")
         # Probes cannot foresee everything, so a refusal or a loss is met with plainer turns.
-        quirks = self.quirks
-        folded = replace(quirks, system=False, late_system=False, system_runs=False)
         trouble: RenderError | None = None
-        for attempt in (quirks, folded, PLAINEST):
+        for attempt in self._attempts:
             try:
                 prompt = self._build(conversation, attempt, add_generation_prompt)
             except RenderError as error:
@@ -95,7 +94,7 @@ class PromptBuilder:
         text = self.template.render(
             turns, tools, add_generation_prompt=generate, variables=variables
         )
-        if quirks is not PLAINEST and not _shows(text, endings):
+        if quirks is not self._attempts[-1] and not _shows(text, endings):
             raise RenderError("it left out a message")
         if generate:
             text += self._reply_start(text, conversation, guard, variables.get("enable_thinking"))

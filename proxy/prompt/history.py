@@ -248,6 +248,8 @@ class History:
                 entry["content"] = "" if blank == "empty" else None
                 if blank == "absent":
                     del entry["content"]
+        if "content" in entry and self._lacks("strings"):
+            entry["content"] = [{"type": "text", "text": message.text}]
         if message.name:
             entry["name"] = message.name
         if message.role == "tool":

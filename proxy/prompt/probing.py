@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -79,7 +78,7 @@ class Prober:
         self._template = template
         self._format = GENERIC
         self.quirks = Quirks()
-        self._check_renders()
+        self._probe_content()
         self._probe_calls()
         self.transcript = Transcript(self._render_reply)
         self._probe_reasoning()
@@ -129,21 +128,26 @@ class Prober:
 
     def _keeps(self, messages: Sequence[Message], **changes: Any) -> bool:
         prompt = self.render(messages, **changes)
-        return bool(prompt) and all(word in prompt for word in _WORD.findall(repr(messages)))
+        words = _WORD.findall(repr(messages)) + ["Qzdescribed"] * bool(self.tool_prompt)
+        return bool(prompt) and all(word in prompt for word in words)
 
     def _set(self, **changes: Any) -> None:
         self.quirks = replace(self.quirks, **changes)
 
-    def _check_renders(self) -> None:
-        entries = [{"role": "user", "content": "Qzask"}]
+    def _probe_content(self) -> None:
+        """How the template takes a user's text. If it takes none, it is no chat template."""
+        for strings in (True, False):
+            if any(
+                "Qzask" in self.render([_ASK], tools, strings=strings) for tools in (_TOOLS, ())
+            ):
+                self._set(strings=strings)
+                return
+        cause = "it does not print the user's message. Is it a chat template?"
         try:
-            if "Qzask" not in self._template.render(entries, deepcopy(_TOOLS)):
-                raise RenderError("it does not print the user's message. Is it a chat template?")
+            self._template.render([{"role": "user", "content": "Qzask"}])
         except RenderError as error:
-            with suppress(LimitError):
-                if not isinstance(error, LimitError) and "Qzask" in self._render_raw(entries):
-                    return
-            raise ConfigError(f"the template cannot be used: {error}") from error
+            cause = str(error)
+        raise ConfigError(f"the template cannot be used: {cause}")
 
     def _probe_calls(self) -> None:
         """The forms of content, arguments and ids in which the template shows a call."""

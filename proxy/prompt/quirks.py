@@ -1,6 +1,6 @@
 """What a template cannot do. The defaults describe a template that can do everything."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 Blank = Literal["absent", "empty", "null"]
@@ -12,6 +12,7 @@ def _quirk(default: Any, adaptation: str) -> Any:
 
 @dataclass(frozen=True)
 class Quirks:
+    strings: bool = _quirk(True, "content is passed as a list of parts")
     arguments: Literal["object", "string"] = _quirk("object", "arguments are passed as JSON text")
     blanks: tuple[Blank, ...] = _quirk(
         ("absent", "empty"), "missing content is passed in a form that the template takes"
@@ -51,18 +52,19 @@ class Quirks:
             if item.metadata and getattr(self, item.name) != item.default
         }
 
+    def folded(self) -> "Quirks":
+        return replace(self, system=False, system_runs=False, late_system=False)
 
-# Nothing but user and assistant text, in turns: what every chat template can render.
-PLAINEST = Quirks(
-    tools=False,
-    calls=False,
-    results=False,
-    developer=False,
-    system=False,
-    system_runs=False,
-    late_system=False,
-    user_runs=False,
-    assistant_runs=False,
-    assistant_first=False,
-    names=False,
-)
+    def plainest(self) -> "Quirks":
+        """Nothing but user and assistant text, in turns: what every chat template can render."""
+        return replace(
+            self.folded(),
+            tools=False,
+            calls=False,
+            results=False,
+            developer=False,
+            user_runs=False,
+            assistant_runs=False,
+            assistant_first=False,
+            names=False,
+        )

@@ -7,7 +7,7 @@ import pytest
 from parsers import Invocation, write_calls
 from tests.parsers.reading import Reply, read_any_split
 from tests.profiles import profile_of, prompt_of
-from tests.samples import TEMPLATE, called, user
+from tests.samples import BREW, TEMPLATE, called, user
 
 NAME, ARGUMENTS = "{{ call.function.name }}", "{{ call.function.arguments | tojson }}"
 TYPED = "{{ v if v is string else v | tojson }}"
@@ -91,3 +91,49 @@ def test_what_cannot_be_read_back_falls_back_and_says_why(source):
     profile = profile_of(source)
     assert profile.format.name == "generic"
     assert "because" in profile.warnings[0]
+
+
+MESSAGES = (
+    "{{ '<|tools|>' ~ tools | tojson if tools }}{% for m in messages %}"
+    "{% if m.reasoning_content %}<|bot|><|mind|>{{ m.reasoning_content }}<|over|>{% endif %}"
+    "{% if m.content %}<|{{ m.role | replace('assistant', 'bot') }}|><|say|>{{ m.content }}<|over|>"
+    "{% endif %}{% for call in m.tool_calls or [] %}"
+    f'<|bot|>{NAME}<|run|>{{"name": "{NAME}", "args": {ARGUMENTS}}}<|over|>'
+    "{% endfor %}{{ '<|out|>' if m.role == 'assistant' }}{% endfor %}"
+    "{{ '<|bot|>' if add_generation_prompt }}"
+)
+
+
+def test_a_turn_that_is_a_series_of_messages_and_names_its_tool_twice():
+    fmt = profile_of(MESSAGES).format
+    text = (
+        "<|mind|>Hmm.<|over|><|bot|><|say|>Ringing.<|over|>"
+        '<|bot|>ring<|run|>{"name": "ring", "args": {}}<|over|><|out|>'
+    )
+    expected = Reply("Ringing.", [("ring", {})], reasoning="Hmm.")
+    assert read_any_split(fmt, text, prompt="<|bot|>") == expected
+    assert not read_any_split(fmt, text.replace('"ring"', '"note"'), prompt="<|bot|>").calls
+
+
+def test_the_generic_format_drops_the_markers_that_open_an_answer():
+    source = MESSAGES.replace("m.tool_calls or []", "[]")
+    fmt = profile_of(source).format
+    assert (fmt.name, read_any_split(fmt, "<|say|>Hello.<|over|>")) == ("generic", Reply("Hello."))
+
+
+def test_a_template_that_reads_only_content_parts():
+    source = "{% for m in messages %}<|{{ m.role }}|>{% for p in m.content %}{{ p.text }}"
+    source += "{% endfor %}<|end|>{% endfor %}"
+    assert prompt_of(source, [user("Tea?")]).text == "<|user|>Tea?<|end|>"
+
+
+def test_tools_are_shown_by_a_template_that_lists_them_only_before_a_user_turn():
+    source = TEMPLATE.replace("if tools", "if tools and messages[-1].role != 'system'")
+    assert source != TEMPLATE
+    assert "brew" in prompt_of(source, [{"role": "system", "content": "Go."}], [BREW]).text
+
+
+def test_llama_4_is_known_by_its_json_and_still_reads_python():
+    call = f'{{"name": "{NAME}", "parameters": {ARGUMENTS}}}'
+    fmt = profile_of(template(call, "<|python_start|><|python_end|>")).format
+    assert (fmt.name, read_any_split(fmt, "[ring()]").calls) == ("llama4", [("ring", {})])
