@@ -1,0 +1,66 @@
+"""The manual says what the code does. Its client snippets run in tests/clients."""
+
+import re
+import shlex
+
+import pytest
+
+from parsers import PRESETS, Call, parse
+from proxy.cli import build_parser
+from proxy.models.format_file import load_format
+from proxy.settings import Settings, load_settings
+from tests.model_table import table
+from tests.samples import ROOT, SHARED_TEMPLATES, needs_shared
+
+PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
+
+
+def text(page):
+    return PAGES[page].read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+def test_every_setting_is_listed_with_its_default():
+    tables = text("configuration.md").partition("## Settings")[2]
+    listed = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", tables, re.MULTILINE))
+    assert listed.keys() == Settings.model_fields.keys() - {"models"}
+    for name, cell in listed.items():
+        default = Settings.model_fields[name].default
+        shown = ("off", "on")[default] if isinstance(default, bool) else str(default or "")
+        assert cell.strip(" `") == shown, name
+
+
+def test_the_configuration_file_loads(tmp_path):
+    (path := tmp_path / "config.toml").write_text(blocks("configuration.md", "toml")[0])
+    assert load_settings({"config": path}, {}).models["coder"].aliases == ("gpt-4o",)
+
+
+def test_the_format_file_reads_its_example(tmp_path):
+    (path := tmp_path / "format.json").write_text(blocks("models.md", "json")[0])
+    events = parse(load_format(str(path)), blocks("models.md", "text")[0], {"get_weather": {}})
+    assert [e.arguments for e in events if isinstance(e, Call)] == ['{"city": "Oslo"}']
+
+
+def test_the_library_example(capsys):
+    exec(blocks("architecture.md", "python")[0], {})
+    assert capsys.readouterr().out == 'get_weather {"city": "Oslo"}\n'
+
+
+def test_every_preset_is_listed():
+    assert [name for name in PRESETS if f"`{name}`" not in text("models.md")] == []
+
+
+@needs_shared
+def test_the_table_of_models_is_current():
+    assert table(SHARED_TEMPLATES) in text("models.md")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_parse_and_links_lead_somewhere(page):
+    for line in re.findall(r"^callwright (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        build_parser().parse_args(shlex.split(line.partition(" > ")[0], comments=True))
+    for target in re.findall(r"\]\((?!http)([\w./]+)", text(page)):
+        assert (PAGES[page].parent / target).exists(), target
