@@ -3,7 +3,7 @@
 import json
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -148,10 +148,10 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"cannot read {path}: it is not UTF-8 text") from error
 
 
-def explain(error: ValidationError) -> str:
+def explain(problems: Sequence[Mapping[str, Any]]) -> str:
     """Each of pydantic's complaints after the key that it is about, with no value repeated."""
     found = []
-    for problem in error.errors()[:5]:
+    for problem in problems[:5]:
         key = ".".join(str(step) for step in problem["loc"])
         unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
         message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
@@ -175,7 +175,7 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.envi
         return Settings.model_validate(values | given)
     except ValidationError as error:
         where = f" (with {config})" if config else ""
-        raise ConfigError(f"bad setting{where}: {explain(error)}") from error
+        raise ConfigError(f"bad setting{where}: {explain(error.errors())}") from error
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def validate(model: type[P], value: object, where: str = "") -> P:
     try:
         return model.model_validate(value)
     except ValidationError as error:
-        raise RequestError(f"{where}{': ' if where else ''}{explain(error)}") from error
+        raise RequestError(f"{where}{': ' if where else ''}{explain(error.errors())}") from error
 
 
 def text_parts(content: object, where: str) -> tuple[str, ...]:

@@ -65,7 +65,8 @@ class Link:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise UnreachableError(f"cannot reach the backend at {self.url}: {error}") from error
+            cause = getattr(error.__cause__, "os_error", error)  # without aiohttp's own detail
+            raise UnreachableError(f"cannot reach the backend at {self.url}: {cause}") from error
         except httpx.TimeoutException as error:
             raise BackendTimeoutError(
                 f"the backend at {self.url} stayed silent too long"

@@ -18,4 +18,5 @@ def show(text: str = "", *, style: str = "", end: str = "\n") -> None:
     text = text.translate(_VISIBLE)
     if style and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         text = {"dim": _DIM, "bold": _BOLD}[style] + text + _RESET
-    print(text, end=end, flush=True)
+    encoding = sys.stdout.encoding
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)

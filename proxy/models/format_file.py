@@ -32,9 +32,21 @@ def load_format(name_or_path: str) -> Format:
         adapter = TypeAdapter(list[Format], config=ConfigDict(extra="forbid"))
         return adapter.validate_python([fields])[0]
     except ValidationError as error:
-        raise ConfigError(f"format file {path}: {explain(error).replace('0.', '', 1)}") from error
+        raise ConfigError(f"format file {path}: {_explained(error)}") from error
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"format file {path}: {error}") from error
+
+
+def _explained(error: ValidationError) -> str:
+    """pydantic tries each syntax. Only its complaints about the one that was named are of use."""
+    problems = error.errors()
+    others = [problem["loc"][:-1] for problem in problems if problem["loc"][-1] == "syntax"]
+    relevant = [
+        {**problem, "loc": problem["loc"][1:]}
+        for problem in problems
+        if not any(problem["loc"][: len(other)] == other for other in others)
+    ]
+    return explain(relevant) or "arguments.syntax should be envelope, json, tags, literal or code"
 
 
 def dump_format(fmt: Format) -> dict[str, Any]:

@@ -115,7 +115,8 @@ def test_a_format_survives_its_file(tmp_path, fmt):
         ({"cal": {}}, "cal: unknown key"),
         ({"call": {"opn": "x"}}, "call.opn"),
         ({"arguments": {"syntax": "json"}}, "{name}"),
-        ({"arguments": {"syntax": "yaml"}}, "syntax"),
+        ({"arguments": {"syntax": "yaml"}}, "syntax should be envelope"),
+        ({"arguments": {"syntax": "tags", "open": "{key}"}}, ": arguments.Tags.close: Field"),
     ],
 )
 def test_a_mistake_in_a_format_file_is_named(tmp_path, fields, cause):
