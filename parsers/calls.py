@@ -29,6 +29,7 @@ class CallReader:
     emit: Callable[[Event], object]
     draft: Draft | None = None  # the call being read; after a Mismatch, the one that failed
     count: int = 0
+    unclosed: bool = False  # the last call lacked its closer, so the next may share its opener
 
     def read(self) -> Reader[None]:
         cursor, shape = self.cursor, self.shape
@@ -101,6 +102,8 @@ class CallReader:
         spellings: list[tuple[str, dict[str, str]]] = [(head, {}) for head in shape.heads]
         if isinstance(shape.arguments, Tags) and (head := shape.heads[0].rstrip()).endswith('">'):
             spellings.append((head[:-1] + "/>", {"self_closing": "yes"}))
+        if self.unclosed and isinstance(shape.arguments, Envelope):
+            spellings.append(("", {}))
         for head, extra in spellings:
             try:
                 return extra | (yield from match(cursor, head, self.names, any_name=shape.trusted))
@@ -124,6 +127,7 @@ class CallReader:
                 closed = True
             elif part.lstrip().startswith(_BRACKETS):
                 raise Mismatch
+        self.unclosed = not closed
         if not closed:
             yield from self._allow_unclosed(draft)
         elif not parts and not shape.separator.strip() and (yield from follows(cursor, ',"')):

@@ -1,5 +1,7 @@
 """Collects events, and keeps the whitespace that only frames markup out of them."""
 
+from collections.abc import Callable
+
 from parsers.events import Call, Event, Fragment, Reasoning, Text
 
 
@@ -59,3 +61,26 @@ class Output:
     def drain(self) -> list[Event]:
         events, self.events = self.events, []
         return events
+
+
+class Run:
+    """The events of calls that may yet turn out to be prose. After `sure` whole calls they flow."""
+
+    def __init__(self, emit: Callable[[Event], object], sure: int | None = None) -> None:
+        self.released = False
+        self._emit = emit
+        self._sure = sure
+        self._calls = 0
+        self._held: list[Event] = []
+
+    def add(self, event: Event) -> None:
+        self._held.append(event)
+        self._calls += isinstance(event, Call)
+        if self.released or self._calls == self._sure:
+            self.release()
+
+    def release(self) -> None:
+        self.released = True
+        for event in self._held:
+            self._emit(event)
+        self._held.clear()

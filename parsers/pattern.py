@@ -81,6 +81,7 @@ def match(
             yield from cursor.expect(atom)
             continue
         chars = _hole_chars(atom, following[:1])
+        quote = (yield from cursor.take('"')) if atoms[position - 1 : position] == ("=",) else ""
         if atom == "{name}":
             # `>>> x` in a pasted Python session is no call to `x`.
             exact = not gap or " {name}" in pattern or "\n{name}" in pattern
@@ -91,6 +92,7 @@ def match(
             value = (yield from cursor.run(chars, MAX_HOLE)).strip()
         if not value:
             raise Mismatch
+        yield from cursor.expect(quote)
         holes[atom[1:-1]] = value
     return holes
 

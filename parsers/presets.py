@@ -67,6 +67,7 @@ _ALL = (
         "functionary-v3.1",
         Span("<function={name}>", "</function>"),
         Json(),
+        noise=(_PYTHON_TAG,),
         stops=_LLAMA_STOPS,
         variants=(_RAW_CODE,),
     ),
@@ -83,6 +84,7 @@ _ALL = (
         arguments=_LLAMA_JSON,
         separator="; ",
         parallel=False,
+        noise=(_PYTHON_TAG,),
         stops=_LLAMA_STOPS,
         variants=(
             Format(section=Span(_PYTHON_TAG), arguments=_LLAMA_JSON, separator="; "),

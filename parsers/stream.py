@@ -1,5 +1,6 @@
 """The one streaming parser: `feed` text, `finish`, and get events."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,12 +10,16 @@ from parsers.channels import ChannelReader
 from parsers.cursor import Cursor, Mismatch, Reader, markers
 from parsers.events import Event, Malformed
 from parsers.format import Format, Span
-from parsers.output import Output
-from parsers.pattern import HOLE, MARKER, NAMESPACE, trigger
+from parsers.output import Output, Run
+from parsers.pattern import HOLE, MARKER, NAMESPACE, skip, trigger
 from parsers.tolerance import KNOWN_REASONING, Shape, shapes
 
 _TAIL = 256  # no opener is longer
 _LINE = 512  # how far back to look for the backtick that opens a quotation
+_FENCE_LINE = re.compile(r"```\w*\s*\Z")
+_FENCE_SIZE = 24
+_SURE_CALLS = 3  # so many in a row are no prose, and the rest of a loop need not be waited for
+_CODE_ENDINGS = ("}", "]", ")", "```")
 
 
 class Parser:
@@ -22,9 +27,12 @@ class Parser:
 
     `tools` maps each offered tool's name to its parameter schema; with none, nothing is a call.
     The end of `prompt` gives the starting state, since a prompt may open the reasoning.
+    `forced` says that the reply begins with a call, even if it has no marker.
     """
 
-    def __init__(self, fmt: Format, tools: Mapping[str, Any], prompt: str = "") -> None:
+    def __init__(
+        self, fmt: Format, tools: Mapping[str, Any], prompt: str = "", *, forced: bool = False
+    ) -> None:
         self.format = fmt
         self.tools = tools
         self.stopped = False  # the model wrote a stop string; the rest is ignored
@@ -32,7 +40,10 @@ class Parser:
         self._shapes = shapes(fmt) if tools else ()
         self._output = Output()
         self._cursor = Cursor(fmt.stops)
-        self._noise = markers(*fmt.noise, *_content_markers(fmt)).all
+        self._forced = forced
+        # Noise that can open a call is dropped only once no call has followed it.
+        self._idle_openers = [s.trigger for s in self._shapes if s.trigger in fmt.noise]
+        self._noise = [text for text in fmt.noise if text not in self._idle_openers]
         # The part of an opener that the prompt wrote. Offsets count it too.
         self.lead = lead(fmt, prompt)
         self._cursor.feed(self.lead)
@@ -83,7 +94,7 @@ class Parser:
                     self._output.end_reasoning(cursor.tell())
                     break
             else:
-                if not (yield from cursor.take(*self.format.noise)):
+                if not (yield from cursor.take(*self._noise)):
                     self._output.text(gap)
                     return
             gap = yield from cursor.spaces()
@@ -98,8 +109,8 @@ class Parser:
                 break
             # A call in here is a draft, unless the turn ends with it.
             start = cursor.tell()
-            held: list[Event] = []
-            whole = yield from self._calls(marked, held.append)
+            run = Run(output.emit)
+            whole = yield from self._calls(marked, run.add)
             text = cursor.slice(start, cursor.tell())
             if close in text:
                 output.reasoning(text[: text.index(close)])
@@ -110,8 +121,7 @@ class Parser:
             yield from cursor.take(close)
             if whole and (yield from cursor.at_end()) and not cursor.cut:
                 output.end_reasoning(start)
-                for event in held:
-                    output.emit(event)
+                run.release()
                 return
             cursor.seek(end)
             output.reasoning(text or (yield from cursor.char()))
@@ -127,26 +137,30 @@ class Parser:
             for shape in bare:
                 openers += [shape.trigger] if shape.trigger else self._spelled_names()
         closers = _stray_closers(self.format)
-        until = markers(*self._noise, *cursor.stops, *openers, *closers)
-        if not (yield from self._bare_calls(bare)):
-            return
+        noise = markers(*self._noise, *_content_markers(self.format)).all
+        until = markers(*noise, *cursor.stops, *openers, *closers)
+        start = cursor.tell()
+        if not (yield from self._bare_calls(bare, whole_reply=True)):
+            cursor.seek(start)
         while (yield from cursor.scan(until, output.text)):
             start = cursor.tell()
             if (yield from cursor.take(*cursor.stops)):
                 return
             if self._is_quoted(start):
                 yield from self._calls(marked, lambda _: None)
-            elif (yield from cursor.take(*self._noise)) or (
-                yield from self._calls(marked, output.emit)
+            elif (yield from cursor.take(*noise)) or (yield from self._unfenced_calls(marked)):
+                continue
+            elif self._idle_openers and cursor.slice(start, cursor.tell()).startswith(
+                tuple(self._idle_openers)
             ):
+                cursor.seek(start)
+                yield from cursor.take(*self._idle_openers)
                 continue
             elif cursor.tell() == start:
                 # With no call before it, a closer is something that the model talks about.
                 if output.called and (yield from cursor.take(*closers)):
                     continue
-                if self.format.after_text and not (yield from self._bare_calls(bare)):
-                    return
-                if cursor.tell() > start:
+                if self.format.after_text and (yield from self._bare_calls(bare)):
                     continue
             output.text(cursor.slice(start, cursor.tell()) or (yield from cursor.char()))
 
@@ -159,34 +173,73 @@ class Parser:
         line = self._cursor.slice(max(offset - _LINE, 0), offset).rpartition("\n")[2]
         return line.count("`") % 2 == 1 and not line.endswith("```")
 
-    def _bare_calls(self, candidates: Sequence[Shape]) -> Reader[bool]:
-        """Calls with no marker, which count only if they end the turn. True if the turn goes on."""
+    def _unfenced_calls(self, candidates: Sequence[Shape]) -> Reader[bool]:
+        """Marked calls, unless they fill a code fence in the middle of an answer."""
+        cursor, start = self._cursor, self._cursor.tell()
+        if not _FENCE_LINE.search(cursor.slice(max(start - _FENCE_SIZE, 0), start)):
+            return (yield from self._calls(candidates, self._output.emit))
+        run = Run(self._output.emit)
+        if not (yield from self._calls(candidates, run.add)):
+            return False
+        end = cursor.tell()
+        if (yield from skip(cursor, "```")) and not (yield from cursor.at_end()):
+            return False
+        cursor.seek(end)
+        run.release()
+        return True
+
+    def _bare_calls(
+        self, candidates: Sequence[Shape], *, whole_reply: bool = False
+    ) -> Reader[bool]:
+        """Calls with no marker, which count only where they cannot be prose.
+
+        If there are none, the cursor is left after the text that was tried.
+        """
         cursor = self._cursor
         start = furthest = cursor.tell()
         for shape in (yield from self._plausible(candidates)):
-            held: list[Event] = []
-            reader = CallReader(cursor, shape, self.tools, self._names, held.append)
+            run = Run(self._output.emit, 1 if self._forced and whole_reply else _SURE_CALLS)
+            reader = CallReader(cursor, shape, self.tools, self._names, run.add)
             try:
                 yield from reader.read()
             except Mismatch:
-                failed = reader.draft
-                if (
-                    failed
-                    and (reader.count or (failed.name and failed.parts))
-                    and (yield from cursor.at_end())
-                ):
-                    self._output.emit(self._malformed(reader, start, whole_run=True))
-                    return False
+                if (yield from self._broken_bare_calls(reader, run, start, whole_reply)):
+                    return True
             else:
-                if (yield from cursor.at_end()):
-                    for event in held:
-                        self._output.emit(event)
-                    return False
+                if run.released or (yield from cursor.at_end()):
+                    run.release()
+                    return True
             furthest = max(furthest, cursor.tell())
             cursor.seek(start)
-        if self.format.after_text:  # or a flood of openers would be read again and again
-            cursor.seek(furthest)
-            self._output.text(cursor.slice(start, furthest))
+        cursor.seek(furthest)  # or a flood of openers would be read again and again
+        return False
+
+    def _broken_bare_calls(
+        self, reader: CallReader, run: Run, start: int, whole_reply: bool
+    ) -> Reader[bool]:
+        """Whether a run that broke off was meant as calls. If so, what is whole of it goes out."""
+        cursor, failed = self._cursor, reader.draft
+        if failed is None:
+            return run.released
+        if failed.announced and (whole_reply or run.released):
+            yield from cursor.scan(markers(*cursor.stops), lambda _: None)
+            ending = cursor.slice(failed.start, cursor.tell()).rstrip()
+            if not (run.released or cursor.cut or ending.endswith(_CODE_ENDINGS)):
+                return False
+        elif run.released and not (cursor.cut and (yield from cursor.at_end())):
+            cursor.seek(failed.start)
+            return True
+        elif not (reader.count or (failed.name and failed.parts)):
+            return False
+        if not (yield from cursor.at_end()):
+            return False
+        # With no marker and no closing bracket, nothing shows that a list was one of calls.
+        keeps = run.released or (
+            not reader.shape.section.close and (cursor.cut or failed.announced)
+        )
+        if keeps:
+            run.release()
+        self._output.emit(self._malformed(reader, start, whole_run=not (keeps and reader.count)))
         return True
 
     def _calls(self, candidates: Sequence[Shape], emit: Callable[[Event], object]) -> Reader[bool]:

@@ -85,6 +85,9 @@ def _loosened(fmt: Format) -> Iterator[Shape]:
         elif not section.open:
             listed = Span(head + "[", "]" + exact.close)
             yield replace(exact, section=listed, heads=("",), close="", separator=",")
+            # Qwen 2.5's tool prompt shows a doubled brace, and models copy it.
+            for extra in (Span("{"), *_FENCES[1:]):
+                yield replace(exact, heads=(head + extra.open,), close=extra.close + exact.close)
     if section.open and not _COULD_BE_PROSE.match(head):
         yield replace(exact, section=Span("", section.close))
     if wrapper := MARKER.match(head):

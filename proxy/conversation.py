@@ -33,6 +33,7 @@ class Tool:
     """`entry` has OpenAI's chat shape with the client's key order, since templates print it."""
 
     entry: dict[str, Any]
+    sent_whole: bool = False  # its dialect has no way to stream its arguments
 
     @classmethod
     def of(

@@ -11,14 +11,12 @@ import httpx
 from proxy.backends.base import Backend, Completion
 from proxy.backends.embedded import Embedded, require_local_extra
 from proxy.backends.link import Link, open_client
-from proxy.backends.recognise import ADAPTERS, recognise
+from proxy.backends.server import Server, ignore_result
 from proxy.errors import (
-    BackendError,
     CallwrightError,
     ConfigError,
     NotFoundError,
     NotReadyError,
-    UnreachableError,
 )
 from proxy.models.families import guess_family
 from proxy.models.format_file import load_format
@@ -31,72 +29,8 @@ log = logging.getLogger("callwright")
 
 ClientFactory = Callable[[str, str | None, float], httpx.AsyncClient]
 
-_RECHECK_SECONDS = 1.0
-# An open stream shows that the server is the same, and some cannot answer beside one.
-_BUSY_RECHECK_SECONDS = 30.0
 _RETRY_SETUP_SECONDS = 10.0
 _OWN_TO_A_MODEL = ("model", "template", "format", "bos_token", "eos_token")
-
-
-class Server:
-    """One backend, with its list of models kept fresh."""
-
-    def __init__(self, link: Link | None, kind: str, backend: Backend | None = None) -> None:
-        self.link = link
-        self.active = 0  # turns that are running
-        self._kind = kind
-        self._backend = backend
-        self._models: dict[str, str] = {}
-        self._checked = float("-inf")
-        self._was_ready = False
-        self._refreshing: asyncio.Task[None] | None = None
-
-    def doubt(self) -> None:
-        """Look again before the next turn."""
-        self._checked = float("-inf")
-
-    async def current(self) -> tuple[Backend, dict[str, str]]:
-        age = time.monotonic() - self._checked
-        if age > (_BUSY_RECHECK_SECONDS if self.active else _RECHECK_SECONDS):
-            if self._refreshing is None or self._refreshing.done():
-                self._refreshing = asyncio.create_task(self._refresh())
-                self._refreshing.add_done_callback(_ignore_result)
-            await asyncio.shield(self._refreshing)
-        assert self._backend is not None
-        return self._backend, self._models
-
-    async def _refresh(self) -> None:
-        try:
-            try:
-                await self._list_models(anew=self._backend is None)
-            except (BackendError, NotFoundError) as error:
-                if type(error) not in (BackendError, NotFoundError) or not self._was_ready:
-                    raise
-                await self._list_models(anew=True)  # another kind of server may have the port now
-        except UnreachableError as error:
-            if self._was_ready:
-                raise
-            raise NotReadyError(error.message) from error
-        self._was_ready = True
-        self._checked = time.monotonic()
-
-    async def _list_models(self, *, anew: bool) -> None:
-        backend = self._backend
-        try:
-            if self.link and (anew or not self._was_ready):
-                kind = await recognise(self.link) if self._kind == "auto" else self._kind
-                backend = ADAPTERS[kind](self.link)
-            assert backend is not None
-            self._models = await backend.models()
-        except (KeyError, TypeError, AttributeError) as error:
-            raise BackendError(f"the backend's list of models is unreadable: {error!r}") from error
-        self._backend = backend
-
-
-def _ignore_result(task: "asyncio.Task[object]") -> None:
-    """Whoever waited may have left, and asyncio logs an error that nobody fetched."""
-    if not task.cancelled():
-        task.exception()
 
 
 @dataclass(frozen=True)
@@ -178,17 +112,24 @@ class Registry:
 
     def check_settings(self) -> None:
         """Raise at the start for mistakes that no backend can make good."""
-        for entry in self.entries:
+        tables = {f"models.{name}.": entry for name, entry in self._named.items()}
+        for table, entry in (({"": self._default} if self._default else {}) | tables).items():
             if not entry.backend:
                 require_local_extra()
-            if entry.format:
-                load_format(entry.format)
-            if entry.template:
-                info = load_source(entry.template)
-                if not info.templates and not (entry.guess_template and guess_family(info)):
-                    raise ConfigError(f"{entry.template} holds no chat template. {HOW_TO_GIVE}")
-                for source in info.templates.values():
-                    ChatTemplate(source, info, self.settings.render_timeout)
+            for key, check in (("format", _check_format), ("template", self._check_template)):
+                try:
+                    check(entry)
+                except ConfigError as error:
+                    raise ConfigError(f"{table}{key}: {error.message}") from error
+
+    def _check_template(self, entry: ModelSettings) -> None:
+        if not entry.template:
+            return
+        info = load_source(entry.template)
+        if not info.templates and not (entry.guess_template and guess_family(info)):
+            raise ConfigError(f"{entry.template} holds no chat template. {HOW_TO_GIVE}")
+        for source in info.templates.values():
+            ChatTemplate(source, info, self.settings.render_timeout)
 
     def _server(self, entry: ModelSettings) -> Server:
         key = (
@@ -240,7 +181,7 @@ class Registry:
         known = self._known.get((id(entry), model))
         if known is None or not known.holds(signature):
             task = asyncio.create_task(self._find_profile(backend, entry, model))
-            task.add_done_callback(_ignore_result)
+            task.add_done_callback(ignore_result)
             known = self._known[id(entry), model] = _Known(signature, time.monotonic(), task)
         return Target(server, backend, model, await asyncio.shield(known.profile))
 
@@ -296,6 +237,11 @@ class Registry:
         for server in self._servers.values():
             if server.link:
                 await server.link.client.aclose()
+
+
+def _check_format(entry: ModelSettings) -> None:
+    if entry.format:
+        load_format(entry.format)
 
 
 def _listed(models: dict[str, str], name: str) -> str | None:

@@ -23,7 +23,7 @@ def typed(text: str, types: set[str]) -> str:
     decoded = to_json(text)
     if decoded is not None and not decoded.startswith('"'):
         found = type_of(json.loads(decoded))
-        if found in types or (found == "number" and "integer" in types):
+        if found in types or (found == "number" and types & {"integer", "string"} == {"integer"}):
             return decoded
         # With no word from the schema, `(1)` and `None` are more likely text than Python.
         if not types and (decoded == text.strip() or text.lstrip()[0] in "[{"):

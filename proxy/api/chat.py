@@ -14,6 +14,7 @@ from proxy.api.dialect import (
     Effort,
     Json,
     Part,
+    ReasoningOptions,
     Request,
     Writer,
     new_id,
@@ -97,7 +98,7 @@ class _Request(Request):
     stop: str | list[str] = []
     stream_options: Json = {}
     reasoning_effort: Effort | None = None
-    reasoning: Json = {}
+    reasoning: ReasoningOptions | None = None
     add_generation_prompt: bool = True
     continue_final_message: bool = False
     n: int = 1
@@ -147,7 +148,8 @@ def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writ
         max_tokens=None if limit == -1 else limit,  # llama.cpp's way to say "no limit"
         stop=(request.stop,) if isinstance(request.stop, str) else tuple(request.stop),
         options=request.options(_IGNORED),
-        reasoning_effort=request.reasoning_effort or request.reasoning.get("effort"),
+        reasoning_effort=request.reasoning_effort
+        or (request.reasoning.effort if request.reasoning else None),
         template_kwargs=request.chat_template_kwargs,
         stream=request.stream,
         **tool_choice(choice, lambda tool: tool.get("function", tool)["name"]),

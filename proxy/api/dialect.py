@@ -3,7 +3,7 @@
 import logging
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, TypeVar
@@ -43,6 +43,10 @@ class Part(BaseModel):
         if isinstance(value, dict):
             return {key: item for key, item in value.items() if item is not None}
         return value
+
+
+class ReasoningOptions(Part):
+    effort: Effort | None = None
 
 
 class Request(Part):
@@ -239,7 +243,8 @@ def tool_choice(choice: object, name_of: Callable[[Json], str]) -> Json:
     try:
         if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
             allowed = choice.get("allowed_tools", choice)
-            names: Sequence[str] = [name_of(tool) for tool in allowed["tools"]]
+            ours = (t for t in allowed["tools"] if t.get("type") in (None, "function", "custom"))
+            names = [name_of(tool) for tool in ours]
             return tool_choice(allowed.get("mode", "auto"), name_of) | {"only_tools": tuple(names)}
         if isinstance(choice, dict):
             return {"tool_choice": "required", "only_tools": (name_of(choice),)}

@@ -1,15 +1,15 @@
 """Reads a request of OpenAI's Responses API."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import Field
 
 from proxy.api.dialect import (
-    Effort,
     Json,
     Part,
+    ReasoningOptions,
     Request,
     response_schema,
     text_parts,
@@ -59,13 +59,9 @@ class _Item(Part):
     call_id: str = ""
     name: str = ""
     namespace: str = ""
-    arguments: str = ""
+    arguments: Any = ""
     input: str = ""
     output: Any = None
-
-
-class _Reasoning(Part):
-    effort: Effort | None = None
 
 
 class ResponsesRequest(Request):
@@ -75,7 +71,7 @@ class ResponsesRequest(Request):
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     text: Json = {}
-    reasoning: _Reasoning | None = None
+    reasoning: ReasoningOptions | None = None
     max_output_tokens: int | None = Field(None, gt=0)
     include: list[str] = []
     top_logprobs: int = 0
@@ -111,7 +107,8 @@ def _tools(entries: list[Json], namespace: str = "") -> list[tuple[Tool, Origin]
                 "required": [CUSTOM_KEY],
             }
         origin = Origin(tool.name, namespace, kind == "custom")
-        found.append((Tool.of(name, tool.description, parameters, tool.strict), origin))
+        function = Tool.of(name, tool.description, parameters, tool.strict)
+        found.append((replace(function, sent_whole=origin.custom), origin))
     return found
 
 
@@ -122,16 +119,16 @@ def _message(item: _Item, where: str) -> Message | None:
         texts = text_parts(item.content, where) or text_parts(item.summary, where)
         return Message("assistant", reasoning="\n".join(texts)) if texts else None
     if item.type in ("function_call", "custom_tool_call"):
-        custom = json.dumps({CUSTOM_KEY: item.input}, ensure_ascii=False)
-        arguments = item.arguments if item.type == "function_call" else custom
+        given = item.arguments if item.type == "function_call" else {CUSTOM_KEY: item.input}
+        arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
         call = ToolCall(item.call_id, _qualified(item.namespace, item.name), arguments)
         return Message("assistant", calls=(call,))
     if item.type in ("function_call_output", "custom_tool_call_output"):
         return Message("tool", text_parts(item.output, where), call_id=item.call_id)
     if item.type == "item_reference":
         raise RequestError(f"{where}: item references are not supported. {_STATELESS}")
-    if item.type.endswith("_call"):  # what a hosted tool did, on another service
-        warn_of_hosted_tool(item.type.removesuffix("_call"))
+    if item.type.endswith(("_call", "_output")):  # what a hosted tool did, on another service
+        warn_of_hosted_tool(item.type.removesuffix("_output").removesuffix("_call"))
         return None
     raise RequestError(f"{where}: items of type {item.type!r} are not supported")
 

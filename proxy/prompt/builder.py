@@ -30,7 +30,7 @@ _LAST_WORD = re.compile(r"(?:^|[ \n\"])([A-Za-z0-9]{3,})[^A-Za-z0-9<>\[\]]*$")
 class Prompt:
     text: str
     adaptations: tuple[str, ...] = ()
-    guarded: bool = False  # some marker in the client's text has a broken spelling
+    guarded: frozenset[str] = frozenset()  # how the markers begin whose spelling was broken
 
 
 class PromptBuilder:
@@ -103,7 +103,8 @@ class PromptBuilder:
         if broken := guard.count + tool_guard.count:
             adaptations.append(f"control tokens in the client's text were made inert ({broken})")
         # A client may send half of a surrogate pair, which no server can take.
-        return Prompt(text.encode(errors="replace").decode(), tuple(adaptations), bool(broken))
+        text = text.encode(errors="replace").decode()
+        return Prompt(text, tuple(adaptations), frozenset(guard.heads | tool_guard.heads))
 
     def _reply_start(
         self, prompt: str, conversation: Conversation, guard: Guard, thinking: object

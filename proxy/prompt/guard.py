@@ -5,7 +5,7 @@ an invisible character, which is taken out again if the model copies it.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +13,6 @@ BREAK = "\u2060"  # WORD JOINER
 
 _LOOKS_SPECIAL = r"<\|[^\s<>|\u2060]{1,64}\|>|</?｜[^\s<>｜\u2060]{1,64}｜>?"
 _WORD_START = re.compile(r"(?<=[^\w\s])(?=\w)")
-_BROKEN = re.compile(rf"(?<=[^\w\s])(?:{BREAK}|(?<!\\)\\u2060)")
 
 
 def marker_pattern(markers: Iterable[str]) -> re.Pattern[str]:
@@ -40,10 +39,16 @@ class Guard:
     def __init__(self, pattern: re.Pattern[str]) -> None:
         self._pattern = pattern
         self.count = 0
+        self.heads: set[str] = set()  # what stands before each break, such as `<|`
+
+    def _break(self, found: re.Match[str]) -> str:
+        broken = _broken(found.group())
+        self.heads.add(broken.partition(BREAK)[0])
+        return broken
 
     def text(self, text: str) -> str:
         for _ in range(2):  # one marker may overlap the start of another
-            text, count = self._pattern.subn(lambda found: _broken(found.group()), text)
+            text, count = self._pattern.subn(self._break, text)
             self.count += count
             if not count:
                 break
@@ -60,6 +65,18 @@ class Guard:
         return value
 
 
-def restore(text: str, previous: str = "") -> str:
-    """The original spelling. `previous` is the character before `text`, in a stream."""
-    return _BROKEN.sub("", previous + text)[len(previous) :]
+class Restorer:
+    """Gives markers back their spelling, in a text that may come in pieces."""
+
+    def __init__(self, heads: Collection[str], *, in_json: bool = False) -> None:
+        spellings = f"{BREAK}|\\\\u2060" if in_json else BREAK
+        self._broken = f"({'|'.join(map(re.escape, sorted(heads)))})(?:{spellings})"
+        self._longest = max(map(len, heads), default=0)
+        self._tail = ""
+
+    def __call__(self, text: str) -> str:
+        if not self._longest:
+            return text
+        restored = re.sub(self._broken, r"\1", self._tail + text)
+        text, self._tail = restored[len(self._tail) :], restored[-self._longest :]
+        return text

@@ -9,12 +9,13 @@ from typing import Literal
 from parsers import Call, CallStart, Event, Fragment, Malformed, Reasoning, Text
 from proxy.conversation import Conversation, Tool
 from proxy.errors import GuaranteeError
+from proxy.prompt.guard import Restorer
 from proxy.settings import Settings
 from proxy.turn.events import CallEnd, TurnEvent
-from proxy.turn.filters import Restorer, StopStrings
 from proxy.turn.loops import repeats
 from proxy.turn.mending import Attempt, Mender
 from proxy.turn.relevance import Novelty
+from proxy.turn.stops import StopStrings
 from proxy.turn.trace import Trace
 
 Halt = Literal["stop", "prose", "enough", "loop"]
@@ -41,6 +42,8 @@ class Gate:
         self.held: list[Held] = []
         self.held_text: list[str] = []  # an answer that has to be validated before it goes out
         self.refused = ""  # the latest tool that the model called and may not
+        self.skipped = False  # it wrote to a built-in tool that nobody runs
+        self.second_try = False  # the client has had the reasoning of the first
         self.released = 0
         self.has_text = False
         self.novelty: Novelty | None = None  # set while the model is led through a list of calls
@@ -61,7 +64,8 @@ class Gate:
         if isinstance(event, Text):
             yield from self.text(event.text)
         elif isinstance(event, Reasoning):
-            yield Reasoning(self._restore_reasoning(event.text))
+            if not self.second_try:
+                yield Reasoning(self._restore_reasoning(event.text))
         elif isinstance(event, Fragment):
             if self._restore_arguments:
                 yield Fragment(self._restore_arguments(event.text))
@@ -71,6 +75,7 @@ class Gate:
             yield from self._end(event, source)
         else:
             self._trace.notes.append("left out a message to a tool that was not offered")
+            self.skipped = True
 
     def text(self, text: str) -> Iterator[TurnEvent]:
         if self.forced and not self.has_calls:
@@ -103,14 +108,15 @@ class Gate:
         elif self.has_calls and not self.conversation.parallel_calls:
             self.halt = "enough"
         elif self._streams(tool):
-            self._restore_arguments = Restorer(self._mender.guarded)
+            self._restore_arguments = Restorer(self._mender.guarded, in_json=True)
             yield from self._open(event.name, event.id)
 
     def _streams(self, tool: Tool | None) -> bool:
         wanted = self._settings.stream_arguments and self.conversation.stream
         # A call that may yet be dropped as a repeat cannot be sent while it is written.
-        undecided = self.held or self.answered or (self.novelty and self._seen)
-        return wanted and not undecided and not (tool and tool.strict)
+        looping = self._settings.loop_guard and repeats(self._seen, self._settings.max_repeats - 1)
+        undecided = self.held or self.answered or looping or (self.novelty and self._seen)
+        return wanted and not undecided and not (tool and (tool.strict or tool.sent_whole))
 
     def _end(self, event: Call | Malformed, source: Callable[[int], str]) -> Iterator[TurnEvent]:
         arguments = event.arguments if isinstance(event, Call) else None
@@ -122,7 +128,7 @@ class Gate:
             self._trace.calls["failed" if attempt.fault else "parsed"] += 1
             if isinstance(event, Malformed) and not event.cut:
                 raise GuaranteeError(f"the streamed call to tool {event.name!r} is malformed")
-            self._is_repeat(event.name, arguments, ahead=True)
+            self._is_repeat(event.name, arguments)
         elif isinstance(event, Malformed) and event.cut:
             self._trace.notes.append("left out a call that the token limit cut")
         elif not self.permits(event.name) or self._is_repeat(event.name, arguments):
@@ -138,8 +144,8 @@ class Gate:
             self._trace.calls["parsed"] += 1
             yield from self.release(event, attempt.json)
 
-    def _is_repeat(self, name: str, arguments: str | None, *, ahead: bool = False) -> bool:
-        """Whether to drop this call. With `ahead` it is out, so judge the next one."""
+    def _is_repeat(self, name: str, arguments: str | None) -> bool:
+        """Note this call, and say whether to drop it."""
         call = identity(name, arguments or "null")
         if arguments is not None and call in self.answered:
             self._trace.notes.append("left out a call whose result the model had just been given")
@@ -149,8 +155,7 @@ class Gate:
             self.halt = "enough"
             return True
         self._seen.append(call)
-        limit = max(self._settings.max_repeats - ahead, 1)
-        if self._settings.loop_guard and repeats(self._seen, limit):
+        if self._settings.loop_guard and repeats(self._seen, self._settings.max_repeats):
             self._trace.notes.append("stopped the model: it repeated the same calls")
             self.halt = "loop"
         return self.halt == "loop"

@@ -14,7 +14,7 @@ from parsers.cursor import Cursor, Mismatch, Reader
 from parsers.writer import write_arguments, write_opening
 from proxy.conversation import Tool
 from proxy.errors import RequestError
-from proxy.prompt.guard import restore
+from proxy.prompt.guard import Guard, Restorer
 from proxy.turn.constraint import Relaxer
 from proxy.turn.session import Session
 from proxy.turn.validation import Fault, check
@@ -36,7 +36,7 @@ class Mender:
     session: Session
     format: Format
     attempts: int
-    guarded: bool
+    guarded: frozenset[str]
 
     @property
     def constrains(self) -> bool:
@@ -45,7 +45,7 @@ class Mender:
     def judge(self, schema: Any, text: str | None) -> Attempt:
         if text is None:
             return Attempt(None, UNREADABLE)
-        return Attempt(*check(schema, restore(text) if self.guarded else text))
+        return Attempt(*check(schema, Restorer(self.guarded, in_json=True)(text)))
 
     async def arguments(self, tool: Tool, prefix: str, best: Attempt) -> Attempt:
         """New arguments after `prefix`, which ends where the faulty ones began."""
@@ -79,6 +79,8 @@ class Mender:
             return ""
         key = str(attempt.fault.path[0])
         sound = {name: value for name, value in json.loads(attempt.json).items() if name != key}
+        if self.guarded:  # their markers have been restored, and this goes back into a prompt
+            sound = Guard(self.session.target.profile.builder.markers).value(sound)
         return write_arguments(self.format, sound, key)
 
     def _read_arguments(self, tool: Tool, text: str) -> str | None:

@@ -34,7 +34,7 @@ class Reading:
         self._opening = opening.removeprefix(lead(fmt, prompt)).rstrip(" ")
         self._shown = shown or self._opening
         tools = {tool.name: tool.parameters for tool in gate.conversation.tools}
-        self._parser = Parser(fmt, tools, prompt)
+        self._parser = Parser(fmt, tools, prompt, forced=bool(opening) and not shown)
         self._spans: list[tuple[int, int, str]] = []
 
     async def run(self, purpose: str, emit: Emit, schema: Mapping[str, Any] | None = None) -> None:

@@ -6,12 +6,14 @@ hardly ever declines. So the words decide only which way the model is led; it ca
 
 import json
 import re
+from collections import Counter
 from functools import lru_cache
 
 from proxy.conversation import Tool
 
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_PAIR = re.compile(r"\b(\w+),? (?:and|or|&) (?=([A-Z]\w+))")
 _STEM = 5  # letters; enough to pair "invest" with "investment" in most languages
 _REQUEST_TAIL = 4000
 
@@ -42,28 +44,32 @@ class Novelty:
 
     def __init__(self, request: str) -> None:
         self._stems = _stems(request[-_REQUEST_TAIL:])
-        self._unused = _tokens(request)
+        self._unused = Counter(_tokens(request))
+        # In "Paris and NYC" the second is asked for, however the model spells it.
+        self._partners = {first.lower(): then.lower() for first, then in _PAIR.findall(request)}
+        self._awaited: set[str] = set()
         self._copies = False  # its values come from the request, so later ones should too
         self._made: set[tuple[str, str]] = set()
 
     def admits(self, name: str, arguments: str) -> bool:
-        fresh = _value_tokens(json.loads(arguments)) & self._unused
+        fresh = {token for token in _value_tokens(json.loads(arguments)) if self._unused[token]}
         first_use = all(name != made for made, _ in self._made)
-        asked_for = first_use and _stems(name) - _EMPTY <= self._stems
+        asked_for = self._awaited or (first_use and _stems(name) - _EMPTY <= self._stems)
         if (name, arguments) in self._made or (self._copies and not (fresh or asked_for)):
             return False
         self._made.add((name, arguments))
-        self._unused -= fresh
+        self._unused.subtract(fresh)
+        self._awaited = {self._partners[token] for token in fresh & self._partners.keys()} - fresh
         self._copies |= bool(fresh)
         return True
 
 
-def _tokens(text: str) -> set[str]:
-    return set(re.findall(r"\d+|[^\W\d_]+", text.lower().replace(",", "")))
+def _tokens(text: str) -> list[str]:
+    return re.findall(r"\d+|[^\W\d_]+", text.lower().replace(",", ""))
 
 
 def _value_tokens(value: object) -> set[str]:
     if isinstance(value, dict | list):
         items = value.values() if isinstance(value, dict) else value
         return {token for item in items for token in _value_tokens(item)}
-    return set() if isinstance(value, bool) or value is None else _tokens(str(value))
+    return set() if isinstance(value, bool) or value is None else set(_tokens(str(value)))

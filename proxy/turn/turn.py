@@ -1,5 +1,6 @@
 """A turn: a short, bounded series of completions that continue one text."""
 
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -73,7 +74,9 @@ class Turn:
         conversation, gate = self._conversation, self._gate
         if self._generic and not gate.forced:
             gate.answered = _just_answered(conversation)
-        bound = gate.forced or (conversation.response_schema is not None and not gate.tools)
+        # A constraint cannot begin halfway, so a prefill is first continued freely.
+        free = gate.tools or conversation.prefill
+        bound = gate.forced or (conversation.response_schema is not None and not free)
         if bound and not self._thinks():
             return
         if likely := self._likely_tools():
@@ -204,9 +207,10 @@ class Turn:
             isinstance(event, Malformed) and self._hides_a_call(event)
         ):
             return held.attempt
-        if event.arguments_at and tool.name in held.source(event.arguments_at)[-512:]:
+        intact = event.arguments_at and not self._session.target.profile.info.drops_control_tokens
+        if intact and tool.name in held.source(event.arguments_at)[-512:]:
             prefix = held.source(event.arguments_at)
-        else:  # the name came after the arguments, or there were none
+        else:  # the name came after the arguments, there were none, or the markers were lost
             prefix = self._start + self._opening(tool).removeprefix(lead(self._format, self._start))
         attempt = await self._mender.arguments(tool, prefix, held.attempt)
         self._cut |= bool(attempt.fault) and self._session.reason == "length"
@@ -215,7 +219,10 @@ class Turn:
     def _hides_a_call(self, event: Malformed) -> bool:
         """An unclosed value can swallow the next call, which mending would make vanish."""
         opener = self._format.call.open.partition("{")[0].strip()
-        return bool(opener) and event.text.count(opener) > 1
+        if opener and opener in event.text:
+            return event.text.count(opener) > 1
+        names = "|".join(map(re.escape, self._gate.tools))
+        return len(re.findall(rf'\b(?:{names})["(]', event.text)) > 1
 
     async def _answer(self) -> None:
         """The answer that is still owed: one in the response format, or one in place of a call."""
@@ -227,26 +234,35 @@ class Turn:
                 await self._emit([Text(text)])
             return
         declined = self._generic and self._trace.first_token is not None and bool(gate.tools)
-        if (gate.refused or declined) and not (gate.has_text or gate.stops.matched or self._cut):
+        owed = gate.refused or gate.skipped or declined
+        if owed and not (gate.has_text or gate.stops.matched or self._cut):
             await self._answer_without_calls()
 
     async def _formatted_answer(self, schema: dict[str, Any]) -> str:
-        written = "".join(self._gate.held_text)
+        prefill = self._conversation.prefill
+        written = prefill + "".join(self._gate.held_text)
         best = self._mender.judge(schema, extract_json(written))
         if best.fault and not self._cut:
             # With no text yet, the first request is no mending.
             attempts = self._mender.attempts + (not written or bool(self._gate.tools))
-            prefix = self._start + enter_answer(self._format, self._start)
+            prefix = self._start.removesuffix(prefill)
+            prefix += enter_answer(self._format, prefix)
             first = best if written else Attempt(None, None)
             best = await self._mender.answer(schema, prefix, first, attempts)
             self._cut = bool(best.fault) and self._session.reason == "length"
         if best.fault and not self._cut:
             raise GuaranteeError(f"the answer does not fit the response format at {best.fault}")
-        return best.json or written
+        for answer in (best.json, written):
+            if answer and answer.startswith(prefill) and load(answer) == load(best.json or written):
+                return answer.removeprefix(prefill)
+        if prefill:
+            raise GuaranteeError("no answer in the response format went on from the prefill")
+        return ""
 
     async def _answer_without_calls(self) -> None:
         conversation, gate = self._conversation, self._gate
         self._trace.notes.append("the model gave no answer, so it was asked for one")
+        gate.second_try = True
         without_tools = replace(conversation, tool_choice="none")
         self._start = await self._prompt_with(wording.NO_CALLS, without_tools)
         await self._read("answer")

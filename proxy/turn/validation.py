@@ -48,6 +48,8 @@ def standard(node: Any, root: Any, unresolved: list[str], where: str = "") -> An
             unresolved.append(f"property {where!r} refers to {value!r}, which is not in the schema")
         elif key == "items" and isinstance(value, list):
             schema["prefixItems"] = standard(value, root, unresolved, where)
+        elif key == "additionalItems" and isinstance(node.get("items"), list):
+            schema["items"] = standard(value, root, unresolved, where)
         elif key in ("$schema", "$id") or (key == "required" and not isinstance(value, list)):
             continue
         else:

@@ -62,6 +62,8 @@ def test_b2_a_reply_that_is_only_json(fmt, text):
         f"{BARE_RING} is how it would look.",
         "Calls go between <tool_call> and </tool_call>, or after [TOOL_CALLS] in Mistral.",
         f"Write `<tool_call>{BARE_RING}</tool_call>` to ring.",
+        f"It looks so:\n```xml\n<tool_call>{BARE_RING}</tool_call>\n```\nThat is all.",
+        '{"name":"brew","arguments":{"cups": N}} is the pattern to follow.',
         "[ring] is a link, and ring (noun) a band.",
         "ring",
         "  indented, with a space at the end ",
@@ -107,6 +109,7 @@ def test_b5_only_the_formats_padding_is_removed():
         ({"anyOf": [{"type": "boolean"}, {"type": "null"}]}, "True", True),
         ({"type": ["string", "null"]}, "null", None),
         ({"type": ["string", "null"]}, "12", "12"),
+        ({"type": ["string", "integer"]}, "1.10", "1.10"),
         ({"enum": ["1", "2"]}, "1", "1"),
         ({"type": "array"}, "['a', 2]", ["a", 2]),
         ({}, "2.5", 2.5),
@@ -245,3 +248,36 @@ def test_functionary_v32_goes_on_from_the_prompt():
         "On it.", calls
     )
     assert read_any_split("functionary-v3.2", "ring\n{}", prompt="\n>>>") == Reply(calls=RING)
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (f"<tool_call>\n{{{BARE_RING}}}\n</tool_call>", 1),
+        (f"<tool_call>\n{{{BARE_RING}\n</tool_call>", 1),
+        (f"<tool_call>\n```json\n{BARE_RING}\n```\n</tool_call>", 1),
+        (f"<tool_call>\n{BARE_RING}\n{BARE_RING}\n</tool_call>", 2),
+        ('<tool_call>\n<function="ring">\n</function>\n</tool_call>', 1),
+    ],
+)
+def test_b7_slips_inside_the_markers(text, count):
+    assert read_any_split("hermes", text) == Reply(calls=RING * count)
+
+
+def test_a_call_after_a_code_block_is_a_call():
+    code = "```python\nx = 1\n```"
+    assert read_any_split("hermes", f"{code}\n{hermes('ring')}") == Reply(code, RING)
+
+
+def test_b9_whole_calls_with_no_marker_survive_a_cut():
+    text = BARE_RING + '; {"name":"note","arguments":{"text":"Buy'
+    assert read_any_split("llama3", text, reason="length") == Reply(calls=RING)
+
+
+def test_b10_a_long_run_with_no_markers_is_not_held_to_its_end():
+    events = Parser(PRESETS["llama3"], TOOLS).feed(f"{BARE_RING}; " * 6)
+    assert sum(isinstance(event, Call) for event in events) == 6
+
+
+def test_an_opener_that_opens_no_call_is_no_content():
+    assert read_any_split("llama3", "<|python_tag|>print(1)") == Reply("print(1)")

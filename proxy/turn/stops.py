@@ -1,9 +1,8 @@
-"""Passes over the text that goes to the client."""
+"""The client's stop strings, which are matched here and not by the server."""
 
 from collections.abc import Sequence
 
 from parsers.cursor import Markers
-from proxy.prompt.guard import restore
 
 
 class StopStrings:
@@ -33,17 +32,3 @@ class StopStrings:
             self._held = ""
             passed += held[0] + self.feed(held[1:])
         return passed
-
-
-class Restorer:
-    """Gives markers back the spelling that the prompt's guard broke."""
-
-    def __init__(self, active: bool) -> None:
-        self._active = active
-        self._previous = ""
-
-    def __call__(self, text: str) -> str:
-        if not self._active or not text:
-            return text
-        restored, self._previous = restore(text, self._previous), text[-1]
-        return restored
