@@ -16,10 +16,9 @@ from tests.benchmarks.bfcl_cases import CATEGORIES, sample
 from tests.serving import callwright
 
 
-def ask(client, url, model, case, max_tokens):
+def ask(client, url, case, options):
     """The calls of one reply; None if the route refused the request."""
-    body = {"model": model, "messages": case.messages, "tools": case.tools}
-    body |= {"temperature": 0, "max_tokens": max_tokens}
+    body = {"messages": case.messages, "tools": case.tools, **options}
     response = client.post(f"{url}/v1/chat/completions", json=body)
     if response.status_code != 200:
         return None
@@ -40,7 +39,12 @@ def main():
     parser.add_argument("--each", type=int, default=20, help="cases of each category")
     parser.add_argument("--max-tokens", type=int, default=512)
     parser.add_argument("--own-max-tokens", type=int, help="another limit for the server's route")
+    parser.add_argument("--no-cache", action="store_true", help="turn llama-server's cache off")
     args = parser.parse_args()
+    options = {"model": args.model, "temperature": 0}
+    if args.no_cache:
+        # What the server has cached changes its rounding, and with that a close greedy choice.
+        options["cache_prompt"] = False
     right = {"callwright": Counter(), "own route": Counter()}
     refused = Counter()
     flags = ("--backend", args.backend, "--model", args.model)
@@ -54,7 +58,7 @@ def main():
         }
         for case in (bar := tqdm(sample(args.seed, args.each), unit="case")):
             for route, (address, max_tokens) in routes.items():
-                calls = ask(client, address, args.model, case, max_tokens)
+                calls = ask(client, address, case, options | {"max_tokens": max_tokens})
                 refused[route] += calls is None
                 right[route][case.category] += calls is not None and case.accepts(calls)
             bar.set_postfix({route: scores.total() for route, scores in right.items()})
