@@ -8,6 +8,7 @@ from parsers.events import Call
 from parsers.format import Envelope, Format, Span
 from parsers.infer import InferenceError, find_reasoning, infer
 from parsers.pattern import HOLE, MARKER
+from parsers.phases import lead, reasoning_pairs
 from parsers.presets import DETECTED, GENERIC, PRESETS, SIGNS
 from parsers.probe import (
     AWKWARD,
@@ -20,7 +21,7 @@ from parsers.probe import (
     common_prefix,
     units,
 )
-from parsers.stream import lead, parse, reasoning_pairs
+from parsers.stream import parse
 from parsers.tolerance import literal_text, respell
 from parsers.writer import write_arguments, write_calls, write_opening
 

@@ -11,8 +11,9 @@ from parsers.cursor import Cursor, Mismatch, Reader, markers
 from parsers.events import Event, Malformed
 from parsers.format import Format, Span
 from parsers.output import Output, Run
-from parsers.pattern import HOLE, MARKER, NAMESPACE, skip, trigger
-from parsers.tolerance import KNOWN_REASONING, Shape, shapes
+from parsers.pattern import MARKER, NAMESPACE, skip, trigger
+from parsers.phases import content_markers, lead, reasoning_pairs
+from parsers.tolerance import Shape, shapes
 
 _TAIL = 256  # no opener is longer
 _LINE = 512  # how far back to look for the backtick that opens a quotation
@@ -102,7 +103,7 @@ class Parser:
     def _reasoning(self, close: str) -> Reader[None]:
         cursor, output = self._cursor, self._output
         marked = [shape for shape in self._shapes if not shape.bare]
-        content = _content_markers(self.format)[:1]  # an answer may open with no closer before it
+        content = content_markers(self.format)[:1]  # an answer may open with no closer before it
         until = markers(close, *content, *cursor.stops, *(shape.trigger for shape in marked))
         while (yield from cursor.scan(until, output.reasoning)):
             if (yield from cursor.take(close, *content)) or (yield from cursor.at_end()):
@@ -137,7 +138,7 @@ class Parser:
             for shape in bare:
                 openers += [shape.trigger] if shape.trigger else self._spelled_names()
         closers = _stray_closers(self.format)
-        noise = markers(*self._noise, *_content_markers(self.format)).all
+        noise = markers(*self._noise, *content_markers(self.format)).all
         until = markers(*noise, *cursor.stops, *openers, *closers)
         start = cursor.tell()
         if not (yield from self._bare_calls(bare, whole_reply=True)):
@@ -287,29 +288,6 @@ class Parser:
         if draft is None or (whole_run and reader.count):
             return Malformed(text, start=start, cut=cut)
         return Malformed(text, draft.name, start, draft.arguments_at, cut)
-
-
-def reasoning_pairs(fmt: Format) -> tuple[Span, ...]:
-    return (fmt.reasoning, *KNOWN_REASONING) if fmt.reasoning else KNOWN_REASONING
-
-
-def lead(fmt: Format, prompt: str) -> str:
-    """The end of `prompt` that belongs to the reply: an open reasoning block, or half an opener."""
-    tail = prompt[-_TAIL:]
-    openers = [pair.open.strip() for pair in reasoning_pairs(fmt)]
-    for opener in (*openers, *_content_markers(fmt)[:1]):
-        if tail.rstrip().endswith(opener):
-            return tail[tail.rindex(opener) :]
-    opener = HOLE.split((fmt.section or Span()).open + fmt.call.open)[0]
-    for size in range(len(opener), 2, -1):
-        if tail.endswith(opener[:size]) and opener[:size].strip():
-            return opener[:size]
-    return ""
-
-
-def _content_markers(fmt: Format) -> tuple[str, ...]:
-    content = fmt.content or Span()
-    return tuple(text for text in (content.open.lstrip(), content.close.strip()) if text)
 
 
 def _stray_closers(fmt: Format) -> tuple[str, ...]:

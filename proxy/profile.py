@@ -9,8 +9,8 @@ from typing import Any
 from parsers import Format
 from parsers.detect import fit, without
 from parsers.pattern import HOLE, MARKER
+from parsers.phases import reasoning_pairs
 from parsers.presets import GENERIC
-from parsers.stream import reasoning_pairs
 from parsers.tolerance import literal_text
 from proxy.conversation import Conversation
 from proxy.errors import ConfigError

@@ -10,6 +10,7 @@ from typing import Literal
 
 from parsers.arguments.values import load
 from parsers.pattern import MARKER
+from parsers.phases import enter_answer
 from parsers.writer import write_opening
 from proxy.api.observe import configure_logging
 from proxy.backends.base import Completion, Usage
@@ -17,7 +18,6 @@ from proxy.commands.local import Exchange, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, NotFoundError
-from proxy.prompt.builder import enter_answer
 from proxy.registry import Registry, Target
 from proxy.settings import Settings
 from proxy.turn.rendering import render

@@ -9,7 +9,7 @@ from typing import Any
 
 from parsers import Format
 from parsers.pattern import MARKER
-from parsers.stream import lead, reasoning_pairs
+from parsers.phases import close_reasoning, enter_answer
 from parsers.tolerance import literal_text
 from proxy.conversation import Conversation, Message
 from proxy.errors import RequestError
@@ -138,16 +138,3 @@ def _shows(prompt: str, words: Iterable[str]) -> bool:
         elif word not in prompt:
             return False
     return True
-
-
-def close_reasoning(fmt: Format, text: str) -> str:
-    """The closer of a reasoning block that `text` ends by opening."""
-    opened = lead(fmt, text).strip()
-    return next((pair.close for pair in reasoning_pairs(fmt) if pair.open.strip() == opened), "")
-
-
-def enter_answer(fmt: Format, text: str) -> str:
-    """What has to follow `text` before the first word of an answer."""
-    closer = close_reasoning(fmt, text)
-    opener = fmt.content.open if fmt.content else ""
-    return closer + opener.removeprefix(lead(fmt, text + closer))

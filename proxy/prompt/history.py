@@ -11,8 +11,8 @@ from typing import Any
 
 from parsers import Format, Invocation, write_calls
 from parsers.arguments.values import to_json
+from parsers.phases import reasoning_pairs
 from parsers.spelling import from_json, tojson
-from parsers.stream import reasoning_pairs
 from proxy.conversation import Message, ToolCall
 from proxy.prompt.guard import Guard
 from proxy.prompt.quirks import Quirks

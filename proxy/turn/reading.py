@@ -1,13 +1,11 @@
 """One completion, read by the parser and passed through the gate."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any
 
 from parsers import Call, Event, Format, Malformed, Parser
-from parsers.stream import lead, reasoning_pairs
-from proxy.prompt.builder import close_reasoning
+from parsers.phases import close_reasoning, closed_reasoning, lead
 from proxy.turn.events import Emit, TurnEvent
 from proxy.turn.gate import Gate
 from proxy.turn.mending import ValueEnd
@@ -97,10 +95,4 @@ class Reading:
         end = self._parser.reasoning_end
         if not end:
             return self._prompt + close_reasoning(self._format, self._prompt)
-        written = self._parser.written()
-        gap = re.match(r"\n*", written[end:])
-        thought = written[:end]
-        for pair in reasoning_pairs(self._format):
-            if thought.lstrip().startswith(pair.open.strip()) and pair.close not in thought:
-                return self._source(end) + pair.close
-        return self._source(end) + (gap.group() if gap else "")
+        return self._source(0) + closed_reasoning(self._format, self._parser.written(), end)

@@ -7,14 +7,19 @@ from typing import Any, Literal
 from parsers import Malformed, Text
 from parsers.arguments.values import load
 from parsers.pattern import trigger
+from parsers.phases import (
+    enter_answer,
+    enter_calls,
+    lead,
+    may_reason,
+)
 from parsers.presets import GENERIC
 from parsers.spelling import tojson
-from parsers.stream import lead, reasoning_pairs
 from parsers.writer import write_opening
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import GuaranteeError, RequestError
 from proxy.prompt import wording
-from proxy.prompt.builder import Prompt, close_reasoning, enter_answer
+from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard
 from proxy.prompt.history import parse_arguments
 from proxy.registry import Target
@@ -86,13 +91,7 @@ class Turn:
 
     def _thinks(self) -> bool:
         """Whether the model may still reason before it answers."""
-        fmt, tail = self._format, self._start[-200:].rstrip()
-        if close_reasoning(fmt, self._start):
-            return True
-        closers = tuple(pair.close.strip() for pair in reasoning_pairs(fmt))
-        answering = fmt.content and lead(fmt, self._start) == fmt.content.open
-        may = fmt.reasoning and not self._conversation.prefill
-        return bool(may and not answering and (fmt.channels or not tail.endswith(closers)))
+        return not self._conversation.prefill and may_reason(self._format, self._start)
 
     def _likely_tools(self) -> list[Tool]:
         """The tools to lead a model with no tool training towards."""
@@ -151,10 +150,7 @@ class Turn:
         if not gate.forced:
             return
         tools = list(gate.tools.values())
-        self._start += close_reasoning(self._format, self._start)
-        content = self._format.content
-        if content and lead(self._format, self._start) == content.open:
-            self._start += content.close
+        self._start += enter_calls(self._format, self._start)
         if self._lacks_call() and self._generic and self._mender.constrains:
             await self._listed_calls(tools)
         if self._lacks_call():
