@@ -8,7 +8,7 @@ from starlette.requests import Request
 
 from proxy.conversation import Conversation
 from proxy.errors import RequestError, TooLargeError
-from proxy.prompt.schemas import expanded_size
+from proxy.schema.display import expanded_size
 from proxy.settings import Settings
 
 _MAX_STOPS = 64

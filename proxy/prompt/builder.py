@@ -19,8 +19,8 @@ from proxy.prompt.history import History
 from proxy.prompt.probing import Prober
 from proxy.prompt.quirks import Quirks
 from proxy.prompt.sandbox import LimitError, RenderError
-from proxy.prompt.schemas import presentable
 from proxy.prompt.template import RESERVED, ChatTemplate, thinking_variables
+from proxy.schema.display import presentable
 
 # Not inside or before a tag, since templates cut reasoning out, and not a switch like /no_think.
 _LAST_WORD = re.compile(r"(?:^|[ \n\"])([A-Za-z0-9]{3,})[^A-Za-z0-9<>\[\]]*$")

@@ -15,9 +15,9 @@ from parsers.writer import write_arguments, write_opening
 from proxy.conversation import Tool
 from proxy.errors import RequestError
 from proxy.prompt.guard import Guard, Restorer
-from proxy.turn.constraint import Relaxer
+from proxy.schema.constraint import Relaxer
+from proxy.schema.validation import Fault, check
 from proxy.turn.session import Session
-from proxy.turn.validation import Fault, check
 
 UNREADABLE = Fault((), "", "the model wrote nothing that can be read as JSON")
 

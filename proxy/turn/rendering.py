@@ -6,7 +6,7 @@ from proxy.conversation import Conversation
 from proxy.errors import RequestError
 from proxy.prompt.builder import Prompt
 from proxy.registry import Target
-from proxy.turn.validation import SchemaError, require_usable
+from proxy.schema.validation import SchemaError, require_usable
 
 
 async def render(target: Target, conversation: Conversation, *, generate: bool = True) -> Prompt:

@@ -23,8 +23,8 @@ from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard
 from proxy.prompt.history import parse_arguments
 from proxy.registry import Target
+from proxy.schema.constraint import Relaxer
 from proxy.settings import Settings
-from proxy.turn.constraint import Relaxer
 from proxy.turn.events import Done, Emit
 from proxy.turn.gate import Gate, Held, identity
 from proxy.turn.mending import Attempt, Mender, extract_json

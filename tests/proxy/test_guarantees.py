@@ -7,9 +7,9 @@ import pytest
 from parsers import PRESETS, Invocation, write_calls
 from parsers.writer import write_opening
 from proxy.prompt.guard import BREAK
-from proxy.turn.constraint import Relaxer, portable
+from proxy.schema.constraint import Relaxer, portable
+from proxy.schema.validation import check
 from proxy.turn.loops import TextLoop
-from proxy.turn.validation import check
 from tests.fake_server import Reply
 from tests.samples import (
     BREW,

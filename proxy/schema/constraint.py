@@ -9,7 +9,7 @@ from typing import Any
 
 from parsers.schema import COMBINERS, resolve
 from proxy.conversation import Tool
-from proxy.turn.validation import standard
+from proxy.schema.validation import standard
 
 _MAX_COUNT = 200  # each repetition is a rule of the grammar, and llama.cpp allows 2,000
 _MAX_BOUND = 1 << 31

@@ -1,0 +1,1 @@
+"""JSON Schema: validation, coercion, constraints, and schemas as templates show them."""
