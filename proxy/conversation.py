@@ -5,6 +5,26 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+MediaKind = Literal["image", "audio"]
+
+
+@dataclass(frozen=True)
+class Media:
+    """An inline picture or sound."""
+
+    kind: MediaKind
+    media_type: str  # such as image/png
+    data: str = field(repr=False)  # bare base64, with no `data:` before it
+
+
+@dataclass(frozen=True)
+class FoundTools:
+    """Deferred tools that a search found. The model learns of them at this place."""
+
+    names: tuple[str, ...]
+
+
+Part = str | Media | FoundTools
 
 
 @dataclass(frozen=True)
@@ -17,15 +37,23 @@ class ToolCall:
 @dataclass(frozen=True)
 class Message:
     role: Role
-    parts: tuple[str, ...] = ()  # none at all is null content
+    parts: tuple[Part, ...] = ()  # none at all is null content
     name: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # the call that a tool message answers
 
     @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(part for part in self.parts if isinstance(part, str))
+
+    @property
     def text(self) -> str:
-        return "\n\n".join(part for part in self.parts if part)
+        return "\n\n".join(text for text in self.texts if text)
+
+    @property
+    def media(self) -> tuple[Media, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Media))
 
 
 @dataclass(frozen=True)
@@ -34,6 +62,7 @@ class Tool:
 
     entry: dict[str, Any]
     sent_whole: bool = False  # its dialect has no way to stream its arguments
+    deferred: bool = False  # it stays out of the prompt until a `FoundTools` part names it
 
     @classmethod
     def of(
@@ -73,6 +102,10 @@ class Conversation:
     reasoning_effort: str | None = None
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     stream: bool = False
+    reasoning_budget: int | None = None  # tokens
+    logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
+    choices: int = 1
+    notes: tuple[str, ...] = ()  # what the dialect could not read as it was sent
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:

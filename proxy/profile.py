@@ -14,6 +14,7 @@ from parsers.presets import GENERIC
 from parsers.tolerance import literal_text
 from proxy.conversation import Conversation
 from proxy.errors import ConfigError
+from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, guess_family
 from proxy.models.format_file import load_format
 from proxy.models.info import ModelInfo
@@ -33,6 +34,7 @@ _END_TOKENS = (
     "<|end_of_text|>",
 )
 _MAX_NOISE = 64
+_NO_SERVER = Abilities()
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Profile:
     format: Format  # as this server delivers it
     sampling: Mapping[str, Any]
     warnings: tuple[str, ...]
+    abilities: Abilities
 
     def builder_for(self, conversation: Conversation) -> PromptBuilder:
         return self.builder if conversation.callable_tools else self.chat_builder
@@ -64,7 +67,12 @@ class Profile:
         return self.builder.template.uses("bos_token") and not self.info.bos
 
 
-def build_profile(served: ModelInfo, settings: ModelSettings, render_timeout: float) -> Profile:
+def build_profile(
+    served: ModelInfo,
+    settings: ModelSettings,
+    render_timeout: float,
+    abilities: Abilities = _NO_SERVER,
+) -> Profile:
     """`served` is what the backend tells; the user's settings win over it."""
     warnings: list[str] = []
     info = _find_template(served, settings, warnings)
@@ -74,7 +82,7 @@ def build_profile(served: ModelInfo, settings: ModelSettings, render_timeout: fl
     def builder_of(name: str, given: Format | None) -> PromptBuilder:
         source = info.templates.get(name) or info.templates.get("default")
         template = ChatTemplate(source or next(iter(info.templates.values())), info, render_timeout)
-        return PromptBuilder(template, given, control)
+        return PromptBuilder(template, given, control, abilities)
 
     builder = builder_of("tool_use", load_format(settings.format) if settings.format else None)
     detection = builder.prober.detection
@@ -99,6 +107,7 @@ def build_profile(served: ModelInfo, settings: ModelSettings, render_timeout: fl
         replace(fmt, noise=(*fmt.noise, *noise)),
         {key: value for key, value in sampling.items() if value is not None},
         tuple(warnings),
+        abilities,
     )
 
 
@@ -150,5 +159,5 @@ def _without_markers(
         f"{dropped}, without which the {fmt.name} format cannot be read. Using the generic tool "
         "prompt in its place; for the model's own format, use llama-server"
     )
-    builder = PromptBuilder(builder.template, GENERIC, info.control_tokens)
+    builder = PromptBuilder(builder.template, GENERIC, info.control_tokens, builder.abilities)
     return builder, builder.format

@@ -12,6 +12,7 @@ from proxy.backends.base import Backend, Completion
 from proxy.backends.embedded import Embedded, require_local_extra
 from proxy.backends.link import Link, open_client
 from proxy.backends.server import Server, ignore_result
+from proxy.conversation import Media
 from proxy.errors import (
     CallwrightError,
     ConfigError,
@@ -41,8 +42,9 @@ class Target:
     backend: Backend
     model: str
     profile: Profile
+    settings: ModelSettings
 
-    def completion(self, prompt: str) -> Completion:
+    def completion(self, prompt: str, media: tuple[Media, ...] = ()) -> Completion:
         profile = self.profile
         return Completion(
             self.model,
@@ -51,6 +53,7 @@ class Target:
             stop=profile.format.stops,
             special_tokens=profile.special_tokens,
             lacks_bos=profile.lacks_bos,
+            media=media,
         )
 
 
@@ -183,12 +186,13 @@ class Registry:
             task = asyncio.create_task(self._find_profile(backend, entry, model))
             task.add_done_callback(ignore_result)
             known = self._known[id(entry), model] = _Known(signature, time.monotonic(), task)
-        return Target(server, backend, model, await asyncio.shield(known.profile))
+        return Target(server, backend, model, await asyncio.shield(known.profile), entry)
 
     async def _find_profile(self, backend: Backend, entry: ModelSettings, model: str) -> Profile:
         served = await backend.describe(model)
+        abilities = await backend.abilities(model)
         timeout = self.settings.render_timeout
-        profile = await asyncio.to_thread(build_profile, served, entry, timeout)
+        profile = await asyncio.to_thread(build_profile, served, entry, timeout, abilities)
         log.info(
             "server: %s | model: %s | template: %s | format: %s (%s) | context: %s",
             f"{backend.kind} at {entry.backend}" if entry.backend else backend.kind,

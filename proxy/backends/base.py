@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from proxy.conversation import Media
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
 _COMMON_BOS = ("<|begin_of_text|>", "<s>", "<bos>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>")
@@ -20,6 +22,8 @@ class Completion:
     schema: Mapping[str, Any] | None = None  # for the whole output
     special_tokens: tuple[str, ...] = ()  # these have to arrive
     lacks_bos: bool = False  # the template would have written a BOS, had we known its spelling
+    media: tuple[Media, ...] = ()  # in the order of their places in the prompt
+    logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
 
     def without_bos(self) -> str:
         """The prompt for a server whose tokenizer adds BOS, even to a text that has it."""
@@ -27,6 +31,22 @@ class Completion:
             return self.prompt
         spellings = (self.info.bos,) if self.info.bos else _COMMON_BOS
         return self.prompt.removeprefix(next(filter(self.prompt.startswith, spellings), ""))
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    token: str
+    logprob: float
+    raw: bytes  # a token may be only a part of a character
+    alternatives: tuple["Logprob", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """The next piece of a completion's text, which is nearly always one token."""
+
+    text: str
+    logprobs: tuple[Logprob, ...] = ()  # of the tokens that `text` came from, if asked for
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +59,22 @@ class Usage:
 @dataclass(frozen=True, slots=True)
 class Finish:
     reason: Literal["stop", "length"]
+    timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
 
 
 # Text as it comes; the usage whenever it is known, each replacing the last; and one `Finish`.
-Piece = str | Usage | Finish
+Piece = Token | Usage | Finish
 
 
 class Backend(Protocol):
     kind: str
-    constrains: bool  # it takes a JSON schema for the whole output
 
     async def models(self) -> dict[str, str]:
         """The models' names, each with a text that changes when the model does."""
 
     async def describe(self, model: str) -> ModelInfo: ...
+
+    async def abilities(self, model: str) -> Abilities: ...
 
     def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
         """Closing the generator ends the server's work."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from proxy.backends.base import Completion, Finish, Piece
 from proxy.errors import BackendError, CallwrightError, ConfigError, NotReadyError
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 from proxy.models.sources import download, load_source
 
@@ -33,7 +34,6 @@ def require_local_extra() -> None:
 
 class Embedded:
     kind = "embedded"
-    constrains = True
 
     def __init__(self, source: str) -> None:
         require_local_extra()
@@ -68,6 +68,9 @@ class Embedded:
     async def models(self) -> dict[str, str]:
         self._engine()
         return {self._source: ""}
+
+    async def abilities(self, model: str) -> Abilities:
+        return Abilities(constraints=True, counts_tokens=True)
 
     async def describe(self, model: str) -> ModelInfo:
         engine = self._engine()

@@ -15,7 +15,7 @@ import torch
 import transformers
 from tokenizers.decoders import DecodeStream
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import server_options
 from proxy.errors import ContextOverflowError, RequestError
 from proxy.models.info import ModelInfo
@@ -76,7 +76,7 @@ class Engine:
             ended = token in self._ends
             text = "" if ended else decoder.step(self._tokenizer.backend_tokenizer, token)
             if text and text not in request.stop:  # the parser finds stops of several tokens
-                yield text
+                yield Token(text)
             if ended or text in request.stop:
                 reason = Finish("stop")
                 break

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import urlencode
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import Record, RemoteBackend, server_options
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
 _STAND_IN_SIZE = 300  # the ChatML that it reports for a model with no template is shorter
@@ -15,6 +16,7 @@ class LlamaCpp(RemoteBackend):
     kind = "llamacpp"
     path = "/completion"
     clamps_cap = True
+    usual_abilities = Abilities(constraints=True, counts_tokens=True, personal=True)
 
     async def models(self) -> dict[str, str]:
         props = await self.link.json("/props")
@@ -73,7 +75,7 @@ class LlamaCpp(RemoteBackend):
                 first = False
                 yield Usage(record["tokens_evaluated"])
             if text := record.get("content"):
-                yield text
+                yield Token(text)
             if record.get("stop"):
                 # `tokens_cached` is the size of the cache, not the hits.
                 cached = record.get("timings", {}).get("cache_n", 0)

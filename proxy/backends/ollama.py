@@ -7,9 +7,10 @@ from contextlib import aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import Record, RemoteBackend, StreamCutError, server_options
 from proxy.errors import ConfigError, RequestError
+from proxy.models.abilities import Abilities
 from proxy.models.gguf import from_metadata, read_gguf
 from proxy.models.info import ModelInfo
 
@@ -22,6 +23,7 @@ _MAX_RESUMES = 256
 
 class Ollama(RemoteBackend):
     kind = "ollama"
+    usual_abilities = Abilities(constraints=True, personal=True)
     path = "/api/generate"
     clamps_cap = True
 
@@ -86,8 +88,8 @@ class Ollama(RemoteBackend):
             try:
                 async with aclosing(super().complete(resumed)) as pieces:
                     async for piece in pieces:
-                        if isinstance(piece, str):
-                            written.append(piece)
+                        if isinstance(piece, Token):
+                            written.append(piece.text)
                         elif isinstance(piece, Usage):
                             piece = Usage(piece.prompt - before, piece.completion + before)
                         yield piece
@@ -103,7 +105,7 @@ class Ollama(RemoteBackend):
 
 def _read(record: Record) -> Iterator[Piece]:
     if text := record.get("response"):
-        yield text
+        yield Token(text)
     if record.get("done"):
         yield Usage(record.get("prompt_eval_count", 0), record.get("eval_count", 0))
         yield Finish("length" if record.get("done_reason") == "length" else "stop")

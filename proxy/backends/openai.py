@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import Record, RemoteBackend
 from proxy.errors import BackendError
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
 _CONTEXT_KEYS = ("max_model_len", "max_context_length", "context_length")
@@ -13,7 +14,7 @@ _CONTEXT_KEYS = ("max_model_len", "max_context_length", "context_length")
 class OpenAiCompletions(RemoteBackend):
     kind = "openai"
     path = "/v1/completions"
-    constrains = False
+    usual_abilities = Abilities()
 
     async def listed(self) -> dict[str, Record]:
         entries = (await self.link.json("/v1/models")).get("data") or []
@@ -55,7 +56,7 @@ def _context(entry: Record) -> int | None:
 def _read(record: Record) -> Iterator[Piece]:
     for choice in record.get("choices") or ():
         if text := choice.get("text"):
-            yield text
+            yield Token(text)
         if reason := choice.get("finish_reason"):
             if reason in ("abort", "error"):
                 raise BackendError(f"the backend ended the reply with the reason {reason!r}")

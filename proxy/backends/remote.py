@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from proxy.backends.base import Completion, Finish, Piece, estimate_tokens
 from proxy.backends.link import Link
 from proxy.errors import BackendError, ContextOverflowError, RequestError
+from proxy.models.abilities import Abilities
 
 log = logging.getLogger("callwright")
 
@@ -42,7 +43,7 @@ class StreamCutError(BackendError):
 
 class RemoteBackend(ABC):
     kind: str
-    constrains = True
+    usual_abilities: ClassVar[Abilities] = Abilities(constraints=True)
     path: ClassVar[str]
     clamps_cap: ClassVar[bool] = False  # a cap beyond the free context is no error
 
@@ -55,6 +56,9 @@ class RemoteBackend(ABC):
     @abstractmethod
     def reader(self, request: Completion) -> Callable[[Record], Iterable[Piece]]:
         """What reads this request's records."""
+
+    async def abilities(self, model: str) -> Abilities:
+        return self.usual_abilities
 
     async def count(self, request: Completion) -> int | None:
         return None

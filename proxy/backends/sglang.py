@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.openai import OpenAiCompletions
 from proxy.backends.remote import Record, server_options
 from proxy.errors import BackendError
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 from proxy.wire import dumps
 
@@ -20,7 +21,7 @@ _OPTIONS = (
 class Sglang(OpenAiCompletions):
     kind = "sglang"
     path = "/generate"
-    constrains = True
+    usual_abilities = Abilities(constraints=True)
     _incremental: bool | None = None
 
     async def describe(self, model: str) -> ModelInfo:
@@ -59,7 +60,7 @@ class Sglang(OpenAiCompletions):
                 incremental = not text.startswith(seen)
             if new := text if incremental else text[len(seen) :]:
                 seen = text
-                yield new
+                yield Token(new)
             if finish := meta.get("finish_reason"):
                 if finish["type"] == "abort":
                     raise BackendError(f"the backend aborted the reply: {finish.get('message')}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from proxy.backends.base import Completion, Finish, Piece, Usage
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import Record, RemoteBackend, server_options
 from proxy.models.info import ModelInfo
 
@@ -52,7 +52,7 @@ def _read(record: Record) -> Iterator[Piece]:
     details = record.get("details") or {}
     token = record["token"]
     if token["text"] and not (token.get("special") and details.get("finish_reason") == "eos_token"):
-        yield token["text"]
+        yield Token(token["text"])
     if details:
         yield Usage(details.get("input_length", 0), details.get("generated_tokens", 0))
         yield Finish("length" if details["finish_reason"] == "length" else "stop")

@@ -5,13 +5,14 @@ from dataclasses import replace
 from proxy.backends.base import Completion
 from proxy.backends.openai import OpenAiCompletions
 from proxy.backends.remote import Record, server_options
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 from proxy.models.sources import from_config
 
 
 class Vllm(OpenAiCompletions):
     kind = "vllm"
-    constrains = True
+    usual_abilities = Abilities(constraints=True, counts_tokens=True)
 
     async def describe(self, model: str) -> ModelInfo:
         entry = (await self.listed()).get(model, {})

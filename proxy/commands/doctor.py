@@ -13,7 +13,7 @@ from parsers.pattern import MARKER
 from parsers.phases import enter_answer
 from parsers.writer import write_opening
 from proxy.api.observe import configure_logging
-from proxy.backends.base import Completion, Usage
+from proxy.backends.base import Completion, Token, Usage
 from proxy.commands.local import Exchange, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
@@ -98,7 +98,7 @@ class Doctor:
         request = replace(request, options={"temperature": 0})
         async with aclosing(self._target.backend.complete(request)) as pieces:
             async for piece in pieces:
-                text += piece if isinstance(piece, str) else ""
+                text += piece.text if isinstance(piece, Token) else ""
                 usage = piece if isinstance(piece, Usage) else usage
         return text, usage
 
@@ -117,7 +117,7 @@ class Doctor:
         return Finding("ok", "the model sees exactly one" if found else "the model uses none")
 
     async def constraint(self) -> Finding:
-        if not self._target.backend.constrains:
+        if not self._profile.abilities.constraints:
             fix = (
                 "Mending is less sure without one. Set --backend-kind if the server is a known one."
             )

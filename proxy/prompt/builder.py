@@ -11,8 +11,9 @@ from parsers import Format
 from parsers.pattern import MARKER
 from parsers.phases import close_reasoning, enter_answer
 from parsers.tolerance import literal_text
-from proxy.conversation import Conversation, Message
+from proxy.conversation import Conversation, Media, Message
 from proxy.errors import RequestError
+from proxy.models.abilities import Abilities
 from proxy.prompt import wording
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.history import History
@@ -31,13 +32,19 @@ class Prompt:
     text: str
     adaptations: tuple[str, ...] = ()
     guarded: frozenset[str] = frozenset()  # how the markers begin whose spelling was broken
+    media: tuple[Media, ...] = ()  # in the order of their places in the text
 
 
 class PromptBuilder:
     def __init__(
-        self, template: ChatTemplate, given: Format | None, control_tokens: Iterable[str]
+        self,
+        template: ChatTemplate,
+        given: Format | None,
+        control_tokens: Iterable[str],
+        abilities: Abilities,
     ) -> None:
         self.template = template
+        self.abilities = abilities
         self.prober = Prober(template, given)
         self.quirks = self.prober.quirks
         self._attempts = (self.quirks, self.quirks.folded(), self.quirks.plainest())

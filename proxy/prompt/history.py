@@ -55,7 +55,7 @@ class History:
     def _plain(self, message: Message) -> Message:
         """One guarded text, with the speaker's name in it if the template would not show that."""
         guard = self.guard.text
-        text = self.quirks.part_separator.join(message.parts)
+        text = self.quirks.part_separator.join(message.texts)
         text = self._guard_reply(text) if message.role == "assistant" else guard(text)
         name = guard(message.name)
         if name and message.role == "user" and self._lacks("names"):

@@ -40,7 +40,7 @@ class Mender:
 
     @property
     def constrains(self) -> bool:
-        return self.session.target.backend.constrains
+        return self.session.target.profile.abilities.constraints
 
     def judge(self, schema: Any, text: str | None) -> Attempt:
         if text is None:

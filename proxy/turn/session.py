@@ -6,7 +6,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Literal
 
-from proxy.backends.base import Finish, Usage, estimate_tokens
+from proxy.backends.base import Finish, Token, Usage, estimate_tokens
 from proxy.conversation import Conversation
 from proxy.errors import BackendError, ContextOverflowError, NotFoundError, NotReadyError
 from proxy.registry import Target
@@ -60,13 +60,13 @@ class Session:
         try:
             async with aclosing(self.target.backend.complete(request)) as pieces:
                 async for piece in pieces:
-                    if isinstance(piece, str):
+                    if isinstance(piece, Token):
                         if trace.first_token is None:
                             trace.first_token = trace.elapsed()
-                        step.output.add(piece)
+                        step.output.add(piece.text)
                         received += 1
-                        yield piece
-                        if cause := self._overrun(piece, loop):
+                        yield piece.text
+                        if cause := self._overrun(piece.text, loop):
                             trace.notes.append(f"stopped the model: {cause}")
                             self.reason = "length"
                             return
