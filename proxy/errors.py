@@ -23,6 +23,10 @@ class RequestError(CallwrightError):
     code = "invalid_request"
 
 
+class RefusedError(RequestError):
+    """The backend would not take a request as it was written, such as for its schema."""
+
+
 class ContextOverflowError(RequestError):
     code = "context_length_exceeded"
 

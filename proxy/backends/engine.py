@@ -17,7 +17,7 @@ from tokenizers.decoders import DecodeStream
 
 from proxy.backends.base import Completion, Finish, Piece, Token, Usage
 from proxy.backends.remote import server_options
-from proxy.errors import ContextOverflowError, RequestError
+from proxy.errors import ContextOverflowError, RefusedError
 from proxy.models.info import ModelInfo
 
 _OPTIONS = (
@@ -120,7 +120,7 @@ class Engine:
         grammar = llguidance.LLMatcher.grammar_from_json_schema(json.dumps(schema), _JSON_STYLE)
         matcher = llguidance.LLMatcher(self._vocabulary, grammar, log_level=0)
         if matcher.is_error():
-            raise RequestError(f"the schema cannot be compiled: {matcher.get_error()}")
+            raise RefusedError(f"the schema cannot be compiled: {matcher.get_error()}")
         return matcher
 
 

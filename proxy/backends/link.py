@@ -18,7 +18,7 @@ from proxy.errors import (
     ContextOverflowError,
     NotFoundError,
     NotReadyError,
-    RequestError,
+    RefusedError,
     UnreachableError,
 )
 
@@ -189,7 +189,7 @@ def refusal(status: int, body: bytes) -> CallwrightError:
             message, tokens, details.get("n_ctx") or _number(_LIMIT, message)
         )
     if status in (400, 413, 422) or details.get("error_type") == "validation":
-        return RequestError(f"the backend refused the request: {message}")
+        return RefusedError(f"the backend refused the request: {message}")
     if status == 404 and "model" in message.lower():
         return NotFoundError(f"the backend says: {message}")
     if status in (429, 503) or details.get("error_type") == "overloaded":

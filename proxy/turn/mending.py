@@ -13,7 +13,7 @@ from parsers.arguments.values import ValueReader, to_json
 from parsers.cursor import Cursor, Mismatch, Reader
 from parsers.writer import write_arguments, write_opening
 from proxy.conversation import Tool
-from proxy.errors import RequestError
+from proxy.errors import RefusedError
 from proxy.prompt.guard import Guard, Restorer
 from proxy.schema.constraint import Relaxer
 from proxy.schema.validation import Fault, check
@@ -126,9 +126,7 @@ class Mender:
         for schema in schemas:
             try:
                 return await self._text(prefix, schema, retry, True, "", purpose)
-            except RequestError as error:
-                if type(error) is not RequestError:
-                    raise
+            except RefusedError:
                 self.session.trace.notes.append("the server refused a constraint")
         return await self._text(prefix, None, retry, True, "", purpose)
 

@@ -17,7 +17,7 @@ from parsers.presets import GENERIC
 from parsers.spelling import tojson
 from parsers.writer import write_opening
 from proxy.conversation import Conversation, Message, Tool
-from proxy.errors import GuaranteeError, RequestError
+from proxy.errors import GuaranteeError, RefusedError
 from proxy.prompt import wording
 from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard
@@ -119,9 +119,7 @@ class Turn:
         try:
             await reading.run("choose", self._emit, schema)
             self._note_cut()
-        except RequestError as error:
-            if type(error) is not RequestError:
-                raise
+        except RefusedError:
             self._trace.notes.append("the server refused a constraint")
         gate.novelty = None
 
