@@ -15,12 +15,13 @@ from proxy.conversation import Conversation, Media, Message
 from proxy.errors import RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
+from proxy.prompt.effort import thinking_variables
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.history import History
 from proxy.prompt.probing import Prober
 from proxy.prompt.quirks import Quirks
 from proxy.prompt.sandbox import LimitError, RenderError
-from proxy.prompt.template import RESERVED, ChatTemplate, thinking_variables
+from proxy.prompt.template import RESERVED, ChatTemplate
 from proxy.schema.display import presentable
 
 # Not inside or before a tag, since templates cut reasoning out, and not a switch like /no_think.
