@@ -27,9 +27,10 @@ from proxy.api.responses import RESPONSES
 from proxy.api.transport import json_response
 from proxy.backends.link import open_client
 from proxy.errors import CallwrightError, MethodError, NotFoundError, NotReadyError
+from proxy.pipeline import Pipeline
 from proxy.registry import ClientFactory, Registry
 from proxy.settings import Settings
-from proxy.turn.trace import Trace
+from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
 
@@ -81,7 +82,7 @@ def create_app(settings: Settings, client_factory: ClientFactory = open_client) 
         waiting.cancel()
         await registry.close()
 
-    service = Service(settings, registry, observe)
+    service = Service(settings, Pipeline(registry), observe)
     routes = [
         Route("/v1/chat/completions", TurnEndpoint(service, CHAT), methods=["POST"]),
         Route("/v1/responses", TurnEndpoint(service, RESPONSES), methods=["POST"]),

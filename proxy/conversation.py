@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 MediaKind = Literal["image", "audio"]
 
 
@@ -99,7 +100,7 @@ class Conversation:
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # sampling, by OpenAI's names
-    reasoning_effort: str | None = None
+    reasoning_effort: Effort | None = None
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     stream: bool = False
     reasoning_budget: int | None = None  # tokens

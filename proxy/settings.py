@@ -18,6 +18,7 @@ from pydantic import (
     model_validator,
 )
 
+from proxy.conversation import Effort
 from proxy.errors import ConfigError
 
 ENV_PREFIX = "CALLWRIGHT_"
@@ -52,6 +53,12 @@ def _numbers(options: dict[str, Any]) -> dict[str, Any]:
         if key in ("stop", "max_tokens"):
             raise ValueError(f"{key} is no sampling option; it belongs in the request")
     return options
+
+
+def _switch(value: object) -> object:
+    """People also write `true` and `false` for a setting that is `auto`, `on` or `off`."""
+    word = str(value).strip().lower()
+    return {"true": "on", "false": "off"}.get(word, word)
 
 
 _ANY_CASE = BeforeValidator(
@@ -90,6 +97,18 @@ class ModelSettings(BaseModel):
     )
     sampling: Annotated[dict[str, Any], BeforeValidator(_json_text), AfterValidator(_numbers)] = (
         _setting({}, 'default sampling options, such as {"temperature": 0.2}')
+    )
+    chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(_json_text)] = _setting(
+        {}, 'default variables for the template, such as {"enable_thinking": false}'
+    )
+    reasoning_effort: Annotated[Effort, _ANY_CASE] | None = _setting(
+        None, "the reasoning effort for requests that name none"
+    )
+    reasoning_budget: int | None = _setting(
+        None, "most tokens of reasoning, for requests that set no budget", ge=0
+    )
+    lead: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = _setting(
+        "auto", "lead a small model with no tool training into its calls"
     )
 
 

@@ -11,7 +11,6 @@ from pydantic import Field
 from proxy.api.dialect import (
     Block,
     Dialect,
-    Effort,
     Json,
     Part,
     ReasoningOptions,
@@ -26,10 +25,10 @@ from proxy.api.dialect import (
     validate,
 )
 from proxy.backends.base import Usage
-from proxy.conversation import Conversation, Message, Role, Tool, ToolCall
+from proxy.conversation import Conversation, Effort, Message, Role, Tool, ToolCall
 from proxy.errors import CallwrightError, RequestError
-from proxy.turn.events import Done
-from proxy.turn.trace import Trace
+from proxy.events import Done
+from proxy.trace import Trace
 from proxy.wire import dumps
 
 _IGNORED = (

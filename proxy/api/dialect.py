@@ -11,17 +11,16 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from parsers import CallStart, Fragment, Reasoning, Text
-from proxy.conversation import Conversation
+from proxy.conversation import Conversation, Effort
 from proxy.errors import CallwrightError, RequestError
+from proxy.events import CallEnd, Done, TurnEvent, Written
 from proxy.settings import explain
-from proxy.turn.events import CallEnd, Done, TurnEvent
-from proxy.turn.trace import Trace, Written
+from proxy.trace import Trace
 from proxy.wire import dumps
 
 log = logging.getLogger("callwright")
 
 Json = dict[str, Any]
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 # With these a client could undo what callwright asks of the backend.
 _OURS = (

@@ -18,13 +18,10 @@ from proxy.api.messages import MESSAGES
 from proxy.api.transport import EventStream, json_response, until_disconnect
 from proxy.conversation import Conversation
 from proxy.errors import BusyError, CallwrightError, NotReadyError
-from proxy.registry import Registry
+from proxy.events import Done, TurnEvent
+from proxy.pipeline import Pipeline
 from proxy.settings import Settings
-from proxy.turn.events import Done, TurnEvent
-from proxy.turn.rendering import render
-from proxy.turn.session import count_tokens
-from proxy.turn.trace import Trace
-from proxy.turn.turn import Turn
+from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
 
@@ -37,7 +34,7 @@ Read = tuple[Conversation, Callable[[Conversation, Trace], Writer], dict[str, An
 @dataclass
 class Service:
     settings: Settings
-    registry: Registry
+    pipeline: Pipeline
     observe: Callable[[Trace], None]
     running: int = 0
 
@@ -54,17 +51,14 @@ class Service:
     async def apply_template(self, request: Request) -> Response:
         raw = await limits.read_body(request, self.settings.max_body_bytes)
         conversation, _, body = await self.read(CHAT, raw)
-        target = await self.registry.resolve(conversation.model)
         generate = body.get("add_generation_prompt") is not False
-        prompt = await render(target, conversation, generate=generate)
+        prompt = await self.pipeline.prompt(conversation, generate=generate)
         return json_response({"prompt": prompt.text})
 
     async def count_tokens(self, request: Request) -> Response:
         raw = await limits.read_body(request, self.settings.max_body_bytes)
         conversation, _, _ = await self.read(MESSAGES, raw)
-        target = await self.registry.resolve(conversation.model)
-        prompt = await render(target, conversation)
-        return json_response({"input_tokens": await count_tokens(target, prompt.text)})
+        return json_response({"input_tokens": await self.pipeline.count_tokens(conversation)})
 
 
 @dataclass
@@ -124,8 +118,7 @@ class _Exchange:
 
     async def _run(self, conversation: Conversation, writer: Writer) -> None:
         settings, trace = self._service.settings, self.trace
-        target = await self._service.registry.resolve(conversation.model)
-        prompt = await render(target, conversation)
+        job = await self._service.pipeline.prepare(conversation, trace)
         watcher = stream = None
         if conversation.stream and (task := asyncio.current_task()):
             stream = self._stream = EventStream(self._send, writer, trace.id)
@@ -146,7 +139,7 @@ class _Exchange:
                     await stream.send(data, last=done)
 
         try:
-            await Turn(target, conversation, prompt, settings, trace, emit).run()
+            await self._service.pipeline.run(job, trace, emit)
         finally:
             if watcher:
                 watcher.cancel()
@@ -159,7 +152,7 @@ class _Exchange:
         if self.trace.status == 200:  # the reply is already out
             return
         self.trace.outcome, self.trace.status = error.code, error.status
-        self.trace.notes.append(f"failed: {error.message}")
+        self.trace.note("failed", error.message)
         stream, writer = self._stream, self._writer
         if stream and writer and (stream.started or writer.streams_error(error)):
             if not stream.started:

@@ -15,8 +15,9 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import Response
 
+from proxy.events import Written
 from proxy.prompt.guard import BREAK
-from proxy.turn.trace import Step, Trace, Written
+from proxy.trace import Step, Trace
 
 MAX_TURNS = 50
 MAX_CHARS = 200_000  # of each text; the middle of a longer one is left out

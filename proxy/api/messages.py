@@ -22,10 +22,10 @@ from proxy.api.dialect import (
     warn_of_hosted_tool,
 )
 from proxy.backends.base import Usage, estimate_tokens
-from proxy.conversation import Conversation, Message, Tool, ToolCall
+from proxy.conversation import Conversation, Effort, Message, Tool, ToolCall
 from proxy.errors import CallwrightError, ContextOverflowError, RequestError
-from proxy.turn.events import Done
-from proxy.turn.trace import Trace
+from proxy.events import Done
+from proxy.trace import Trace
 
 _IGNORED = (
     *("metadata", "service_tier", "context_management", "cache_control", "container", "speed"),
@@ -80,7 +80,7 @@ class _Choice(Part):
 
 class _Output(Part):
     format: Json | None = None
-    effort: str | None = None
+    effort: Effort | None = None
 
 
 class _Request(Request):
@@ -144,7 +144,11 @@ def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writ
     prefill = len(messages) > 1 and messages[-1].role == "assistant" and not messages[-1].calls
     choice, output = request.tool_choice or _Choice(), request.output_config or _Output()
     thinks = request.thinking.get("type")
-    effort = "none" if thinks == "disabled" else output.effort or (thinks and "medium")
+    effort = output.effort
+    if thinks == "disabled":
+        effort = "none"
+    elif thinks and not effort:
+        effort = "medium"
     conversation = Conversation(
         tuple(messages[:-1] if prefill else messages),
         request.model,
@@ -157,7 +161,7 @@ def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writ
         max_tokens=request.max_tokens,
         stop=tuple(request.stop_sequences),
         options=request.options(_IGNORED),
-        reasoning_effort=effort or None,
+        reasoning_effort=effort,
         template_kwargs=request.chat_template_kwargs,
         stream=request.stream,
     )

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from proxy.turn.trace import Trace
+from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
 

@@ -10,8 +10,8 @@ from proxy.api.dialect import Block, Dialect, Json, Writer, new_id, openai_error
 from proxy.api.responses_input import CUSTOM_KEY, Origin, ResponsesRequest, read_request
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
-from proxy.turn.events import Done
-from proxy.turn.trace import Trace
+from proxy.events import Done
+from proxy.trace import Trace
 
 _TEXT_EVENTS = {"text": "response.output_text", "reasoning": "response.reasoning_text"}
 

@@ -1,12 +1,14 @@
 """What the service asks of a completion server."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from proxy.conversation import Media
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
+
+TOKENS_FOR_MEDIA = 1024  # an allowance: models spend from 64 to several thousand on a picture
 
 _COMMON_BOS = ("<|begin_of_text|>", "<s>", "<bos>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>")
 
@@ -83,6 +85,6 @@ class Backend(Protocol):
         """The prompt's tokens; None if the server has no tokenizer to ask."""
 
 
-def estimate_tokens(text: str) -> int:
+def estimate_tokens(text: str, media: Sequence[Media] = ()) -> int:
     """A little too high for English, and about right for JSON and code."""
-    return round(len(text.encode(errors="replace")) / 3.5) + 1
+    return round(len(text.encode(errors="replace")) / 3.5) + 1 + len(media) * TOKENS_FOR_MEDIA

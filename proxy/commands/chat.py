@@ -15,10 +15,10 @@ from proxy.commands.local import Exchange, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
+from proxy.events import TurnEvent
+from proxy.pipeline import Pipeline
 from proxy.registry import Registry
 from proxy.settings import Settings, read_text
-from proxy.turn.events import TurnEvent
-from proxy.turn.rendering import render
 
 with suppress(ImportError):  # line editing and history, where the platform has them
     import readline  # noqa: F401
@@ -42,17 +42,18 @@ class Chat:
     def __init__(self, settings: Settings, tools: tuple[Tool, ...], show_prompt: bool) -> None:
         self.registry = Registry(settings)
         self.messages: list[Message] = []
-        self._settings = settings
+        self._pipeline = Pipeline(self.registry)
         self._tools = tools
         self._show_prompt = show_prompt
         self._seen = ""  # the previous prompt, and the reply to it
 
     async def reply(self) -> None:
         """Cancelled by Ctrl-C. What the model had said by then stays in the conversation."""
-        conversation = Conversation(tuple(self.messages), tools=self._tools)
-        exchange = Exchange(await find_target(self.registry), conversation, self._settings)
+        target = await find_target(self.registry)
+        conversation = Conversation(tuple(self.messages), target.model, self._tools)
+        exchange = Exchange(self._pipeline, conversation)
         if self._show_prompt:
-            prompt = (await render(exchange.target, conversation)).text
+            prompt = (await self._pipeline.prompt(conversation)).text
             show(prompt[len(os.path.commonprefix([self._seen, prompt])) :], style="dim")
         try:
             await self._stream(exchange)

@@ -18,9 +18,10 @@ from proxy.commands.local import Exchange, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, NotFoundError
+from proxy.pipeline import Pipeline
 from proxy.registry import Registry, Target
+from proxy.rendering import render
 from proxy.settings import Settings
-from proxy.turn.rendering import render
 
 _SECONDS = 50  # for all the checks that generate
 _AGENT_CONTEXT = 8192
@@ -48,10 +49,10 @@ class Finding:
 
 
 class Doctor:
-    def __init__(self, target: Target, settings: Settings) -> None:
+    def __init__(self, target: Target, pipeline: Pipeline) -> None:
         self._target = target
         self._profile = target.profile
-        self._settings = settings
+        self._pipeline = pipeline
         self._call: Exchange | None = None
         self._answer: Exchange | None = None
 
@@ -70,7 +71,7 @@ class Doctor:
 
     async def template(self) -> Finding:
         source = self._profile.info.source
-        if source.startswith("built-in") and not self._settings.template:
+        if source.startswith("built-in") and not self._target.settings.template:
             return Finding("warn", f"{source}, a guess", "Give the model's own with --template.")
         return Finding("ok", source)
 
@@ -132,8 +133,11 @@ class Doctor:
             return Finding("ok", "honoured")
         return Finding("fail", f"ignored: the model wrote {text[:60]!r}", "Upgrade the server.")
 
+    async def _ask(self, conversation: Conversation) -> Exchange:
+        return await Exchange(self._pipeline, replace(conversation, model=self._target.model)).run()
+
     async def call(self) -> Finding:
-        exchange = await Exchange(self._target, _ASKED, self._settings).run()
+        exchange = await self._ask(_ASKED)
         if calls := exchange.message.calls:
             self._call = exchange
             mended = " (mended)" if exchange.trace.calls["mended"] else ""
@@ -161,7 +165,7 @@ class Doctor:
         made = self._call.message
         results = [Message("tool", ("Snow, -3 degrees.",), call_id=call.id) for call in made.calls]
         asked = replace(_ASKED, messages=(*_ASKED.messages, made, *results), max_tokens=48)
-        self._answer = await Exchange(self._target, asked, self._settings).run()
+        self._answer = await self._ask(asked)
         if text := self._answer.message.text:
             return Finding("ok", repr(text[:80]))
         fix = "Look at the prompt with `callwright chat --show-prompt`, or use a stronger model."
@@ -202,7 +206,7 @@ async def examine(settings: Settings, tell: Callable[[str, Finding], None]) -> N
             return
         tell("reachable", Finding("ok", f"{target.backend.kind}, model {target.model}"))
         deadline = asyncio.get_running_loop().time() + _SECONDS
-        for name, check in Doctor(target, settings).checks().items():
+        for name, check in Doctor(target, Pipeline(registry)).checks().items():
             try:
                 async with asyncio.timeout_at(deadline):
                     tell(name, await check())

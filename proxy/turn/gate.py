@@ -9,14 +9,14 @@ from typing import Literal
 from parsers import Call, CallStart, Event, Fragment, Malformed, Reasoning, Text
 from proxy.conversation import Conversation, Tool
 from proxy.errors import GuaranteeError
+from proxy.events import CallEnd, TurnEvent
 from proxy.prompt.guard import Restorer
 from proxy.settings import Settings
-from proxy.turn.events import CallEnd, TurnEvent
+from proxy.trace import Trace
 from proxy.turn.loops import repeats
 from proxy.turn.mending import Attempt, Mender
 from proxy.turn.relevance import Novelty
 from proxy.turn.stops import StopStrings
-from proxy.turn.trace import Trace
 
 Halt = Literal["stop", "prose", "enough", "loop"]
 
@@ -74,7 +74,7 @@ class Gate:
         elif isinstance(event, Call | Malformed):
             yield from self._end(event, source)
         else:
-            self._trace.notes.append("left out a message to a tool that was not offered")
+            self._trace.note("stopped", "left out a message to a tool that was not offered")
             self.skipped = True
 
     def text(self, text: str) -> Iterator[TurnEvent]:
@@ -130,7 +130,7 @@ class Gate:
                 raise GuaranteeError(f"the streamed call to tool {event.name!r} is malformed")
             self._is_repeat(event.name, arguments)
         elif isinstance(event, Malformed) and event.cut:
-            self._trace.notes.append("left out a call that the token limit cut")
+            self._trace.note("stopped", "left out a call that the token limit cut")
         elif not self.permits(event.name) or self._is_repeat(event.name, arguments):
             self.refused = event.name or self.refused or "?"
         elif self.has_calls and not self.conversation.parallel_calls:
@@ -148,15 +148,19 @@ class Gate:
         """Note this call, and say whether to drop it."""
         call = identity(name, arguments or "null")
         if arguments is not None and call in self.answered:
-            self._trace.notes.append("left out a call whose result the model had just been given")
+            self._trace.note(
+                "stopped", "left out a call whose result the model had just been given"
+            )
             return True
         if self.novelty and not self.novelty.admits(*call):
-            self._trace.notes.append("ended the list at a call that the request gave no cause for")
+            self._trace.note(
+                "stopped", "ended the list at a call that the request gave no cause for"
+            )
             self.halt = "enough"
             return True
         self._seen.append(call)
         if self._settings.loop_guard and repeats(self._seen, self._settings.max_repeats):
-            self._trace.notes.append("stopped the model: it repeated the same calls")
+            self._trace.note("stopped", "stopped the model: it repeated the same calls")
             self.halt = "loop"
         return self.halt == "loop"
 

@@ -127,7 +127,7 @@ class Mender:
             try:
                 return await self._text(prefix, schema, retry, True, "", purpose)
             except RefusedError:
-                self.session.trace.notes.append("the server refused a constraint")
+                self.session.trace.note("stopped", "the server refused a constraint")
         return await self._text(prefix, None, retry, True, "", purpose)
 
     async def _text(

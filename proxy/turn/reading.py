@@ -6,7 +6,7 @@ from typing import Any
 
 from parsers import Call, Event, Format, Malformed, Parser
 from parsers.phases import close_reasoning, closed_reasoning, lead
-from proxy.turn.events import Emit, TurnEvent
+from proxy.events import Emit, TurnEvent
 from proxy.turn.gate import Gate
 from proxy.turn.mending import ValueEnd
 from proxy.turn.session import Session

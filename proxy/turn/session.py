@@ -11,8 +11,8 @@ from proxy.conversation import Conversation
 from proxy.errors import BackendError, ContextOverflowError, NotFoundError, NotReadyError
 from proxy.registry import Target
 from proxy.settings import Settings
+from proxy.trace import Step, Trace
 from proxy.turn.loops import TextLoop
-from proxy.turn.trace import Step, Trace
 
 _RETRY_TEMPERATURE = 0.7
 
@@ -50,7 +50,7 @@ class Session:
         shared = trace.prompt
         if not prompt.startswith(shared):
             shared = os.path.commonprefix([shared, prompt])
-        step = Step(purpose, prompt[len(shared) :], schema is not None)
+        step = Step(purpose, len(shared), prompt[len(shared) :], schema is not None)
         trace.steps.append(step)
         guarded = self._settings.loop_guard and limit is None
         loop = TextLoop(self._settings.loop_seconds) if guarded else None
@@ -67,7 +67,7 @@ class Session:
                         received += 1
                         yield piece.text
                         if cause := self._overrun(piece.text, loop):
-                            trace.notes.append(f"stopped the model: {cause}")
+                            trace.note("stopped", f"stopped the model: {cause}")
                             self.reason = "length"
                             return
                     elif isinstance(piece, Finish):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from parsers import Malformed, Text
 from parsers.arguments.values import load
@@ -18,33 +18,25 @@ from parsers.spelling import tojson
 from parsers.writer import write_opening
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import GuaranteeError, RefusedError
+from proxy.events import Done, Emit
 from proxy.prompt import wording
-from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard
 from proxy.prompt.history import parse_arguments
-from proxy.registry import Target
 from proxy.schema.constraint import Relaxer
-from proxy.settings import Settings
-from proxy.turn.events import Done, Emit
+from proxy.trace import Trace
 from proxy.turn.gate import Gate, Held, identity
+from proxy.turn.job import Job
 from proxy.turn.mending import Attempt, Mender, extract_json
 from proxy.turn.reading import Reading
 from proxy.turn.relevance import Novelty, points_to
-from proxy.turn.rendering import render
 from proxy.turn.session import Session
-from proxy.turn.trace import Trace
 
 
 class Turn:
-    def __init__(
-        self,
-        target: Target,
-        conversation: Conversation,
-        prompt: Prompt,
-        settings: Settings,
-        trace: Trace,
-        emit: Emit,
-    ) -> None:
+    def __init__(self, job: Job, trace: Trace, emit: Emit) -> None:
+        target, conversation, prompt = job.target, job.conversation, job.prompt
+        settings = job.settings
+        self._render = job.render
         self._conversation = conversation
         self._format = target.profile.format
         self._trace = trace
@@ -56,11 +48,8 @@ class Turn:
         self._generic = self._format.name == GENERIC.name
         self._start = prompt.text  # where the answer begins: the prompt, then any reasoning
         self._cut = False
-        trace.model, trace.format, trace.prompt = target.model, self._format.name, prompt.text
-        trace.markers = target.profile.builder.markers
-        trace.notes += prompt.adaptations
 
-    async def run(self) -> None:
+    async def run(self) -> Done:
         gate = self._gate
         await self._reply()
         await self._forced_call()
@@ -69,10 +58,8 @@ class Turn:
         await self._emit(gate.flush())
         usage = await self._session.usage()
         if self._cut:
-            await self._emit([Done("length", usage)])
-        else:
-            reason: Literal["tool_calls", "stop"] = "tool_calls" if gate.released else "stop"
-            await self._emit([Done(reason, usage, gate.stops.matched)])
+            return Done("length", usage)
+        return Done("tool_calls" if gate.released else "stop", usage, gate.stops.matched)
 
     async def _reply(self) -> None:
         """The first request. It is the only one, if the model gets everything right."""
@@ -120,7 +107,7 @@ class Turn:
             await reading.run("choose", self._emit, schema)
             self._note_cut()
         except RefusedError:
-            self._trace.notes.append("the server refused a constraint")
+            self._trace.note("stopped", "the server refused a constraint")
         gate.novelty = None
 
     async def _prompt_with(self, request: str, conversation: Conversation) -> str:
@@ -131,7 +118,7 @@ class Turn:
         else:
             ending = [last, Message("user", (request,))]
         asked = replace(conversation, messages=(*earlier, *ending), prefill="")
-        return (await render(self._session.target, asked)).text
+        return (await self._render(asked)).text
 
     async def _read(self, purpose: str, opening: str = "") -> None:
         reading = Reading(self._session, self._gate, self._format, self._start, opening)
@@ -178,7 +165,7 @@ class Turn:
             if tool and attempt.fault:
                 if _is_false_start(held) and (gate.held or gate.released):
                     continue
-                self._trace.notes.append(f"the call to {tool.name} is faulty at {attempt.fault}")
+                self._trace.note("stopped", f"the call to {tool.name} is faulty at {attempt.fault}")
                 mended = await self._mend(tool, held)
                 attempt = mended if attempt.json is None or not mended.fault else attempt
                 outcome = "failed" if attempt.fault else "mended"
@@ -255,7 +242,7 @@ class Turn:
 
     async def _answer_without_calls(self) -> None:
         conversation, gate = self._conversation, self._gate
-        self._trace.notes.append("the model gave no answer, so it was asked for one")
+        self._trace.note("stopped", "the model gave no answer, so it was asked for one")
         gate.second_try = True
         without_tools = replace(conversation, tool_choice="none")
         self._start = await self._prompt_with(wording.NO_CALLS, without_tools)

@@ -1,0 +1,84 @@
+"""What a turn hands to a dialect. A reply that is not streamed is these, folded."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from parsers import CallStart, Fragment, Reasoning, Text
+from proxy.backends.base import Logprob, Usage
+from proxy.conversation import Message, ToolCall
+
+Reason = Literal["stop", "tool_calls", "length"]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredText:
+    """Stands in for `Text` when the client asked for logprobs."""
+
+    text: str
+    logprobs: tuple[Logprob, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnd:
+    """Ends the call that a `CallStart` began."""
+
+    whole: bool = True  # false only for streamed arguments that broke off
+
+
+@dataclass(frozen=True, slots=True)
+class ChoiceEnd:
+    """Ends one of several choices. The next follows, and the last ends with `Done`."""
+
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    reason: Reason
+    usage: Usage  # of all choices
+    stop_string: str | None = None  # the client's own, if one ended the turn
+    timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
+
+
+TurnEvent = Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done
+# Takes events as they happen. While it waits for a slow client, the backend is not read.
+Emit = Callable[[Iterable[TurnEvent]], Awaitable[None]]
+
+
+class Written:
+    """Text that comes a token at a time. A list of the tokens would take ten times the memory."""
+
+    def __init__(self) -> None:
+        self._bytes = bytearray()
+
+    def add(self, text: str) -> None:
+        self._bytes += text.encode(errors="surrogatepass")
+
+    def __str__(self) -> str:
+        return self._bytes.decode(errors="surrogatepass")
+
+
+class Received:
+    """One choice's events, folded into the message that the client holds so far."""
+
+    def __init__(self) -> None:
+        self._text = Written()
+        self._reasoning = Written()
+        self._calls: list[tuple[CallStart, Written]] = []
+
+    def add(self, event: TurnEvent) -> None:
+        if isinstance(event, Text | ScoredText):
+            self._text.add(event.text)
+        elif isinstance(event, Reasoning):
+            self._reasoning.add(event.text)
+        elif isinstance(event, CallStart):
+            self._calls.append((event, Written()))
+        elif isinstance(event, Fragment):
+            self._calls[-1][1].add(event.text)
+
+    def message(self) -> Message:
+        text = str(self._text)
+        calls = [ToolCall(start.id, start.name, str(arguments)) for start, arguments in self._calls]
+        parts = (text,) if text else ()
+        return Message("assistant", parts, reasoning=str(self._reasoning), calls=tuple(calls))
