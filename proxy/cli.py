@@ -26,9 +26,11 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
         if field.annotation is bool:
             options["action"] = argparse.BooleanOptionalAction
             options["help"] += f" (default: {'on' if field.default else 'off'})"
+        elif field.annotation == bool | None:
+            options["action"] = argparse.BooleanOptionalAction
         elif get_origin(field.annotation) is Literal:
             options["metavar"] = "|".join(get_args(field.annotation))
-        elif name == "sampling":
+        elif get_origin(field.annotation) is dict:
             options |= {"metavar": "JSON"}
         if field.default and field.annotation is not bool:
             options["help"] += f" (default: {field.default})"

@@ -110,6 +110,11 @@ class ModelSettings(BaseModel):
     lead: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = _setting(
         "auto", "lead a small model with no tool training into its calls"
     )
+    replay: bool = _setting(True, "put past replies into the prompt as the model wrote them")
+    warm_cache: bool | None = _setting(
+        None, "have the server read ahead for the next user turn (default: on personal servers)"
+    )
+    keep_reasoning: bool = _setting(False, "keep the reasoning of earlier turns in the prompt")
 
 
 class NamedModel(ModelSettings):
@@ -124,6 +129,12 @@ class Settings(ModelSettings):
     allowed_origins: Names = _setting((), "web origins that may call the proxy, comma-separated")
     allowed_hosts: Names = _setting((), "Host names to accept besides localhost, comma-separated")
     passthrough: bool = _setting(True, "relay all other routes to the backend")
+    passthrough_ollama_chat: bool = _setting(False, "relay /api/chat to the backend as it is")
+    store: str = _setting(
+        "local", "where replies are remembered: local, off, or a Redis or Valkey URL", repr=False
+    )
+    store_bytes: int = _setting(64 << 20, "most bytes in the local store", gt=0)
+    store_seconds: int = _setting(86_400, "how long the store keeps an unused entry", gt=0)
     stream_arguments: bool = _setting(False, "send a call's arguments as they are written")
     mend: bool = _setting(True, "mend malformed and invalid calls by continuation")
     mend_attempts: int = _setting(3, "continuations for each faulty call", gt=0)
@@ -138,6 +149,9 @@ class Settings(ModelSettings):
     max_nesting: int = _setting(64, "deepest nesting of a request's JSON", gt=0, le=200)
     max_messages: int = _setting(10_000, "most messages in a request", gt=0)
     max_tools: int = _setting(1024, "most tools in a request", gt=0)
+    max_images: int = _setting(64, "most images and sounds in a prompt", gt=0)
+    max_image_bytes: int = _setting(10 << 20, "largest image or sound", gt=0)
+    max_choices: int = _setting(8, "most choices that a request's n may ask for", gt=0)
     max_schema_nodes: int = _setting(
         100_000, "most schemas in a request once references are expanded", gt=0
     )

@@ -1,0 +1,1 @@
+"""The one bounded store, for stored responses and for replay."""
