@@ -1,6 +1,6 @@
 """What the parser finds in a model's output. Offsets count characters of the text fed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +38,8 @@ class Call:
     start: int = 0
     arguments_at: int = 0
     end: int = 0
+    # How the text differed from a well-formed call, each in a phrase. It had only one reading.
+    repairs: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,10 @@ class Malformed:
     start: int = 0
     arguments_at: int = 0
     cut: bool = False  # the token limit ended it
+    # A JSON object of the arguments that stand whole and beyond doubt before the damage.
+    sound: str = field(default="{}", compare=False)
+    key: str = field(default="", compare=False)  # the argument that the damage is in, if known
+    reason: str = field(default="", compare=False)  # what is wrong, in a phrase
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,16 +29,23 @@ class Parser:
     `tools` maps each offered tool's name to its parameter schema; with none, nothing is a call.
     The end of `prompt` gives the starting state, since a prompt may open the reasoning.
     `forced` says that the reply begins with a call, even if it has no marker.
+    With `any_call`, marked calls are read even though no tool is offered.
     """
 
     def __init__(
-        self, fmt: Format, tools: Mapping[str, Any], prompt: str = "", *, forced: bool = False
+        self,
+        fmt: Format,
+        tools: Mapping[str, Any],
+        prompt: str = "",
+        *,
+        forced: bool = False,
+        any_call: bool = False,
     ) -> None:
         self.format = fmt
         self.tools = tools
         self.stopped = False  # the model wrote a stop string; the rest is ignored
         self._names = sorted(tools, key=len, reverse=True)
-        self._shapes = shapes(fmt) if tools else ()
+        self._shapes = shapes(fmt) if tools or any_call else ()
         self._output = Output()
         self._cursor = Cursor(fmt.stops)
         self._forced = forced

@@ -32,6 +32,13 @@ class Fault:
         return f"{where}: {self.message}"
 
 
+@dataclass(frozen=True)
+class Checked:
+    json: str  # to pass on
+    fault: Fault | None = None  # what is still wrong with it
+    changes: tuple[str, ...] = ()  # each coercion, in a phrase
+
+
 def standard(node: Any, root: Any, unresolved: list[str], where: str = "") -> Any:
     """A schema in JSON Schema's current words. References that lead nowhere accept anything."""
     if isinstance(node, list):
@@ -89,15 +96,15 @@ def require_usable(schema: Any) -> None:
         raise SchemaError(problem)
 
 
-def check(schema: Any, text: str) -> tuple[str, Fault | None]:
-    """The JSON to pass on, and what is still wrong with it. A broken schema accepts anything."""
+def check(schema: Any, text: str, *, strict: bool = True) -> Checked:
+    """Validate a JSON text, after coercing it if need be. A broken schema accepts anything."""
     validator, _ = _compile(json.dumps(schema))
     value = json.loads(text)
     if validator is None or _fault(validator, value) is None:
-        return text, None
+        return Checked(text)
     coerced = _coerce(value, Schema.of(schema))
     fault = _fault(validator, coerced)
-    return (text if fault else tojson(coerced)), fault
+    return Checked(text if fault else tojson(coerced), fault)
 
 
 def _fault(validator: Any, value: Any) -> Fault | None:

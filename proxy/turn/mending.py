@@ -45,7 +45,8 @@ class Mender:
     def judge(self, schema: Any, text: str | None) -> Attempt:
         if text is None:
             return Attempt(None, UNREADABLE)
-        return Attempt(*check(schema, Restorer(self.guarded, in_json=True)(text)))
+        checked = check(schema, Restorer(self.guarded, in_json=True)(text))
+        return Attempt(checked.json, checked.fault)
 
     async def arguments(self, tool: Tool, prefix: str, best: Attempt) -> Attempt:
         """New arguments after `prefix`, which ends where the faulty ones began."""

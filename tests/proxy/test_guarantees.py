@@ -114,7 +114,8 @@ def test_a_forced_call_that_never_comes_is_an_error(proxy):
     ],
 )
 def test_types_with_one_reading_are_put_right(schema, sent, expected):
-    text, fault = check({"properties": {"x": schema}}, json.dumps({"x": sent}))
+    checked = check({"properties": {"x": schema}}, json.dumps({"x": sent}))
+    text, fault = checked.json, checked.fault
     assert (json.loads(text), fault) == ({"x": expected}, None)
 
 
@@ -198,8 +199,8 @@ def test_a_pattern_that_could_break_a_grammar_is_left_out(pattern):
 def test_recursive_references_survive_in_the_constraint():
     node = {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}}
     relaxed = Relaxer().value(node)
-    assert check(relaxed, '{"next": {"next": null}}')[1] is None
-    assert check(relaxed, '{"next": {"next": 1}}')[1] is not None
+    assert check(relaxed, '{"next": {"next": null}}').fault is None
+    assert check(relaxed, '{"next": {"next": 1}}').fault is not None
 
 
 def test_a_remote_reference_is_never_fetched(proxy):
@@ -215,7 +216,7 @@ def test_a_remote_reference_is_never_fetched(proxy):
 
 @pytest.mark.parametrize("pattern", ["^(a+)+$", r"^(?=a)(a|a?)+\1$"])
 def test_no_pattern_stalls_validation(pattern):
-    assert check({"type": "string", "pattern": pattern}, json.dumps("a" * 200 + "!"))[1]
+    assert check({"type": "string", "pattern": pattern}, json.dumps("a" * 200 + "!")).fault
 
 
 FORMAT = {
