@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -37,6 +38,22 @@ _MAX_NOISE = 64
 _NO_SERVER = Abilities()
 
 
+class Concern(Enum):
+    """What a caveat is about."""
+
+    UNREADABLE_LOCATION = auto()
+    GUESSED_TEMPLATE = auto()
+    GENERIC_FORMAT = auto()
+    DROPPED_TOKENS = auto()
+    UNKNOWN_EOS = auto()
+
+
+@dataclass(frozen=True)
+class Caveat:
+    concern: Concern
+    text: str
+
+
 @dataclass(frozen=True)
 class Profile:
     info: ModelInfo
@@ -44,8 +61,13 @@ class Profile:
     chat_builder: PromptBuilder  # the same, unless the model has a template just for tools
     format: Format  # as this server delivers it
     sampling: Mapping[str, Any]
-    warnings: tuple[str, ...]
+    caveats: tuple[Caveat, ...]
     abilities: Abilities
+    generic: bool  # the model has no tool format of its own here, and gets our tool prompt
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(caveat.text for caveat in self.caveats)
 
     def builder_for(self, conversation: Conversation) -> PromptBuilder:
         return self.builder if conversation.callable_tools else self.chat_builder
@@ -74,8 +96,8 @@ def build_profile(
     abilities: Abilities = _NO_SERVER,
 ) -> Profile:
     """`served` is what the backend tells; the user's settings win over it."""
-    warnings: list[str] = []
-    info = _find_template(served, settings, warnings)
+    caveats: list[Caveat] = []
+    info = _find_template(served, settings, caveats)
     family = FAMILIES.get(info.source.removeprefix("built-in "))
     control = info.control_tokens | {info.bos, info.eos} - {""}
 
@@ -84,15 +106,28 @@ def build_profile(
         template = ChatTemplate(source or next(iter(info.templates.values())), info, render_timeout)
         return PromptBuilder(template, given, control, abilities)
 
-    builder = builder_of("tool_use", load_format(settings.format) if settings.format else None)
+    given = load_format(settings.format) if settings.format else None
+    builder = builder_of("tool_use", given)
     detection = builder.prober.detection
+    generic = given is GENERIC or detection.method == "fallback"
     if detection.method == "fallback":
-        warnings.append(f"using the generic tool prompt, because {detection.reason}")
+        caveats.append(
+            Caveat(
+                Concern.GENERIC_FORMAT, f"using the generic tool prompt, because {detection.reason}"
+            )
+        )
     fmt = builder.format
     if info.drops_control_tokens:
-        builder, fmt = _without_markers(builder, info, warnings)
+        native = builder
+        builder, fmt = _without_markers(native, info, caveats)
+        generic = generic or builder is not native
     if builder.template.uses("eos_token") and not info.eos:
-        warnings.append("the template prints an EOS token that is not known here: set --eos-token")
+        caveats.append(
+            Caveat(
+                Concern.UNKNOWN_EOS,
+                "the template prints an EOS token that is not known here: set --eos-token",
+            )
+        )
     ends = (info.eos, *(family.stops if family else ()), *(t for t in _END_TOKENS if t in control))
     fmt = fit(fmt, builder.prober.transcript, ends)
     markup = literal_text(fmt) + "".join(p.open + p.close for p in reasoning_pairs(fmt))
@@ -106,12 +141,13 @@ def build_profile(
         builder_of("default", builder.format) if separate else builder,
         replace(fmt, noise=(*fmt.noise, *noise)),
         {key: value for key, value in sampling.items() if value is not None},
-        tuple(warnings),
+        tuple(caveats),
         abilities,
+        generic,
     )
 
 
-def _find_template(served: ModelInfo, settings: ModelSettings, warnings: list[str]) -> ModelInfo:
+def _find_template(served: ModelInfo, settings: ModelSettings, caveats: list[Caveat]) -> ModelInfo:
     info = served
     if settings.template:
         given = load_source(settings.template)
@@ -122,15 +158,25 @@ def _find_template(served: ModelInfo, settings: ModelSettings, warnings: list[st
         try:
             info = served.over(load_source(served.location))
         except ConfigError as error:
-            warnings.append(f"the server names {served.location} as its model, but {error}")
+            caveats.append(
+                Caveat(
+                    Concern.UNREADABLE_LOCATION,
+                    f"the server names {served.location} as its model, but {error}",
+                )
+            )
     if not info.templates:
         name = guess_family(info) if settings.guess_template else None
         if name is None:
             where = f"{settings.template} holds" if settings.template else "the server reports"
-            raise ConfigError(" ".join([f"{where} no chat template.", *warnings, HOW_TO_GIVE]))
-        warnings.append(
-            f"the model brings no template, so the built-in {name} is a guess from its "
-            "architecture and vocabulary. Set --template if that is wrong"
+            raise ConfigError(
+                " ".join([f"{where} no chat template.", *(c.text for c in caveats), HOW_TO_GIVE])
+            )
+        caveats.append(
+            Caveat(
+                Concern.GUESSED_TEMPLATE,
+                f"the model brings no template, so the built-in {name} is a guess from its "
+                "architecture and vocabulary. Set --template if that is wrong",
+            )
         )
         info = info.over(FAMILIES[name].info(name))
     chosen = ModelInfo(
@@ -140,7 +186,7 @@ def _find_template(served: ModelInfo, settings: ModelSettings, warnings: list[st
 
 
 def _without_markers(
-    builder: PromptBuilder, info: ModelInfo, warnings: list[str]
+    builder: PromptBuilder, info: ModelInfo, caveats: list[Caveat]
 ) -> tuple[PromptBuilder, Format]:
     """Cope with a server that leaves control tokens out of its output."""
     fmt = builder.format
@@ -151,13 +197,26 @@ def _without_markers(
         return builder, fmt
     dropped = f"this server drops the control tokens {' '.join(lost)}"
     if fmt.reasoning and any(token in fmt.reasoning.close for token in lost):
-        warnings.append(f"{dropped}, so reasoning cannot be told from the answer. Use llama-server")
+        caveats.append(
+            Caveat(
+                Concern.DROPPED_TOKENS,
+                f"{dropped}, so reasoning cannot be told from the answer. Use llama-server",
+            )
+        )
     if reader := without(fmt, lost):
-        warnings.append(f"{dropped}, so calls are recognised by the names of the offered tools")
+        caveats.append(
+            Caveat(
+                Concern.DROPPED_TOKENS,
+                f"{dropped}, so calls are recognised by the names of the offered tools",
+            )
+        )
         return builder, reader
-    warnings.append(
-        f"{dropped}, without which the {fmt.name} format cannot be read. Using the generic tool "
-        "prompt in its place; for the model's own format, use llama-server"
+    caveats.append(
+        Caveat(
+            Concern.DROPPED_TOKENS,
+            f"{dropped}, without which the {fmt.name} format cannot be read. Using the generic "
+            "tool prompt in its place; for the model's own format, use llama-server",
+        )
     )
     builder = PromptBuilder(builder.template, GENERIC, info.control_tokens, builder.abilities)
     return builder, builder.format
