@@ -76,11 +76,15 @@ class Schema:
     def keys(self) -> list[str]:
         return [key for branch in self.branches for key in _properties(branch)]
 
+    def declarations(self, key: str) -> list[dict[str, Any]]:
+        """The schemas that are given for the property `key`, as they are written."""
+        nodes = [_properties(branch).get(key) for branch in self.branches]
+        if all(node is None for node in nodes):
+            nodes = [branch.get("additionalProperties") for branch in self.branches]
+        return [node for node in nodes if isinstance(node, dict)]
+
     def member(self, key: str) -> "Schema":
-        declared = [_properties(branch).get(key) for branch in self.branches]
-        if not any(node is not None for node in declared):
-            declared = [branch.get("additionalProperties") for branch in self.branches]
-        return self.at(declared)
+        return self.at(self.declarations(key))
 
     def item(self, index: int) -> "Schema":
         nodes = []

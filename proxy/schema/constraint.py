@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from parsers.schema import COMBINERS, resolve
+from parsers.schema import COMBINERS, Schema, resolve
 from proxy.conversation import Tool
 from proxy.schema.validation import standard
 
@@ -40,6 +40,14 @@ class Relaxer:
 
     def arguments(self, tool: Tool) -> dict[str, Any]:
         return self._whole(self._arguments(tool))
+
+    def member(self, tool: Tool, key: str) -> dict[str, Any]:
+        """The value of one top-level argument. Empty, so any value, if the tool does not say."""
+        self._roots.append(root := standard(tool.parameters, tool.parameters, []))
+        choices = [self._relax(node, root) for node in Schema.of(root).declarations(key)]
+        if len(choices) > 1:
+            return self._whole({"anyOf": choices})
+        return self._whole(choices[0]) if choices else {}
 
     def calls(self, tools: Sequence[Tool], *, parallel: bool, optional: bool) -> dict[str, Any]:
         """A list of calls, as the generic format writes it."""
