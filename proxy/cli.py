@@ -2,11 +2,14 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import metadata
 from types import ModuleType
 from typing import Any, Literal, get_args, get_origin
+
+from pydantic.fields import FieldInfo
 
 from proxy.errors import CallwrightError
 from proxy.settings import ENV_PREFIX, ModelSettings, Settings, load_settings
@@ -17,24 +20,60 @@ _COMMANDS = {
     "chat": "chat with the model in the terminal",
     "doctor": "check a backend and its model, and say how to fix what fails",
 }
+_SERVICE_SETTINGS = [name for name in Settings.model_fields if name != "models"]
+
+# As a shell reports a program that SIGINT or SIGPIPE has ended.
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+
+def _flag_options(field: FieldInfo) -> dict[str, Any]:
+    about = field.description or ""
+    if field.annotation is bool:
+        state = "on" if field.default else "off"
+        return {"action": argparse.BooleanOptionalAction, "help": f"{about} (default: {state})"}
+    if field.annotation == bool | None:
+        return {"action": argparse.BooleanOptionalAction, "help": about}
+    if field.default:
+        about += f" (default: {field.default})"
+    if get_origin(field.annotation) is Literal:
+        return {"metavar": "|".join(get_args(field.annotation)), "help": about}
+    if get_origin(field.annotation) is dict:
+        return {"metavar": "JSON", "help": about}
+    return {"help": about}
+
+
+def _add_flags(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    for name in names:
+        options = _flag_options(Settings.model_fields[name])
+        parser.add_argument("--" + name.replace("_", "-"), default=argparse.SUPPRESS, **options)
 
 
 def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
-    for name in names:
-        field = Settings.model_fields[name]
-        options: dict[str, Any] = {"default": argparse.SUPPRESS, "help": field.description}
-        if field.annotation is bool:
-            options["action"] = argparse.BooleanOptionalAction
-            options["help"] += f" (default: {'on' if field.default else 'off'})"
-        elif field.annotation == bool | None:
-            options["action"] = argparse.BooleanOptionalAction
-        elif get_origin(field.annotation) is Literal:
-            options["metavar"] = "|".join(get_args(field.annotation))
-        elif get_origin(field.annotation) is dict:
-            options |= {"metavar": "JSON"}
-        if field.default and field.annotation is not bool:
-            options["help"] += f" (default: {field.default})"
-        parser.add_argument("--" + name.replace("_", "-"), **options)
+    """For a command that also reads its settings from variables and from a file."""
+    _add_flags(parser, names)
+    parser.add_argument("--config", default=argparse.SUPPRESS, help="a TOML file of settings")
+    parser.epilog = f"Each setting is also a variable, such as {ENV_PREFIX}BACKEND, and a TOML key."
+
+
+def _define_inspect(parser: argparse.ArgumentParser) -> None:
+    about = Settings.model_fields["template"].description
+    parser.add_argument("template", metavar="SOURCE", help=about)
+    _add_flags(parser, ("format", "bos_token", "eos_token"))
+    parser.add_argument("--print-format", action="store_true", help="print only a format file")
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def _define_chat(parser: argparse.ArgumentParser) -> None:
+    _add_settings(parser, ModelSettings.model_fields)
+    parser.add_argument("--system", help="the system prompt")
+    parser.add_argument("--tools", metavar="FILE", help="a JSON list of tools, in OpenAI's form")
+    parser.add_argument("--show-prompt", action="store_true", help="print what each turn adds")
+
+
+def _define_doctor(parser: argparse.ArgumentParser) -> None:
+    _add_settings(parser, ModelSettings.model_fields)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -43,47 +82,54 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="print the version")
     group = parser.add_subparsers(dest="command", metavar="COMMAND")
-    variables = f"Each setting is also a variable, such as {ENV_PREFIX}BACKEND, and a TOML key."
-    serve, inspect, chat, doctor = (
-        group.add_parser(
-            name, help=about, description=about, epilog=variables * (name != "inspect")
-        )
-        for name, about in _COMMANDS.items()
-    )
-    _add_settings(serve, (name for name in Settings.model_fields if name != "models"))
-    inspect.add_argument(
-        "template", metavar="SOURCE", help=Settings.model_fields["template"].description
-    )
-    _add_settings(inspect, ("format", "bos_token", "eos_token"))
-    inspect.add_argument("--print-format", action="store_true", help="print only a format file")
-    for command in (chat, doctor):
-        _add_settings(command, ModelSettings.model_fields)
-    for command in (serve, chat, doctor):
-        command.add_argument("--config", default=argparse.SUPPRESS, help="a TOML file of settings")
-    for command in (inspect, doctor):
-        command.add_argument("--json", action="store_true", help="print the report as JSON")
-    chat.add_argument("--system", help="the system prompt")
-    chat.add_argument("--tools", metavar="FILE", help="a JSON list of tools, in OpenAI's form")
-    chat.add_argument("--show-prompt", action="store_true", help="print what each turn adds")
+
+    def command(name: str) -> argparse.ArgumentParser:
+        return group.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
+
+    _add_settings(command("serve"), _SERVICE_SETTINGS)
+    _define_inspect(command("inspect"))
+    _define_chat(command("chat"))
+    _define_doctor(command("doctor"))
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def _take_settings(command: str, flags: dict[str, Any]) -> Settings:
+    """What remains in `flags` is the command's own."""
+    given = {key: flags.pop(key) for key in (*Settings.model_fields, "config") if key in flags}
+    if command == "inspect":  # it describes its source, whatever the environment says
+        return load_settings(given, {})
+    return load_settings(given)
+
+
+def _run(argv: Sequence[str] | None) -> None:
     parser = build_parser()
     flags = vars(parser.parse_args(argv))
     if flags.pop("version"):
         print(metadata.version("callwright"))
         return
-    if (command := flags.pop("command")) is None:
+    command = flags.pop("command")
+    if command is None:
         parser.error("name a command: " + ", ".join(_COMMANDS))
-    shared = {key: flags.pop(key) for key in (*Settings.model_fields, "config") if key in flags}
     # Where rich is installed, httpx loads its own command line: 4 MB and a tenth of the start.
     sys.modules.setdefault("httpx._main", ModuleType("httpx._main"))
     try:
-        settings = load_settings(shared, {}) if command == "inspect" else load_settings(shared)
+        settings = _take_settings(command, flags)
         # Each command imports only what it needs, which keeps the start short.
-        sys.exit(importlib.import_module(f"proxy.commands.{command}").run(settings, **flags))
+        module = importlib.import_module(f"proxy.commands.{command}")
+        sys.exit(module.run(settings, **flags))
     except CallwrightError as error:
         parser.exit(2, f"callwright: {error.message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    try:
+        try:
+            _run(argv)
+        finally:
+            print(end="", flush=True)  # at exit it would be too late to handle a closed pipe
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # Python flushes once more at exit, and would complain of what is still in the buffer.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(_PIPE_CLOSED)
