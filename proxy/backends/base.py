@@ -26,6 +26,7 @@ class Completion:
     lacks_bos: bool = False  # the template would have written a BOS, had we known its spelling
     media: tuple[Media, ...] = ()  # in the order of their places in the prompt
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
+    may_load: bool = True  # if false, a model that would have to be loaded is a `NotReadyError`
 
     def without_bos(self) -> str:
         """The prompt for a server whose tokenizer adds BOS, even to a text that has it."""

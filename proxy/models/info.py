@@ -18,8 +18,14 @@ class ModelInfo:
     vocabulary_size: int | None = None
     architecture: str = ""
     name: str = ""
+    parameters: int | None = None  # the model's size
     context: int | None = None
     location: str = ""  # a folder or hub id where the server says its tokenizer is
+    hub_id: str = ""  # where the model's file says that it came from; only ever suggested
+    # What Ollama uses in place of a Jinja template: a Go template, or built-in code by its name.
+    go_template: str = ""
+    renderer: str = ""
+    parser: str = ""
     drops_control_tokens: bool = False
     # Defaults for this server. None: the user set the option on the server, so we send none.
     sampling: Mapping[str, float | None] = field(default_factory=dict)
