@@ -15,9 +15,11 @@ class ModelInfo:
     adds_bos: bool | None = None  # whether the tokenizer puts BOS before a prompt by itself
     special_tokens: Mapping[str, str] = field(default_factory=dict)  # `pad_token` and its like
     control_tokens: frozenset[str] = frozenset()
+    added_tokens: frozenset[str] = frozenset()  # whole tokens that are no control tokens
     vocabulary_size: int | None = None
     architecture: str = ""
     name: str = ""
+    family: str = ""  # the built-in family whose template this is
     parameters: int | None = None  # the model's size
     context: int | None = None
     location: str = ""  # a folder or hub id where the server says its tokenizer is
@@ -35,6 +37,7 @@ class ModelInfo:
         mine = {item.name: getattr(self, item.name) for item in fields(self)}
         known = {name: value for name, value in mine.items() if value not in (None, "", {})}
         known["control_tokens"] = self.control_tokens | other.control_tokens
+        known["added_tokens"] = self.added_tokens | other.added_tokens
         known["drops_control_tokens"] = self.drops_control_tokens or other.drops_control_tokens
         known["source"] = self.source if self.templates else other.source
         return replace(other, **known)
