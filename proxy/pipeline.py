@@ -10,15 +10,20 @@ from proxy.prompt.builder import Prompt
 from proxy.registry import Registry, Target
 from proxy.rendering import render
 from proxy.settings import ModelSettings
+from proxy.store.base import Store
 from proxy.trace import Trace
 from proxy.turn.job import Job
 from proxy.turn.run import run_turn
 
 
 class Pipeline:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, store: Store | None = None) -> None:
         self.registry = registry
         self.settings = registry.settings
+        self._store = store
+
+    async def close(self) -> None:
+        """End the work that goes on between turns."""
 
     async def prepare(self, conversation: Conversation, trace: Trace) -> Job:
         """All that comes before the backend is asked, so its errors still get their own status."""
