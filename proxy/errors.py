@@ -5,10 +5,11 @@ class CallwrightError(Exception):
     status = 500
     code = "internal_error"
 
-    def __init__(self, message: str, *, code: str | None = None) -> None:
+    def __init__(self, message: str, *, code: str | None = None, param: str | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.code = code or self.code
+        self.param = param  # the request's field that is at fault
 
 
 class ConfigError(CallwrightError):
