@@ -30,6 +30,8 @@ from proxy.errors import CallwrightError, MethodError, NotFoundError, NotReadyEr
 from proxy.pipeline import Pipeline
 from proxy.registry import ClientFactory, Registry
 from proxy.settings import Settings
+from proxy.store.base import Store
+from proxy.store.opening import open_store
 from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
@@ -38,8 +40,14 @@ _WAIT_SECONDS = 0.5
 _READY_SECONDS = 5
 
 
-def create_app(settings: Settings, client_factory: ClientFactory = open_client) -> Starlette:
-    """`client_factory` makes the HTTP client for a backend from its URL, key and time-out."""
+def create_app(
+    settings: Settings, client_factory: ClientFactory = open_client, store: Store | None = None
+) -> Starlette:
+    """`client_factory` makes the HTTP client for a backend from its URL, key and time-out.
+
+    `store` takes the place of the one that the settings name.
+    """
+    store = store or open_store(settings)
     registry = Registry(settings, client_factory)
     metrics, inspector = Metrics(), Inspector()
     started = int(time.time())
@@ -81,8 +89,10 @@ def create_app(settings: Settings, client_factory: ClientFactory = open_client) 
         yield
         waiting.cancel()
         await registry.close()
+        if store:
+            await store.close()
 
-    service = Service(settings, Pipeline(registry), observe)
+    service = Service(settings, Pipeline(registry), store, observe)
     routes = [
         Route("/v1/chat/completions", TurnEndpoint(service, CHAT), methods=["POST"]),
         Route("/v1/responses", TurnEndpoint(service, RESPONSES), methods=["POST"]),

@@ -23,6 +23,17 @@ from proxy.errors import ConfigError
 
 ENV_PREFIX = "CALLWRIGHT_"
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+LOCAL_STORE = "local"
+NO_STORE = "off"
+
+# Valkey speaks Redis's protocol, and the client knows it by Redis's names.
+_STORE_SCHEMES = {
+    "redis": "redis",
+    "rediss": "rediss",
+    "valkey": "redis",
+    "valkeys": "rediss",
+    "unix": "unix",
+}
 
 
 def _server_root(url: str) -> str:
@@ -33,6 +44,32 @@ def _server_root(url: str) -> str:
         raise ValueError("it may have no user, password or query; use backend_api_key for a key")
     path = parts.path.rstrip("/")
     return f"{parts.scheme}://{parts.netloc}{path[:-3] if path.lower().endswith('/v1') else path}"
+
+
+def _store_place(value: object) -> str:
+    """No message quotes the value, which may hold a password."""
+    word = _switch(value)
+    if word in (LOCAL_STORE, "on"):
+        return LOCAL_STORE
+    if word == NO_STORE:
+        return NO_STORE
+    scheme, separator, rest = str(value).strip().partition("://")
+    if not separator or scheme.lower() not in _STORE_SCHEMES:
+        raise ValueError("it should be local, off, or a URL such as redis://127.0.0.1:6379")
+    url = f"{_STORE_SCHEMES[scheme.lower()]}://{rest}"
+    if not _is_plain_url(url):
+        raise ValueError("the URL cannot be read. Check the port, and percent-encode the password")
+    return url
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        return False
+    # A slash in a password ends the host early, and leaves the real host after it.
+    return port != 0 and "@" not in parts.path + parts.query + parts.fragment
 
 
 def _comma_separated(value: object) -> object:
@@ -65,7 +102,9 @@ _ANY_CASE = BeforeValidator(
     lambda value: value.strip().lower() if isinstance(value, str) else value
 )
 Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
-Kind = Literal["auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "openai"]
+Kind = Literal[
+    "auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "koboldcpp", "tabbyapi", "openai"
+]
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
@@ -130,8 +169,10 @@ class Settings(ModelSettings):
     allowed_hosts: Names = _setting((), "Host names to accept besides localhost, comma-separated")
     passthrough: bool = _setting(True, "relay all other routes to the backend")
     passthrough_ollama_chat: bool = _setting(False, "relay /api/chat to the backend as it is")
-    store: str = _setting(
-        "local", "where replies are remembered: local, off, or a Redis or Valkey URL", repr=False
+    store: Annotated[str, BeforeValidator(_store_place)] = _setting(
+        LOCAL_STORE,
+        "where replies are remembered: local, off, or a Redis or Valkey URL",
+        repr=False,
     )
     store_bytes: int = _setting(64 << 20, "most bytes in the local store", gt=0)
     store_seconds: int = _setting(86_400, "how long the store keeps an unused entry", gt=0)

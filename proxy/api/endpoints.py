@@ -21,6 +21,7 @@ from proxy.errors import BusyError, CallwrightError, NotReadyError
 from proxy.events import Done, TurnEvent
 from proxy.pipeline import Pipeline
 from proxy.settings import Settings
+from proxy.store.base import Store
 from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
@@ -35,6 +36,7 @@ Read = tuple[Conversation, Callable[[Conversation, Trace], Writer], dict[str, An
 class Service:
     settings: Settings
     pipeline: Pipeline
+    store: Store | None  # None if it is off
     observe: Callable[[Trace], None]
     running: int = 0
 

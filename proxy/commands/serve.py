@@ -6,22 +6,25 @@ import os
 import socket
 import sys
 import tempfile
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import cast
 
 import uvicorn
 from starlette.applications import Starlette
-from uvicorn.supervisors import Multiprocess
 
 from proxy.api.access import is_loopback
 from proxy.api.observe import METRICS_FOLDER, configure_logging
 from proxy.app import create_app
+from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
 from proxy.errors import ConfigError
 from proxy.registry import Registry
-from proxy.settings import Settings
+from proxy.settings import LOCAL_STORE, Settings
+from proxy.store.base import Store
+from proxy.store.opening import open_store
 
 log = logging.getLogger("callwright")
 
-_HANDOVER = "_CALLWRIGHT_WORKER_SETTINGS"
 # While a thread renders, the event loop gets the interpreter back after this long at most.
 _SWITCH_SECONDS = 0.0005
 
@@ -29,22 +32,32 @@ _SWITCH_SECONDS = 0.0005
 def run(settings: Settings) -> int:
     configure_logging(settings.log_format == "json")
     Registry(settings).check_settings()
+    open_store(settings)  # a mistake in its URL is reported here, and not by each worker
     listener = _listen(settings.host, settings.port)
     host, port = listener.getsockname()[:2]
     log.info("listening on http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
     if not settings.api_key and not is_loopback(host):
         log.warning("listening beyond loopback with no --api-key: whoever reaches it can use it")
     if settings.workers == 1:
-        uvicorn.Server(_config(_application(settings), settings)).run([listener])
-        return 0
+        uvicorn.Server(_config(partial(_application, settings), settings)).run([listener])
+    else:
+        _run_workers(settings, listener)
+    return 0
+
+
+def _run_workers(settings: Settings, listener: socket.socket) -> None:
     if settings.inspector:
         log.warning("each worker has an inspector of its own; use one worker to see every turn")
-    with tempfile.TemporaryDirectory(prefix="callwright-metrics-") as folder:
-        os.environ[METRICS_FOLDER] = folder
-        os.environ[_HANDOVER] = settings.model_dump_json(exclude_unset=True)
-        config = _config(f"{__name__}:worker_application", settings)
-        Multiprocess(config, sockets=[listener]).run()
-    return 0
+    store = cast(Store, StoreHandout(settings)) if settings.store == LOCAL_STORE else None
+    try:
+        metrics_folder = tempfile.TemporaryDirectory(prefix="callwright-metrics-")
+    except OSError as error:
+        raise ConfigError(
+            "workers add up their metrics in a temporary folder, and none is writable. Set TMPDIR"
+        ) from error
+    with metrics_folder as path:
+        os.environ[METRICS_FOLDER] = path
+        Supervisor(_config(partial(_worker_application, settings, store), settings), listener).run()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -60,10 +73,10 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _config(app: Any, settings: Settings) -> uvicorn.Config:
+def _config(make_app: Callable[[], Starlette], settings: Settings) -> uvicorn.Config:
     return uvicorn.Config(
-        app,
-        factory=isinstance(app, str),
+        make_app,
+        factory=True,
         workers=settings.workers,
         log_config=None,
         access_log=False,
@@ -73,17 +86,18 @@ def _config(app: Any, settings: Settings) -> uvicorn.Config:
         ws="none",
         timeout_keep_alive=75,  # longer than the clients' and nginx's, so that they close first
         timeout_graceful_shutdown=settings.grace_period,
+        timeout_worker_healthcheck=60,  # a worker that starts on a busy machine is not hung
     )
 
 
-def _application(settings: Settings) -> Starlette:
+def _application(settings: Settings, store: Store | None = None) -> Starlette:
     sys.setswitchinterval(_SWITCH_SECONDS)
-    app = create_app(settings)
+    app = create_app(settings, store=store)
     gc.freeze()  # the modules are here to stay, so collections need not walk them
     return app
 
 
-def worker_application() -> Starlette:
-    settings = Settings.model_validate_json(os.environ[_HANDOVER])
+def _worker_application(settings: Settings, store: Store | None) -> Starlette:
     configure_logging(settings.log_format == "json")
-    return _application(settings)
+    end_with_parent(os.environ[METRICS_FOLDER])
+    return _application(settings, store)

@@ -13,6 +13,10 @@ class StoreError(CallwrightError):
     code = "store_unavailable"
 
 
+class TooLargeToStoreError(StoreError):
+    """The entries of one `put` would not fit even into an empty store."""
+
+
 class Store(Protocol):
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         """The values in the order of `keys`, in one round trip. Reading an entry renews it."""

@@ -1,0 +1,134 @@
+"""The local store, alone and shared. tests/live/test_valkey.py has the one on a server."""
+
+import asyncio
+import socket
+from multiprocessing import Pipe
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.errors import ConfigError
+from proxy.settings import Settings, load_settings
+from proxy.store.base import StoreError, TooLargeToStoreError
+from proxy.store.memory import Shelf
+from proxy.store.opening import open_store
+from proxy.store.piped import Keeper, PipedStore
+
+BLOCK = b"x" * 10_000
+
+
+def test_the_entry_unused_for_longest_makes_room():
+    shelf = Shelf(35_000, 60)
+    shelf.put({"a": BLOCK, "b": BLOCK, "c": BLOCK})
+    shelf.get(["a"])
+    shelf.put({"d": BLOCK})
+    assert shelf.get("abcd") == [BLOCK, None, BLOCK, BLOCK]
+
+
+def test_an_entry_expires_unless_it_is_used():
+    now = 0
+    shelf = Shelf(35_000, 60, lambda: now)
+    shelf.put({"read": b"1", "unread": b"2"})
+    now = 50
+    shelf.get(["read"])
+    now = 100
+    assert shelf.delete("unread") is False
+    assert shelf.get(["read", "unread"]) == [b"1", None]
+
+
+def test_what_can_never_fit_is_refused_and_pushes_nothing_out():
+    shelf = Shelf(15_000, 60)
+    shelf.put({"kept": BLOCK})
+    with pytest.raises(TooLargeToStoreError, match="store_bytes"):
+        shelf.put({"a": BLOCK, "b": BLOCK})
+    assert shelf.get(["kept", "a", "b"]) == [BLOCK, None, None]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcdefgh"), st.none() | st.integers(0, 9_000))))
+def test_the_bound_holds_and_no_value_is_stale(changes):
+    shelf, latest = Shelf(20_000, 60), {}
+    for key, size in changes:
+        latest[key] = None if size is None else b"x" * size
+        if size is None:
+            shelf.delete(key)
+        else:
+            shelf.put({key: latest[key]})
+        assert shelf.get([key]) == [latest[key]]
+    held = dict(zip(latest, shelf.get(list(latest)), strict=True))
+    assert all(value in (None, latest[key]) for key, value in held.items())
+    assert sum(len(value) for value in held.values() if value) <= 20_000
+    shelf.put({"all the room": b"x" * 19_000})
+    assert shelf.get(["all the room"]) != [None]
+
+
+def test_workers_share_entries_and_a_question_given_up_mixes_up_no_answers():
+    async def scenario():
+        keeper = Keeper(Shelf(35_000, 60))
+        first, second = PipedStore(keeper.connect()), PipedStore(keeper.connect())
+        await first.put({"a": b"1", "b": b"2"})
+        for _ in range(20):
+            abandoned = asyncio.create_task(second.get(["a"]))
+            await asyncio.sleep(0)
+            abandoned.cancel()
+            assert await second.get(["b", "c"]) == [b"2", None]
+        assert [await second.delete("a"), await first.delete("a")] == [True, False]
+        with pytest.raises(TooLargeToStoreError, match="store_bytes"):
+            await first.put({"a": BLOCK * 4})
+        await first.close()
+        await second.close()
+
+    asyncio.run(scenario())
+
+
+def test_a_worker_whose_parent_is_gone_gets_a_store_error():
+    ours, theirs = Pipe()
+    theirs.close()
+    with pytest.raises(StoreError):
+        asyncio.run(PipedStore(ours).get(["a"]))
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("Local", "local"),
+        ("OFF\n", "off"),
+        (False, "off"),
+        ("Valkey://:Pass@host:1/2\n", "redis://:Pass@host:1/2"),
+        ("valkeys://host", "rediss://host"),
+    ],
+)
+def test_the_store_setting_as_people_write_it(given, meant):
+    assert Settings(store=given).store == meant
+
+
+@pytest.mark.parametrize(
+    "url", ["http://:secret@host", "redis://:secret/1@host", "redis://:1#secret@host", "secret"]
+)
+def test_a_bad_url_is_refused_without_its_password(url):
+    with pytest.raises(ConfigError, match="store") as refusal:
+        load_settings({"store": url}, {})
+    assert "secret" not in refusal.value.message
+
+
+def test_a_silent_server_delays_one_request_and_is_logged_once_without_the_password(
+    caplog, monkeypatch
+):
+    pytest.importorskip("redis")
+    monkeypatch.setattr("proxy.store.redis._TIMEOUT_SECONDS", 0.05)
+
+    async def scenario(listener):
+        address = f"127.0.0.1:{listener.getsockname()[1]}"
+        store = open_store(Settings(store=f"redis://:secret@{address}"))
+        for _ in range(3):
+            with pytest.raises(StoreError, match="does not answer"):
+                await store.get(["a"])
+        await store.close()
+        assert caplog.messages == [f"the store at {address} does not answer"]
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        asyncio.run(scenario(listener))
+        listener.setblocking(False)
+        listener.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            listener.accept()
