@@ -27,14 +27,30 @@ from parsers.writer import write_arguments, write_calls, write_opening
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What is known of a model's format besides the calls that its template renders."""
+
+    given: Format | None = None  # the user's choice
+
+
+_NO_EVIDENCE = Evidence()
+
+
+@dataclass(frozen=True)
 class Detection:
     format: Format
     method: str  # "given", "preset", "inferred" or "fallback"
     reason: str
+    generic: bool = False  # the model has no format of its own, and gets our tool prompt
+    faithful: bool = True  # the calls that the template renders, if any, are in this format
 
 
-def detect(transcript: Transcript, tool_prompt: str) -> Detection:
+def detect(
+    transcript: Transcript, tool_prompt: str, evidence: Evidence = _NO_EVIDENCE
+) -> Detection:
     """`tool_prompt` is what the template adds to a prompt for tools; empty if it ignores them."""
+    if given := evidence.given:
+        return Detection(fit(given, transcript), "given", "set by --format", given is GENERIC)
     if not transcript.shows_calls:
         for sign, name in SIGNS.items():
             if sign in tool_prompt:
@@ -62,7 +78,7 @@ def fall_back(transcript: Transcript, reason: str) -> Detection:
     opening = MARKER.findall(before[len(common_prefix(before, transcript.prompt)) :])
     around = [marker for marker in opening if marker not in thinking] + MARKER.findall(after)
     noise = tuple(marker for marker in around if not any(marker in stop for stop in fmt.stops))
-    return Detection(replace(fmt, noise=noise), "fallback", reason)
+    return Detection(replace(fmt, noise=noise), "fallback", reason, generic=True)
 
 
 def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> Format:
