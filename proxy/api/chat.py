@@ -2,28 +2,25 @@
 
 import json
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
 from pydantic import Field
 
-from proxy.api.dialect import (
-    Block,
-    Dialect,
+from proxy.api.content import text_parts
+from proxy.api.dialect import Dialect, Reading
+from proxy.api.fields import (
+    Fields,
     Json,
-    Part,
     ReasoningOptions,
     Request,
-    Writer,
-    new_id,
-    openai_error,
+    read_effort,
     response_schema,
-    sse,
-    text_parts,
-    tool_choice,
     validate,
 )
+from proxy.api.notes import Notes
+from proxy.api.openai import openai_error, tool_choice
+from proxy.api.writer import Block, Writer, new_id, sse
 from proxy.backends.base import Usage
 from proxy.conversation import Conversation, Effort, Message, Role, Tool, ToolCall
 from proxy.errors import CallwrightError, RequestError
@@ -31,19 +28,14 @@ from proxy.events import Done
 from proxy.trace import Trace
 from proxy.wire import dumps
 
-_IGNORED = (
-    *("user", "store", "metadata", "service_tier", "safety_identifier", "prediction", "verbosity"),
-    *("prompt_cache_key", "prompt_cache_retention"),
-)
 
-
-class _Function(Part):
+class _Function(Fields):
     name: str = Field(min_length=1)
     description: str = ""
     parameters: Json = {}
 
 
-class _CalledFunction(Part):
+class _CalledFunction(Fields):
     name: str
     arguments: Any = ""
 
@@ -52,12 +44,12 @@ class _CalledFunction(Part):
         return ToolCall(call_id, self.name, text)
 
 
-class _Call(Part):
+class _Call(Fields):
     id: str = ""
     function: _CalledFunction
 
 
-class _Message(Part):
+class _Message(Fields):
     role: Role | Literal["function"]
     content: Any = None
     refusal: str | None = None
@@ -128,7 +120,7 @@ def read_tool(entry: Json, where: str) -> Tool:
     return Tool(({} if "type" in entry else {"type": "function"}) | entry | {"function": function})
 
 
-def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writer]]:
+def read(body: Json) -> Reading:
     request = validate(_Request, body)
     request.refuse_unsupported()
     messages = [message.as_message(f"messages.{at}") for at, message in enumerate(request.messages)]
@@ -146,9 +138,9 @@ def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writ
         prefill=messages[-1].text if prefill else "",
         max_tokens=None if limit == -1 else limit,  # llama.cpp's way to say "no limit"
         stop=(request.stop,) if isinstance(request.stop, str) else tuple(request.stop),
-        options=request.options(_IGNORED),
+        options=request.options(Notes()),
         reasoning_effort=request.reasoning_effort
-        or (request.reasoning.effort if request.reasoning else None),
+        or (read_effort(request.reasoning.effort, Notes()) if request.reasoning else None),
         template_kwargs=request.chat_template_kwargs,
         stream=request.stream,
         **tool_choice(choice, lambda tool: tool.get("function", tool)["name"]),
@@ -253,4 +245,12 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-CHAT = Dialect(read, openai_error)
+class Chat(Dialect):
+    def read(self, body: Json) -> Reading:
+        return read(body)
+
+    def error(self, error: CallwrightError) -> Json:
+        return openai_error(error)
+
+
+CHAT = Chat()

@@ -1,36 +1,28 @@
 """Anthropic's Messages API."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import orjson
 from pydantic import Field
 
-from proxy.api.dialect import (
-    Block,
-    Dialect,
+from proxy.api.content import text_parts
+from proxy.api.dialect import Dialect, Reading
+from proxy.api.fields import (
+    Fields,
     Json,
-    Part,
     Request,
-    Writer,
-    new_id,
     response_schema,
-    sse,
-    text_parts,
     validate,
-    warn_of_hosted_tool,
 )
+from proxy.api.notes import Notes, quoted
+from proxy.api.writer import Block, Writer, new_id, sse
 from proxy.backends.base import Usage, estimate_tokens
 from proxy.conversation import Conversation, Effort, Message, Tool, ToolCall
 from proxy.errors import CallwrightError, ContextOverflowError, RequestError
 from proxy.events import Done
-from proxy.trace import Trace
 
-_IGNORED = (
-    *("metadata", "service_tier", "context_management", "cache_control", "container", "speed"),
-    *("inference_geo", "betas"),
-)
 _BILLING = "x-anthropic-billing-header:"  # changes with each request, which defeats prefix caches
 _NO_THREADS = "thread_unsupported_request"
 _ERROR_TYPES = {
@@ -49,12 +41,12 @@ _DELTAS = {
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
 
-class _Message(Part):
+class _Message(Fields):
     role: Literal["user", "assistant", "system"]
     content: str | list[Json]
 
 
-class _Block(Part):
+class _Block(Fields):
     type: str = "text"
     thinking: str = ""
     id: str = ""
@@ -65,20 +57,20 @@ class _Block(Part):
     is_error: bool = False
 
 
-class _Tool(Part):
+class _Tool(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
     input_schema: Json
     strict: bool = False
 
 
-class _Choice(Part):
+class _Choice(Fields):
     type: Literal["auto", "any", "tool", "none"] = "auto"
     name: str = ""
     disable_parallel_tool_use: bool = False
 
 
-class _Output(Part):
+class _Output(Fields):
     format: Json | None = None
     effort: Effort | None = None
 
@@ -127,13 +119,13 @@ def _turns(message: _Message, where: str) -> Iterator[Message]:
 def _tools(entries: list[Json]) -> Iterator[Tool]:
     for at, entry in enumerate(entries):
         if "input_schema" not in entry and entry.get("type") not in (None, "custom"):
-            warn_of_hosted_tool(str(entry["type"]))
+            Notes().add(f"the hosted tool {quoted(entry['type'])} cannot run here")
         else:
             tool = validate(_Tool, entry, f"tools.{at}")
             yield Tool.of(tool.name, tool.description, tool.input_schema, tool.strict)
 
 
-def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writer]]:
+def read(body: Json) -> Reading:
     if body.get("thread") is not None:
         raise RequestError("callwright keeps no threads. Send every message", code=_NO_THREADS)
     request = validate(_Request, body)
@@ -160,7 +152,7 @@ def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writ
         prefill=messages[-1].text if prefill else "",
         max_tokens=request.max_tokens,
         stop=tuple(request.stop_sequences),
-        options=request.options(_IGNORED),
+        options=request.options(Notes()),
         reasoning_effort=effort,
         template_kwargs=request.chat_template_kwargs,
         stream=request.stream,
@@ -259,4 +251,12 @@ class MessagesWriter(Writer):
         return self._message(done.usage, content=content, **_ending(done))
 
 
-MESSAGES = Dialect(read, error_body)
+class Messages(Dialect):
+    def read(self, body: Json) -> Reading:
+        return read(body)
+
+    def error(self, error: CallwrightError) -> Json:
+        return error_body(error)
+
+
+MESSAGES = Messages()

@@ -1,22 +1,29 @@
 """Writes replies of OpenAI's Responses API."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from itertools import count
 
 from parsers.arguments.values import load
-from proxy.api.dialect import Block, Dialect, Json, Writer, new_id, openai_error, sse, validate
+from proxy.api.dialect import Dialect, Reading
+from proxy.api.fields import (
+    Json,
+    validate,
+)
+from proxy.api.openai import openai_error
 from proxy.api.responses_input import CUSTOM_KEY, Origin, ResponsesRequest, read_request
+from proxy.api.writer import Block, Writer, new_id, sse
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done
+from proxy.settings import Settings
+from proxy.store.base import Store
 from proxy.trace import Trace
 
 _TEXT_EVENTS = {"text": "response.output_text", "reasoning": "response.reasoning_text"}
 
 
-def read(body: Json) -> tuple[Conversation, Callable[[Conversation, Trace], Writer]]:
+def read(body: Json) -> Reading:
     request = validate(ResponsesRequest, body)
     conversation, origins = read_request(request)
     return conversation, partial(ResponsesWriter, request=request, origins=origins)
@@ -71,9 +78,10 @@ class ResponsesWriter(Writer):
     def _origin(self, block: Block) -> Origin:
         return self._origins.get(block.name) or Origin(block.name)
 
-    @staticmethod
-    def _item_id(block: Block) -> str:
-        return {"text": "msg_", "reasoning": "rs_", "call": "fc_"}[block.kind] + block.id
+    def _item_id(self, block: Block) -> str:
+        return {"text": "msg_", "reasoning": "rs_", "call": "fc_"}[
+            block.kind
+        ] + f"{self._id[5:]}{self.blocks.index(block)}"
 
     def _item(self, block: Block, *, done: bool) -> Json:
         status = "in_progress" if not done else "completed" if block.whole else "incomplete"
@@ -197,4 +205,16 @@ def _raw_input(block: Block) -> str:
     return text if isinstance(text, str) else block.text
 
 
-RESPONSES = Dialect(read, openai_error)
+class Responses(Dialect):
+    def __init__(self, store: Store | None = None, settings: Settings | None = None) -> None:
+        self._store = store
+        self._settings = settings
+
+    def read(self, body: Json) -> Reading:
+        return read(body)
+
+    def error(self, error: CallwrightError) -> Json:
+        return openai_error(error)
+
+
+RESPONSES = Responses()

@@ -6,27 +6,23 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from proxy.api.dialect import (
+from proxy.api.content import text_parts
+from proxy.api.fields import (
+    Fields,
     Json,
-    Part,
     ReasoningOptions,
     Request,
+    read_effort,
     response_schema,
-    text_parts,
-    tool_choice,
     validate,
-    warn_of_hosted_tool,
 )
+from proxy.api.notes import Notes, quoted
+from proxy.api.openai import tool_choice
 from proxy.conversation import Conversation, Message, Tool, ToolCall
 from proxy.errors import RequestError
 
 CUSTOM_KEY = "input"  # a custom tool's free text is this one argument of a function
 
-_IGNORED = (
-    *("user", "store", "metadata", "service_tier", "safety_identifier", "stream_options"),
-    *("prompt_cache_key", "prompt_cache_retention", "client_metadata", "max_tool_calls"),
-    *("truncation", "context_management"),
-)
 _STATELESS = (
     "callwright keeps no state. Send the whole conversation in `input`, with `store: false`"
 )
@@ -41,7 +37,7 @@ class Origin:
     custom: bool = False
 
 
-class _Tool(Part):
+class _Tool(Fields):
     type: str = "function"
     name: str = Field(min_length=1)
     description: str | None = None
@@ -51,7 +47,7 @@ class _Tool(Part):
     tools: list[Json] = []
 
 
-class _Item(Part):
+class _Item(Fields):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: Any = None
@@ -89,7 +85,7 @@ def _tools(entries: list[Json], namespace: str = "") -> list[tuple[Tool, Origin]
     for at, entry in enumerate(entries):
         kind = entry.get("type", "function")
         if kind not in ("function", "custom", "namespace"):
-            warn_of_hosted_tool(str(kind))
+            Notes().add(f"the hosted tool {quoted(kind)} cannot run here")
             continue
         tool = validate(_Tool, entry, f"tools.{at}")
         name = _qualified(namespace, tool.name)
@@ -128,7 +124,7 @@ def _message(item: _Item, where: str) -> Message | None:
     if item.type == "item_reference":
         raise RequestError(f"{where}: item references are not supported. {_STATELESS}")
     if item.type.endswith(("_call", "_output")):  # what a hosted tool did, on another service
-        warn_of_hosted_tool(item.type.removesuffix("_output").removesuffix("_call"))
+        Notes().add(f"the hosted tool {quoted(item.type)} cannot run here")
         return None
     raise RequestError(f"{where}: items of type {item.type!r} are not supported")
 
@@ -171,8 +167,10 @@ def read_request(request: ResponsesRequest) -> tuple[Conversation, dict[str, Ori
         parallel_calls=request.parallel_tool_calls,
         response_schema=response_schema(spec if isinstance(spec, dict) else None),
         max_tokens=request.max_output_tokens,
-        options=request.options(_IGNORED),
-        reasoning_effort=request.reasoning.effort if request.reasoning else None,
+        options=request.options(Notes()),
+        reasoning_effort=read_effort(request.reasoning.effort, Notes())
+        if request.reasoning
+        else None,
         template_kwargs=request.chat_template_kwargs,
         stream=request.stream,
         **tool_choice(request.tool_choice, lambda t: _qualified(t.get("namespace"), t["name"])),

@@ -90,7 +90,7 @@ def test_text_held_as_a_possible_stop_is_released_at_the_end(proxy):
         ({"tool_choice": 3}, "tool_choice"),
         ({"temperature": "warm"}, "temperature"),
         ({"grammar": "root ::= x"}, "grammar"),
-        ({"response_format": {"type": "json_schema"}}, "schema"),
+        ({"response_format": {"type": "json_schema", "schema": 3}}, "schema"),
         ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
     ],
 )

@@ -1,0 +1,105 @@
+"""The fields of a request that the dialects share, and how any of them is validated."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from proxy.api.notes import Notes, quoted
+from proxy.api.options import refuse_infinite, server_options
+from proxy.conversation import Effort
+from proxy.errors import RequestError
+from proxy.settings import explain
+
+Json = dict[str, Any]
+
+MOST_LOGPROBS = 20  # alternatives for a token; the limit of OpenAI, Ollama and vLLM
+
+_EFFORTS: dict[str, Effort] = {
+    **{effort: effort for effort in get_args(Effort)},
+    "off": "none",
+    "disabled": "none",
+}
+_SAMPLING = ("temperature", "top_p", "top_k", "seed")
+
+
+class Fields(BaseModel):
+    """A piece of a request. Null means absent, as clients echo every field of a reply."""
+
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        if isinstance(value, dict) and None in value.values():
+            return {key: item for key, item in value.items() if item is not None}
+        return value
+
+
+class ReasoningOptions(Fields):
+    effort: str = ""
+
+
+class Request(Fields):
+    """Fields that no dialect declares are the server's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: str = ""
+    stream: bool = False
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = None
+    seed: int | None = None
+    chat_template_kwargs: Json = Field(default_factory=dict)
+    thinking_token_budget: int | None = Field(None, ge=-1)
+
+    def options(self, notes: Notes) -> Json:
+        options = server_options(self.model_extra or {}, notes)
+        for key in _SAMPLING:
+            if (value := getattr(self, key)) is not None:
+                options[key] = value
+        return options
+
+
+F = TypeVar("F", bound=Fields)
+
+
+def validate(model: type[F], value: object, where: str = "") -> F:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problems = explain(error.errors())
+        raise RequestError(f"{where}: {problems}" if where else problems) from error
+
+
+def read_effort(word: str, notes: Notes) -> Effort | None:
+    """Hosted services add levels, and a client that knows a new one sends it every time."""
+    if not word:
+        return None
+    effort = _EFFORTS.get(word.strip().lower())
+    if effort is None:
+        notes.add(f"the reasoning effort {quoted(word)} is unknown, so the default is used")
+    return effort
+
+
+def read_limit(tokens: int | None) -> int | None:
+    """llama.cpp and Ollama say "no limit" with -1."""
+    return None if tokens == -1 else tokens
+
+
+def response_schema(spec: Mapping[str, Any] | None) -> Json | None:
+    """The schema of a response format, in the shape of any dialect."""
+    if not spec or spec.get("type") == "text":
+        return None
+    kind = spec.get("type")
+    if kind not in ("json_object", "json_schema"):
+        raise RequestError(f"a response format of type {quoted(kind)} is not supported")
+    holder = spec.get("json_schema") or spec
+    schema = holder.get("schema") if isinstance(holder, dict) else holder
+    if schema is None:
+        return {"type": "object"}
+    if not isinstance(schema, dict):
+        raise RequestError("a response format's 'schema' must be an object")
+    refuse_infinite(schema, "the response format's schema")
+    return schema
