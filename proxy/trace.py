@@ -75,6 +75,7 @@ class Trace:
     prompt: str = ""
     markers: re.Pattern[str] | None = None  # finds the prompt's control tokens
     rendered: float | None = None  # seconds after the start at which the prompt was ready
+    unseen: int = 0  # images and sounds that became notes
     reread: Reread | None = None
     notes: list[Note] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
