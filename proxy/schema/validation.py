@@ -1,20 +1,23 @@
-"""Checks a value against a JSON Schema, after putting right the types that have one reading."""
+"""Checks a JSON text against a schema, after putting right the types that have one reading."""
 
 import json
+import logging
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
 
-from parsers.arguments.values import to_json
-from parsers.schema import Schema, resolve, type_of
-from parsers.spelling import tojson
+from proxy.schema.edits import Path, apply, exact_value, phrases, place
+from proxy.schema.fitting import Fitter, Miss
+from proxy.schema.standard import standard, validator_for
 
-# Patterns without look-around run in linear time; this bounds the others.
-_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-_SCHEMA_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_DATA_KEYS = ("enum", "const", "default", "examples")
+log = logging.getLogger("callwright")
+
+MAX_DEPTH = 256
+_QUICK_CHARS = 512  # some 10 ms, if every value has to be coerced
+_MESSAGE_CHARS = 200
+_LOGGED_PROBLEMS = 8
 
 
 class SchemaError(ValueError):
@@ -23,128 +26,116 @@ class SchemaError(ValueError):
 
 @dataclass(frozen=True)
 class Fault:
-    path: tuple[str | int, ...]  # from the top to the property at fault
+    path: Path  # from the top to the property at fault
     keyword: str
     message: str
 
     def __str__(self) -> str:
-        where = f"property {'.'.join(map(str, self.path))!r}" if self.path else "the top level"
-        return f"{where}: {self.message}"
+        return f"{place(self.path)}: {self.message}"
 
 
 @dataclass(frozen=True)
 class Checked:
-    json: str  # to pass on
+    json: str  # to pass on: as it was written, if there is a fault
     fault: Fault | None = None  # what is still wrong with it
     changes: tuple[str, ...] = ()  # each coercion, in a phrase
 
 
-def standard(node: Any, root: Any, unresolved: list[str], where: str = "") -> Any:
-    """A schema in JSON Schema's current words. References that lead nowhere accept anything."""
-    if isinstance(node, list):
-        return [standard(item, root, unresolved, where) for item in node]
-    if not isinstance(node, dict):
-        return node
-    schema: dict[str, Any] = {}
-    for key, value in node.items():
-        if key in _SCHEMA_MAPS and isinstance(value, dict):
-            schema[key] = {
-                name: standard(sub, root, unresolved, name) for name, sub in value.items()
-            }
-        elif key == "$ref" and resolve(root, value) is None:
-            unresolved.append(f"property {where!r} refers to {value!r}, which is not in the schema")
-        elif key == "items" and isinstance(value, list):
-            schema["prefixItems"] = standard(value, root, unresolved, where)
-        elif key == "additionalItems" and isinstance(node.get("items"), list):
-            schema["items"] = standard(value, root, unresolved, where)
-        elif key in ("$schema", "$id") or (key == "required" and not isinstance(value, list)):
-            continue
-        else:
-            schema[key] = value if key in _DATA_KEYS else standard(value, root, unresolved, where)
-    for bound in ("Minimum", "Maximum"):  # a flag beside the bound, in draft 4
-        if isinstance(flag := schema.get(f"exclusive{bound}"), bool):
-            del schema[f"exclusive{bound}"]
-            if flag and bound.lower() in schema:
-                schema[f"exclusive{bound}"] = schema.pop(bound.lower())
-    if schema.pop("nullable", None) is True:
-        if isinstance(schema.get("type"), str) and "enum" not in schema:
-            return schema | {"type": [schema["type"], "null"]}
-        return {"anyOf": [schema, {"type": "null"}]}
-    return schema
-
-
-@lru_cache(maxsize=256)
-def _compile(text: str) -> tuple[Any, str]:
-    """The validator, if there can be one, and what is wrong with the schema."""
-    root = json.loads(text)
-    problems: list[str] = []
-    try:
-        validator = jsonschema_rs.validator_for(
-            standard(root, root, problems),
-            offline=True,
-            validate_formats=False,
-            pattern_options=_PATTERNS,
-        )
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        path = ".".join(map(str, getattr(error, "instance_path", ())))
-        return None, f"at {path or 'the top level'}: {str(error).splitlines()[0]}"
-    return validator, "; ".join(problems)
+@dataclass(frozen=True)
+class _Compiled:
+    schema: dict[str, Any]
+    validator: jsonschema_rs.Validator
+    gaps: tuple[str, ...]
 
 
 def require_usable(schema: Any) -> None:
-    if problem := _compile(json.dumps(schema))[1]:
-        raise SchemaError(problem)
+    """Refuse a schema of which some part cannot be enforced."""
+    if gaps := _compile(json.dumps(schema), True).gaps:
+        raise SchemaError("; ".join(gaps[:_LOGGED_PROBLEMS]))
+
+
+def is_quick(text: str) -> bool:
+    """Whether `check` may run on the event loop. Its time grows with the length of the text."""
+    return len(text) <= _QUICK_CHARS
 
 
 def check(schema: Any, text: str, *, strict: bool = True) -> Checked:
-    """Validate a JSON text, after coercing it if need be. A broken schema accepts anything."""
-    validator, _ = _compile(json.dumps(schema))
-    value = json.loads(text)
-    if validator is None or _fault(validator, value) is None:
-        return Checked(text)
-    coerced = _coerce(value, Schema.of(schema))
-    fault = _fault(validator, coerced)
-    return Checked(text if fault else tojson(coerced), fault)
+    r"""Validate a JSON text, after coercing it if need be.
 
-
-def _fault(validator: Any, value: Any) -> Fault | None:
+    Unless `strict`, a pattern's `\w` and `\d` stand for the letters and digits of any script.
+    """
+    compiled = _compile(json.dumps(schema), strict)
     try:
-        if not validator.is_valid(value):
-            validator.validate(value)
+        return _check(compiled, text)
+    except RecursionError:
+        return Checked(text, Fault((), "", f"it is nested deeper than {MAX_DEPTH} levels"))
+    except (ValueError, ArithmeticError) as error:
+        return Checked(text, Fault((), "", f"it cannot be read: {error}"[:_MESSAGE_CHARS]))
+
+
+def _check(compiled: _Compiled, text: str) -> Checked:
+    value = _read(text)
+    if _is_valid(compiled, value):
+        return Checked(text)
+    fit = Fitter(compiled.schema).fit(value)
+    if not isinstance(fit, Miss) and fit.edit:
+        edited = apply(text, fit.edit)
+        value = _read(edited)
+        if _is_valid(compiled, value):
+            return Checked(edited, changes=tuple(phrases(fit.edit)))
+        fit = Fitter(compiled.schema).fit(value)
+    if isinstance(fit, Miss):
+        return Checked(text, _explain(fit))
+    return Checked(text, Fault((), "", "it does not fit the schema"))
+
+
+def _read(text: str) -> Any:
+    """The validator recurses on the machine's own stack, so it never gets a very deep value."""
+    value = exact_value(text)
+    if text.count("{") + text.count("[") <= MAX_DEPTH:
+        return value
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        objects = [item.values() for item in level if isinstance(item, dict)]
+        arrays = [item for item in level if isinstance(item, list)]
+        level = [inner for container in (*objects, *arrays) for inner in container]
+    if level:
+        raise RecursionError
+    return value
+
+
+def _is_valid(compiled: _Compiled, value: Any) -> bool:
+    try:
+        return compiled.validator.is_valid(value)
+    except ValueError:  # such as half of a surrogate pair
+        return False
+
+
+def _explain(miss: Miss) -> Fault:
+    try:
+        validator_for(miss.rule).validate(miss.value)
     except jsonschema_rs.ValidationError as error:
         keyword = str(error.schema_path[-1]) if error.schema_path else ""
-        missing = [getattr(error.kind, "property", "")] if keyword == "required" else []
-        return Fault((*error.instance_path, *missing), keyword, error.message[:200])
-    except ValueError as error:  # such as half of a surrogate pair
-        return Fault((), "", str(error)[:200])
-    return None
+        return Fault((*miss.path, *error.instance_path), keyword, error.message[:_MESSAGE_CHARS])
+    except ValueError as error:
+        return Fault(miss.path, "", str(error)[:_MESSAGE_CHARS])
+    return Fault(miss.path, "", "it does not fit the schema")
 
 
-def _coerce(value: Any, schema: Schema) -> Any:
-    types = schema.types()
-    kind = type_of(value)
-    if types and kind not in types:
-        if isinstance(value, str) and (decoded := to_json(value)) is not None:
-            inner = json.loads(decoded)
-            if isinstance(inner, float) and inner.is_integer() and "number" not in types:
-                inner = int(inner)
-            value = inner if type_of(inner) in types else value
-        elif kind == "integer" and types - {"null"} == {"string"}:
-            value = str(value)
-    if isinstance(value, list):
-        return [_coerce(item, schema.item(index)) for index, item in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    required = [key for branch in schema.branches for key in _required(branch)]
-    members = {key: schema.member(key) for key in value}
-    return {
-        key: _coerce(item, members[key])
-        for key, item in value.items()
-        # Null for an optional property that cannot be null means "not given".
-        if item is not None or key in required or "null" in (members[key].types() or {"null"})
-    }
+@lru_cache(maxsize=256)
+def _compile(text: str, strict: bool) -> _Compiled:
+    rewritten = standard(json.loads(text), any_script=not strict)
+    schema, gaps = rewritten.schema, rewritten.gaps
+    try:
+        validator = validator_for(schema)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        schema, gaps = {}, (str(error).partition("\n")[0][:_MESSAGE_CHARS],)
+        validator = validator_for(schema)
+    for problem in (*gaps, *rewritten.remarks)[:_LOGGED_PROBLEMS]:
+        _log_once(problem)
+    return _Compiled(schema, validator, gaps)
 
 
-def _required(node: dict[str, Any]) -> list[Any]:
-    required = node.get("required")
-    return required if isinstance(required, list) else []
+@lru_cache(maxsize=1024)
+def _log_once(problem: str) -> None:
+    log.warning("in a client's schema, %.300s. The rest of the schema is checked", problem)
