@@ -16,11 +16,11 @@ from proxy.errors import RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
 from proxy.prompt.effort import thinking_variables
+from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.history import History
 from proxy.prompt.probing import Prober
 from proxy.prompt.quirks import Quirks
-from proxy.prompt.sandbox import LimitError, RenderError
 from proxy.prompt.template import RESERVED, ChatTemplate
 from proxy.schema.display import presentable
 
@@ -34,6 +34,7 @@ class Prompt:
     adaptations: tuple[str, ...] = ()
     guarded: frozenset[str] = frozenset()  # how the markers begin whose spelling was broken
     media: tuple[Media, ...] = ()  # in the order of their places in the text
+    unseen_media: int = 0  # pictures and sounds that became a note, since they cannot be shown
 
 
 class PromptBuilder:

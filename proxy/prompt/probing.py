@@ -17,10 +17,10 @@ from parsers.tolerance import shapes
 from proxy.conversation import Message, Role, Tool, ToolCall
 from proxy.errors import ConfigError
 from proxy.prompt.effort import thinking_variables
+from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard
 from proxy.prompt.history import History
 from proxy.prompt.quirks import Blank, Quirks
-from proxy.prompt.sandbox import LimitError, RenderError
 from proxy.prompt.template import ChatTemplate
 
 _WORD = re.compile(r"Qz[a-z]+")

@@ -1,8 +1,6 @@
 """Jinja as transformers sets it up, with bounds on time and size, and no loader for files."""
 
 import re
-import threading
-import time
 from collections.abc import Callable, Mapping, Sized
 from datetime import datetime
 from functools import lru_cache, wraps
@@ -17,6 +15,8 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from parsers.spelling import from_json, tojson
+from proxy.prompt.failures import AbandonedError, LimitError, RenderError
+from proxy.prompt.pacing import checkpoint, time_limit
 
 MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
 
@@ -27,20 +27,9 @@ _PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch"
 _FORMATTING = {"format", "format_map", "%"}
 _SPLICING = {"replace", "join"}
 
-_running = threading.local()
-
-
-class RenderError(Exception):
-    """The template refused its input, or broke on it."""
-
-
-class LimitError(RenderError):
-    """The template ran too long or built something too large."""
-
 
 def _checked(value: Any) -> Any:
-    if time.monotonic() > _running.deadline:
-        raise LimitError("the template ran past its time limit (render_timeout)")
+    checkpoint()
     if isinstance(value, str | list | tuple):
         _check_size(len(value))
     return value
@@ -181,14 +170,14 @@ def _compile(source: str) -> tuple[jinja2.Template, frozenset[str]]:
 class SandboxedTemplate:
     def __init__(self, source: str, timeout: float) -> None:
         self.timeout = timeout
-        _running.deadline = time.monotonic() + timeout
-        self._template, self.variables = _compile(source)
+        with time_limit(timeout):
+            self._template, self.variables = _compile(source)
 
     def render(self, variables: Mapping[str, Any]) -> str:
-        _running.deadline = time.monotonic() + self.timeout
         try:
-            return self._template.render(variables)
-        except RenderError:
+            with time_limit(self.timeout):
+                return self._template.render(variables)
+        except (RenderError, AbandonedError):
             raise
         except Exception as error:  # a template can raise whatever Python can
             raise RenderError(f"{type(error).__name__}: {error}") from error

@@ -7,7 +7,8 @@ from typing import Any
 
 from proxy.errors import ConfigError
 from proxy.models.info import ModelInfo
-from proxy.prompt.sandbox import RenderError, SandboxedTemplate
+from proxy.prompt.failures import RenderError
+from proxy.prompt.sandbox import SandboxedTemplate
 
 RESERVED = ("messages", "tools", "add_generation_prompt")
 
