@@ -27,13 +27,23 @@ class Completion:
     media: tuple[Media, ...] = ()  # in the order of their places in the prompt
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
     may_load: bool = True  # if false, a model that would have to be loaded is a `NotReadyError`
+    abilities: Abilities = field(default_factory=Abilities)  # those that the prompt was made for
+    own_options: frozenset[str] = frozenset()  # keys of `options` that the settings name
+
+    @property
+    def server_stops(self) -> tuple[str, ...]:
+        """As many as the server takes. The parser watches for all of them."""
+        return self.stop[: self.abilities.max_stops]
 
     def without_bos(self) -> str:
         """The prompt for a server whose tokenizer adds BOS, even to a text that has it."""
         if self.info.adds_bos is False:
             return self.prompt
         spellings = (self.info.bos,) if self.info.bos else _COMMON_BOS
-        return self.prompt.removeprefix(next(filter(self.prompt.startswith, spellings), ""))
+        for spelling in spellings:
+            if self.prompt.startswith(spelling):
+                return self.prompt.removeprefix(spelling)
+        return self.prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +56,11 @@ class Logprob:
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """The next piece of a completion's text, which is nearly always one token."""
+    """The next piece of a completion's text, which is nearly always one token.
+
+    The scores of all pieces together spell the text, but a server that holds text back sends
+    them ahead of it. Only a piece that has scores can have no text.
+    """
 
     text: str
     logprobs: tuple[Logprob, ...] = ()  # of the tokens that `text` came from, if asked for
@@ -69,11 +83,33 @@ class Finish:
 Piece = Token | Usage | Finish
 
 
+@dataclass(frozen=True)
+class Served:
+    """A model in a server's list."""
+
+    signature: str = ""  # changes when the model does
+    aliases: tuple[str, ...] = ()
+    loads_to_describe: bool = False
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a server tells of a model without loading it."""
+
+    entry: Mapping[str, Any] = field(default_factory=dict)  # its own record in `/v1/models`
+    context: int | None = None
+    abilities: Abilities | None = None
+    loaded: bool = True
+
+
 class Backend(Protocol):
     kind: str
+    ollama_api: bool  # it serves Ollama's own API
 
-    async def models(self) -> dict[str, str]:
-        """The models' names, each with a text that changes when the model does."""
+    async def models(self) -> dict[str, Served]:
+        """By name. This is asked before most turns, so it has to be cheap."""
+
+    async def summaries(self) -> dict[str, Summary]: ...
 
     async def describe(self, model: str) -> ModelInfo: ...
 
@@ -89,3 +125,15 @@ class Backend(Protocol):
 def estimate_tokens(text: str, media: Sequence[Media] = ()) -> int:
     """A little too high for English, and about right for JSON and code."""
     return round(len(text.encode(errors="replace")) / 3.5) + 1 + len(media) * TOKENS_FOR_MEDIA
+
+
+def timing(phase: Literal["prompt", "predicted"], tokens: int, seconds: float) -> dict[str, float]:
+    """One half of `Finish.timings`."""
+    if not tokens or not seconds:
+        return {}
+    return {
+        f"{phase}_n": tokens,
+        f"{phase}_ms": seconds * 1000,
+        f"{phase}_per_token_ms": seconds * 1000 / tokens,
+        f"{phase}_per_second": tokens / seconds,
+    }

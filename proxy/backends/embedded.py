@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.backends.base import Completion, Finish, Piece
+from proxy.backends.base import Completion, Finish, Piece, Served, Summary
 from proxy.errors import BackendError, CallwrightError, ConfigError, NotReadyError
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("callwright")
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
+_ABILITIES = Abilities(constraints=True, logprobs=True, counts_tokens=True, counts_cached=True)
 
 
 def require_local_extra() -> None:
@@ -34,6 +35,7 @@ def require_local_extra() -> None:
 
 class Embedded:
     kind = "embedded"
+    ollama_api = False
 
     def __init__(self, source: str) -> None:
         require_local_extra()
@@ -65,12 +67,15 @@ class Embedded:
             raise NotReadyError(f"{self._source} is still loading")
         return self._loading.result()
 
-    async def models(self) -> dict[str, str]:
+    async def models(self) -> dict[str, Served]:
         self._engine()
-        return {self._source: ""}
+        return {self._source: Served()}
+
+    async def summaries(self) -> dict[str, Summary]:
+        return {self._source: Summary({}, self._engine().info.context, _ABILITIES)}
 
     async def abilities(self, model: str) -> Abilities:
-        return Abilities(constraints=True, counts_tokens=True)
+        return _ABILITIES
 
     async def describe(self, model: str) -> ModelInfo:
         engine = self._engine()

@@ -1,42 +1,23 @@
 """HTTP to one server, with every failure turned into one of our errors."""
 
 import json
-import re
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import aiohttp
 import httpx
-import orjson
 from httpx_aiohttp import AiohttpTransport
 
-from proxy.errors import (
-    BackendError,
-    BackendTimeoutError,
-    CallwrightError,
-    ContextOverflowError,
-    NotFoundError,
-    NotReadyError,
-    RefusedError,
-    UnreachableError,
-)
+from proxy.backends.fields import Record, decode
+from proxy.backends.refusals import refusal
+from proxy.errors import BackendError, BackendTimeoutError, RefusedError, UnreachableError
 
 _MAX_RECORD = 1 << 25
 _CONNECT_SECONDS = 5
 _LOOKUP_SECONDS = 10
 _IDLE_SECONDS = 2  # servers close an idle connection after five
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum (context|model length)|exceed_context"
-    r"|must (have less than|be <=) \d+.*Given|input.* is too long",
-    re.IGNORECASE,
-)
-_PROMPT_TOKENS = re.compile(
-    r"(\d+) (?:tokens from the input|in (?:the messages|your prompt)|input tokens|`inputs` tokens)"
-    r"|(?:input|request) \((\d+) tokens"
-)
-_LIMIT = re.compile(r"(?:context (?:length|size)(?: is| of)? \(?|must be <= )(\d+)")
 
 
 def open_client(url: str, api_key: str | None, timeout: float) -> httpx.AsyncClient:
@@ -56,6 +37,7 @@ class Link:
     def __init__(self, url: str, client: httpx.AsyncClient) -> None:
         self.url = url
         self.client = client
+        self._lookup_seconds = min(_LOOKUP_SECONDS, client.timeout.read or _LOOKUP_SECONDS)
         self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
         if "authorization" in client.headers:
             self._headers["authorization"] = client.headers["authorization"]
@@ -82,8 +64,7 @@ class Link:
         request = httpx.Request(
             "GET" if body is None else "POST",
             self.url + path,
-            # Not orjson, which reserves many times the size of a long prompt.
-            content=None if body is None else json.dumps(body).encode(),
+            content=None if body is None else encode(body).encode(),
             headers=self._headers,
             extensions={"timeout": timeout.as_dict()},
         )
@@ -97,34 +78,33 @@ class Link:
 
     async def fetch(self, path: str, body: Any = None, *, slow: bool = False) -> httpx.Response:
         """A whole response. Unless `slow`, the server has to answer promptly."""
-        seconds = (
-            None if slow else min(_LOOKUP_SECONDS, self.client.timeout.read or _LOOKUP_SECONDS)
-        )
         with self.translating():
-            response = await self.send(path, body, seconds)
+            response = await self.send(path, body, None if slow else self._lookup_seconds)
             try:
                 await response.aread()
             finally:
                 await response.aclose()
         return response
 
-    async def json(self, path: str, body: Any = None, *, slow: bool = False) -> dict[str, Any]:
+    async def json(self, path: str, body: Any = None, *, slow: bool = False) -> Record:
         response = await self.fetch(path, body, slow=slow)
         if response.status_code != 200:
             raise refusal(response.status_code, response.content)
-        return _record(response.content)
+        return decode(response.content)
 
-    async def maybe_json(self, path: str, body: Any = None) -> dict[str, Any]:
+    async def maybe_json(self, path: str, body: Any = None) -> Record:
         """Empty if the server lacks the route."""
         response = await self.fetch(path, body)
         if response.status_code in (401, 503):
             raise refusal(response.status_code, response.content)
+        if response.status_code != 200:
+            return {}
         try:
-            return _record(response.content) if response.status_code == 200 else {}
+            return decode(response.content)
         except BackendError:
             return {}
 
-    async def records(self, path: str, body: Any) -> AsyncGenerator[dict[str, Any], None]:
+    async def records(self, path: str, body: Any) -> AsyncGenerator[Record, None]:
         """The JSON records of an SSE or NDJSON stream."""
         with self.translating():
             response = await self.send(path, body)
@@ -150,54 +130,21 @@ class Link:
                 await response.aclose()
 
 
-def _line(line: bytes) -> dict[str, Any] | None:
+def encode(value: Any) -> str:
+    try:
+        # Not orjson, which reserves many times the size of a long prompt.
+        return json.dumps(value, allow_nan=False)
+    except ValueError as error:
+        raise RefusedError("the request holds a number that is not finite") from error
+
+
+def _line(line: bytes) -> Record | None:
     if line.startswith(b"error:"):  # older llama-servers
-        raise refusal(500, line[6:])
+        raise refusal(500, line.removeprefix(b"error:"))
     payload = line.removeprefix(b"data:").strip()
-    if not payload or payload == b"[DONE]" or line.startswith(_SSE_FIELDS):
+    if payload in (b"", b"[DONE]") or line.startswith(_SSE_FIELDS):
         return None
-    record = _record(payload)
+    record = decode(payload)
     if record.get("error") or record.get("object") == "error":
         raise refusal(200, payload)
     return record
-
-
-def _record(payload: bytes) -> dict[str, Any]:
-    try:
-        record = orjson.loads(payload)
-    except orjson.JSONDecodeError:
-        record = None
-    if not isinstance(record, dict):
-        raise BackendError("the backend sent something that is not a JSON object")
-    return record
-
-
-def refusal(status: int, body: bytes) -> CallwrightError:
-    """Our error for one of the server's, in any of the shapes that servers use."""
-    try:
-        record = _record(body)
-    except BackendError:
-        record = {"message": body[:200].decode(errors="replace")}
-    error = record.get("error")
-    details: Mapping[str, Any] = error if isinstance(error, dict) else record
-    message = str(details.get("message") or error or details.get("detail") or f"status {status}")
-    if status == 200 and isinstance(details.get("code"), int):
-        status = details["code"]
-    if _OVERFLOW.search(f"{message} {details.get('type')} {details.get('code')}"):
-        tokens = details.get("n_prompt_tokens") or _number(_PROMPT_TOKENS, message)
-        return ContextOverflowError(
-            message, tokens, details.get("n_ctx") or _number(_LIMIT, message)
-        )
-    if status in (400, 413, 422) or details.get("error_type") == "validation":
-        return RefusedError(f"the backend refused the request: {message}")
-    if status == 404 and "model" in message.lower():
-        return NotFoundError(f"the backend says: {message}")
-    if status in (429, 503) or details.get("error_type") == "overloaded":
-        return NotReadyError(f"the backend is not ready: {message}")
-    hint = " Set --backend-api-key." if status in (401, 403) else ""
-    return BackendError(f"the backend failed: {message}{hint}")
-
-
-def _number(pattern: re.Pattern[str], message: str) -> int | None:
-    found = pattern.search(message)
-    return int(next(filter(None, found.groups()))) if found else None

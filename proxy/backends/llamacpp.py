@@ -1,13 +1,46 @@
 """llama-server, alone or as a router: `POST /completion`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 from urllib.parse import urlencode
 
-from proxy.backends.base import Completion, Finish, Piece, Token, Usage
-from proxy.backends.remote import Record, RemoteBackend, server_options
+from proxy.backends import fields, scores
+from proxy.backends.base import (
+    TOKENS_FOR_MEDIA,
+    Completion,
+    Finish,
+    Piece,
+    Served,
+    Summary,
+    Token,
+    Usage,
+)
+from proxy.backends.fields import Record
+from proxy.backends.link import Link
+from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
+from proxy.backends.remote import Reader, RemoteBackend, by_id
+from proxy.conversation import MediaKind
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
+_OWN_OPTIONS = {
+    *("repeat_penalty", "samplers", "backend_sampling", "ignore_eos", "lora", "id_slot"),
+    *("cache_prompt", "n_cache_reuse", "n_keep", "n_discard", "n_indent", "t_max_predict_ms"),
+    *("speculative.n_max", "speculative.n_min", "speculative.p_min"),
+}
+_OPTIONS = Options(USUAL | EXOTIC | _OWN_OPTIONS, AS_REPEAT_PENALTY)
+_ABILITIES = Abilities(
+    constraints=True,
+    logprobs=True,
+    counts_tokens=True,
+    counts_cached=True,
+    personal=True,
+    keeps_prompts=True,
+)
+_MODALITIES: dict[str, MediaKind] = {"vision": "image", "audio": "audio"}
+_OLD_MARKER = "<__media__>"  # before each process drew its own
+_TEMPLATES = {"default": "chat_template", "tool_use": "chat_template_tool_use"}
 _STAND_IN_SIZE = 300  # the ChatML that it reports for a model with no template is shorter
 _OTHER_FAMILIES = ("<|eot_id|>", "<|END_OF_TURN_TOKEN|>")
 
@@ -16,73 +49,205 @@ class LlamaCpp(RemoteBackend):
     kind = "llamacpp"
     path = "/completion"
     clamps_cap = True
-    usual_abilities = Abilities(constraints=True, counts_tokens=True, personal=True)
 
-    async def models(self) -> dict[str, str]:
+    def __init__(self, link: Link) -> None:
+        super().__init__(link)
+        self._router = False
+
+    async def _listed(self) -> dict[str, Record]:
+        return by_id(await self.link.maybe_json("/v1/models"))
+
+    async def _props(self, model: str) -> Record:
+        """On a router this loads the model, which a turn is about to need."""
+        return await self.link.json("/props?" + urlencode({"model": model}), slow=True)
+
+    async def _props_if_loaded(self, model: str) -> Record:
+        query = urlencode({"model": model, "autoload": "false"})
+        return await self.link.maybe_json(f"/props?{query}")
+
+    async def models(self) -> dict[str, Served]:
         props = await self.link.json("/props")
-        listed = (await self.link.maybe_json("/v1/models")).get("data") or []
-        if props.get("role") == "router":
-            return {entry["id"]: str(entry.get("path", "")) for entry in listed}
-        name = listed[0]["id"] if listed else props.get("model_alias") or "default"
-        context = props.get("default_generation_settings", {}).get("n_ctx")
-        return {name: str((props.get("model_path"), context, props.get("chat_template")))}
+        listed = await self._listed()
+        self._router = props.get("role") == "router"
+        if self._router:
+            return {name: await self._routed(name, entry) for name, entry in listed.items()}
+        for name, entry in listed.items():
+            return {name: Served(_signature(props), _aliases(entry))}
+        return {fields.text(props, "model_alias") or "default": Served(_signature(props))}
+
+    async def _routed(self, name: str, entry: Record) -> Served:
+        """Only a loaded model shows its template, and its file may have been replaced."""
+        loaded = _is_loaded(entry)
+        signature = str(fields.table(entry, "status").get("args"))
+        if loaded:
+            signature += _signature(await self._props_if_loaded(name))
+        return Served(signature, _aliases(entry), loads_to_describe=not loaded)
+
+    async def summaries(self) -> dict[str, Summary]:
+        listed = await self._listed()
+        if self._router:
+            return {name: _routed_summary(entry) for name, entry in listed.items()}
+        props = await self.link.json("/props")
+        summary = Summary({}, _context(props), _abilities(props), not props.get("is_sleeping"))
+        return {name: replace(summary, entry=listed.get(name, {})) for name in await self.models()}
 
     async def describe(self, model: str) -> ModelInfo:
-        # On a router this loads the model, which the turn is about to need.
-        props = await self.link.json("/props?" + urlencode({"model": model}), slow=True)
-        named = {"default": "chat_template", "tool_use": "chat_template_tool_use"}
-        templates = {name: props[key] for name, key in named.items() if props.get(key)}
-        default, eos = templates.get("default", ""), props.get("eos_token") or ""
-        if "<|im_start|>" in default and len(default) < _STAND_IN_SIZE and eos in _OTHER_FAMILIES:
-            templates = {}
-        # It reports a BOS token whether or not it adds one.
-        with_bos, without = [await self._tokens(model, "a", special) for special in (True, False)]
+        props = await self._props(model)
+        entry = (await self._listed()).get(model, {})
         return ModelInfo(
             source="llama-server",
-            templates=templates,
-            bos=props.get("bos_token") or "",
-            eos=eos,
-            adds_bos=with_bos[:1] != without[:1] if without else None,
-            context=props.get("default_generation_settings", {}).get("n_ctx"),
+            templates=_templates(props),
+            bos=fields.text(props, "bos_token"),
+            eos=fields.text(props, "eos_token"),
+            adds_bos=await self._adds_bos(model),
+            parameters=fields.size(fields.table(entry, "meta"), "n_params"),
+            context=_context(props),
         )
 
-    async def _tokens(self, model: str, text: str, add_special: bool) -> list[int]:
+    async def _adds_bos(self, model: str) -> bool | None:
+        """It reports a BOS token whether or not it adds one."""
+        plain = await self._tokens(model, "a", add_special=False)
+        if not plain:
+            return None
+        return (await self._tokens(model, "a", add_special=True))[:1] != plain[:1]
+
+    async def abilities(self, model: str) -> Abilities:
+        return _abilities(await self._props(model))
+
+    async def is_loaded(self, request: Completion) -> bool:
+        props = await self._props_if_loaded(request.model)
+        return bool(props) and not props.get("is_sleeping")
+
+    async def _tokens(self, model: str, text: str, *, add_special: bool) -> list[int]:
         body = {"model": model, "content": text, "add_special": add_special}
-        return (await self.link.maybe_json("/tokenize", body)).get("tokens") or []
+        return fields.items(await self.link.maybe_json("/tokenize", body), "tokens", int)
 
     async def count(self, request: Completion) -> int | None:
-        return len(await self._tokens(request.model, request.without_bos(), True)) or None
+        text = request.without_bos()
+        if request.media:  # `/tokenize` would spell the marker out
+            text = text.replace(request.abilities.media_marker, "")
+        tokens = await self._tokens(request.model, text, add_special=True)
+        if not tokens:
+            return None
+        return len(tokens) + len(request.media) * TOKENS_FOR_MEDIA
 
-    def body(self, request: Completion, cap: int) -> Record:
-        return {
-            **server_options(request.options, self.kind, "repeat_penalty"),
+    def route(self, request: Completion) -> str:
+        if self._router and not request.may_load:
+            return self.path + "?autoload=false"
+        return self.path
+
+    async def body(self, request: Completion, cap: int) -> Record:
+        body = {
+            **_OPTIONS.select(request, self.kind),
             "model": request.model,
             "prompt": request.without_bos(),
             "stream": True,
             "n_predict": cap,
-            "stop": request.stop,
+            "stop": request.server_stops,
             # It drops any other control token, and a stop string cannot see a dropped one.
             "preserved_tokens": request.special_tokens,
-            **({} if request.schema is None else {"json_schema": request.schema}),
         }
+        if request.media:
+            body["prompt"] = await self._prompt_with_media(request)
+        if request.schema is not None:
+            body["json_schema"] = request.schema
+        if request.logprobs is not None:
+            body["n_probs"] = max(request.logprobs, 1)
+        return body
 
-    def reader(self, request: Completion) -> Callable[[Record], Iterable[Piece]]:
-        first = True
+    async def _prompt_with_media(self, request: Completion) -> Record:
+        # The server may have started again, with another marker, since the prompt was made.
+        marker = _marker(await self._props(request.model))
+        text = request.without_bos().replace(request.abilities.media_marker, marker)
+        return {"prompt_string": text, "multimodal_data": [each.data for each in request.media]}
+
+    def reader(self, request: Completion) -> Reader:
+        wanted = request.logprobs
+        counted = False
 
         def read(record: Record) -> Iterator[Piece]:
-            nonlocal first
-            if first and record.get("tokens_evaluated"):
-                first = False
-                yield Usage(record["tokens_evaluated"])
-            if text := record.get("content"):
+            nonlocal counted
+            if not counted and (size := fields.count(record, "tokens_evaluated")):
+                counted = True
+                yield Usage(size)
+            text = fields.text(record, "content")
+            if wanted is not None and record.get("completion_probabilities"):
+                entries = fields.tables(record, "completion_probabilities")
+                yield Token(text, scores.from_entries(entries, wanted))
+            elif text:
                 yield Token(text)
-            if record.get("stop"):
-                # `tokens_cached` is the size of the cache, not the hits.
-                cached = record.get("timings", {}).get("cache_n", 0)
-                yield Usage(
-                    record.get("tokens_evaluated", 0), record.get("tokens_predicted", 0), cached
-                )
-                limit = record.get("stop_type") == "limit" or record.get("truncated")
-                yield Finish("length" if limit else "stop")
+            if fields.flag(record, "stop"):
+                yield from _ending(record)
 
         return read
+
+
+def _ending(record: Record) -> Iterator[Piece]:
+    told = fields.table(record, "timings")
+    # `tokens_cached` is the size of the cache, not the hits. A count of -1 means none.
+    cached = 0 if told.get("cache_n") == -1 else fields.count(told, "cache_n")
+    yield Usage(
+        fields.count(record, "tokens_evaluated"), fields.count(record, "tokens_predicted"), cached
+    )
+    timings = {key: value for key, value in told.items() if type(value) in (int, float)}
+    at_limit = fields.text(record, "stop_type") == "limit"
+    truncated = fields.flag(record, "truncated")
+    yield Finish("length" if at_limit or truncated else "stop", timings)
+
+
+def _signature(props: Record) -> str:
+    keys = ("model_path", "modalities", "media_marker", *_TEMPLATES.values())
+    return str([_context(props), *map(props.get, keys)])
+
+
+def _context(props: Record) -> int | None:
+    return fields.size(fields.table(props, "default_generation_settings"), "n_ctx")
+
+
+def _aliases(entry: Record) -> tuple[str, ...]:
+    return tuple(fields.texts(entry, "aliases"))
+
+
+def _marker(props: Record) -> str:
+    return fields.text(props, "media_marker") or _OLD_MARKER
+
+
+def _templates(props: Record) -> dict[str, str]:
+    templates = {
+        name: text for name, key in _TEMPLATES.items() if (text := fields.text(props, key))
+    }
+    default = templates.get("default", "")
+    plain_chatml = "<|im_start|>" in default and len(default) < _STAND_IN_SIZE
+    if plain_chatml and props.get("eos_token") in _OTHER_FAMILIES:
+        return {}
+    return templates
+
+
+def _abilities(props: Record) -> Abilities:
+    modalities = fields.table(props, "modalities")
+    media = frozenset(kind for key, kind in _MODALITIES.items() if fields.flag(modalities, key))
+    if not media:
+        return _ABILITIES
+    marker = _marker(props)
+    return replace(_ABILITIES, media=media, media_marker=marker, reserved=(marker,))
+
+
+def _is_loaded(entry: Record) -> bool:
+    return fields.text(fields.table(entry, "status"), "value") in ("loaded", "")
+
+
+def _routed_summary(entry: Record) -> Summary:
+    inputs = fields.texts(fields.table(entry, "architecture"), "input_modalities")
+    media = frozenset(kind for kind in _MODALITIES.values() if kind in inputs)
+    context = fields.size(fields.table(entry, "meta"), "n_ctx") or _context_to_come(entry)
+    return Summary(entry, context, replace(_ABILITIES, media=media), _is_loaded(entry))
+
+
+def _context_to_come(entry: Record) -> int | None:
+    """From the flags that the router will start the model with. Given slots divide the context."""
+    arguments = fields.texts(fields.table(entry, "status"), "args")
+    numbers = {flag: int(value) for flag, value in pairwise(arguments) if value.isdecimal()}
+    context = numbers.get("--ctx-size", 0)
+    if "--kv-unified" not in arguments:
+        context //= numbers.get("--parallel") or 1
+    return context or None

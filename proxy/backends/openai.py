@@ -1,66 +1,124 @@
 """Any server with `POST /v1/completions` and `GET /v1/models`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
-from proxy.backends.base import Completion, Finish, Piece, Token, Usage
-from proxy.backends.remote import Record, RemoteBackend
+from proxy.backends import fields, scores
+from proxy.backends.base import Completion, Finish, Piece, Served, Summary, Token, Usage
+from proxy.backends.fields import Record
+from proxy.backends.options import EXOTIC, USUAL, Options
+from proxy.backends.remote import Reader, RemoteBackend, by_id
 from proxy.errors import BackendError
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
+_OWN_OPTIONS = {
+    *("repeat_penalty", "repetition_penalty", "repetition_range", "rep_pen", "rep_pen_range"),
+    *("top_a", "tfs", "typical", "smoothing_factor", "temperature_last", "sampler_order"),
+    *("mirostat_mode", "min_tokens", "ignore_eos", "cache_prompt", "cache_salt", "ttl"),
+}
+_OPTIONS = Options(USUAL | EXOTIC | _OWN_OPTIONS)
 _CONTEXT_KEYS = ("max_model_len", "max_context_length", "context_length")
+_MOST_STOPS = 4  # OpenAI's limit
+_LLAMA_CPP_PYTHON = "me"  # what it calls itself
 
 
 class OpenAiCompletions(RemoteBackend):
     kind = "openai"
     path = "/v1/completions"
-    usual_abilities = Abilities()
 
     async def listed(self) -> dict[str, Record]:
-        entries = (await self.link.json("/v1/models")).get("data") or []
-        return {entry["id"]: entry for entry in entries}
+        return by_id(await self.link.json("/v1/models"))
 
-    async def models(self) -> dict[str, str]:
+    async def models(self) -> dict[str, Served]:
         listed = await self.listed()
-        return {name: str((entry.get("root"), _context(entry))) for name, entry in listed.items()}
+        return {
+            name: Served(str((entry.get("root"), context_of(name, listed))))
+            for name, entry in listed.items()
+        }
+
+    async def summaries(self) -> dict[str, Summary]:
+        listed = await self.listed()
+        return {
+            name: Summary(entry, context_of(name, listed), await self.abilities_of(entry))
+            for name, entry in listed.items()
+        }
 
     async def describe(self, model: str) -> ModelInfo:
-        entry = (await self.listed()).get(model, {})
-        # llama-cpp-python, which calls itself "me", has no switch to keep control tokens.
-        return ModelInfo(
-            context=_context(entry), drops_control_tokens=entry.get("owned_by") == "me"
-        )
+        listed = await self.listed()
+        # llama-cpp-python has no switch to keep control tokens.
+        drops = listed.get(model, {}).get("owned_by") == _LLAMA_CPP_PYTHON
+        return ModelInfo(context=context_of(model, listed), drops_control_tokens=drops)
 
-    def body(self, request: Completion, cap: int) -> Record:
-        return {
-            **request.options,
+    async def abilities(self, model: str) -> Abilities:
+        return await self.abilities_of((await self.listed()).get(model, {"id": model}))
+
+    async def abilities_of(self, entry: Record) -> Abilities:
+        # llama-cpp-python fails a request for logprobs, unless it was started for them.
+        logprobs = entry.get("owned_by") != _LLAMA_CPP_PYTHON
+        return Abilities(logprobs=logprobs, max_stops=_MOST_STOPS)
+
+    async def body(self, request: Completion, cap: int) -> Record:
+        body = {
+            **_OPTIONS.select(request, self.kind),
             "model": request.model,
             "prompt": request.without_bos(),
             "stream": True,
             "stream_options": {"include_usage": True},
             "max_tokens": cap,
-            "stop": request.stop[:4],  # OpenAI's limit; the parser watches for the rest
-            # Each server ignores the other's way to ask for special tokens.
+            "stop": request.server_stops,
+            # Each server ignores the others' ways to ask for special tokens.
             "skip_special_tokens": False,
             "preserved_tokens": request.special_tokens,
+            "render_special": True,
         }
+        if request.logprobs is not None:
+            body["logprobs"] = max(request.logprobs, 1)  # some take 0 for "none"
+        return body
 
-    def reader(self, request: Completion) -> Callable[[Record], Iterable[Piece]]:
-        return _read
+    def reader(self, request: Completion) -> Reader:
+        return partial(_read, request.logprobs)
 
 
-def _context(entry: Record) -> int | None:
-    return next((entry[key] for key in _CONTEXT_KEYS if isinstance(entry.get(key), int)), None)
+def base_entry(model: str, listed: dict[str, Record]) -> Record:
+    """A LoRA adapter is listed with its `parent`, and with no facts of its own."""
+    entry = listed.get(model, {})
+    return listed.get(fields.text(entry, "parent"), entry)
 
 
-def _read(record: Record) -> Iterator[Piece]:
-    for choice in record.get("choices") or ():
-        if text := choice.get("text"):
-            yield Token(text)
-        if reason := choice.get("finish_reason"):
-            if reason in ("abort", "error"):
-                raise BackendError(f"the backend ended the reply with the reason {reason!r}")
-            yield Finish("length" if reason in ("length", "repetition") else "stop")
-    if usage := record.get("usage"):
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-        yield Usage(usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0, cached)
+def context_of(model: str, listed: dict[str, Record]) -> int | None:
+    entry = base_entry(model, listed)
+    for key in _CONTEXT_KEYS:
+        if type(size := entry.get(key)) is int and size > 0:
+            return size
+    return None
+
+
+def _read(wanted: int | None, record: Record) -> Iterator[Piece]:
+    for choice in fields.tables(record, "choices"):
+        text = fields.text(choice, "text")
+        logprobs = () if wanted is None else scores.from_choice(choice, wanted)
+        if text or logprobs:
+            yield Token(text, logprobs)
+        if choice.get("finish_reason") is not None:
+            yield from _finish(fields.text(choice, "finish_reason"))
+    if record.get("usage") is not None:
+        yield from _usage(fields.table(record, "usage"))
+
+
+def _finish(reason: str) -> Iterator[Finish]:
+    if reason in ("abort", "error"):
+        raise BackendError(f"the backend ended the reply with the reason {reason!r}")
+    if reason in ("length", "repetition"):
+        yield Finish("length")
+    elif reason:
+        yield Finish("stop")
+
+
+def _usage(told: Record) -> Iterator[Usage]:
+    if told:
+        yield Usage(
+            fields.count(told, "prompt_tokens"),
+            fields.count(told, "completion_tokens"),
+            fields.count(fields.table(told, "prompt_tokens_details"), "cached_tokens"),
+        )

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
+from proxy.backends import fields
 from proxy.backends.base import Backend
 from proxy.backends.link import Link
 from proxy.backends.llamacpp import LlamaCpp
 from proxy.backends.ollama import Ollama
 from proxy.backends.openai import OpenAiCompletions
+from proxy.backends.props import KoboldCpp, TabbyApi
 from proxy.backends.sglang import Sglang
 from proxy.backends.tgi import Tgi
 from proxy.backends.vllm import Vllm
@@ -18,15 +20,19 @@ ADAPTERS: dict[str, Callable[[Link], Backend]] = {
     "vllm": Vllm,
     "sglang": Sglang,
     "tgi": Tgi,
+    "koboldcpp": KoboldCpp,
+    "tabbyapi": TabbyApi,
     "openai": OpenAiCompletions,
 }
+_SIGN_THEIR_MODELS = ("llamacpp", "vllm", "sglang", "koboldcpp", "tabbyapi")
 
 
 async def recognise(link: Link) -> str:
     listing = await link.maybe_json("/v1/models")
-    owners = {entry.get("owned_by") for entry in listing.get("data") or ()}
-    if kind := next((kind for kind in ("llamacpp", "vllm", "sglang") if kind in owners), None):
-        return kind
+    owners = {str(entry.get("owned_by")).lower() for entry in fields.tables(listing, "data")}
+    for kind in _SIGN_THEIR_MODELS:
+        if kind in owners:
+            return kind
     if {"router", "model_id"} <= (await link.maybe_json("/info")).keys():
         return "tgi"
     # Last, because other servers imitate parts of Ollama's API.

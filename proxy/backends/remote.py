@@ -1,49 +1,56 @@
 """What the HTTP servers have in common. Each adapter adds a request body and a record reader."""
 
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping
-from contextlib import aclosing
-from typing import Any, ClassVar
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing, suppress
+from typing import ClassVar
 
-from proxy.backends.base import Completion, Finish, Piece, estimate_tokens
+from proxy.backends import fields
+from proxy.backends.base import Completion, Finish, Piece, Token
+from proxy.backends.caps import first_cap, smaller_cap
+from proxy.backends.fields import Record
 from proxy.backends.link import Link
-from proxy.errors import BackendError, ContextOverflowError, RequestError
-from proxy.models.abilities import Abilities
+from proxy.errors import BackendError, CallwrightError, ContextOverflowError, NotReadyError
 
-log = logging.getLogger("callwright")
-
-Record = dict[str, Any]
-
-_UNKNOWN_CONTEXT_CAP = 8192
-_SMALLEST_CAP = 16
-_SAMPLING = {
-    *("temperature", "top_p", "top_k", "min_p", "typical_p", "seed", "logit_bias"),
-    *("presence_penalty", "frequency_penalty", "repeat_penalty", "repetition_penalty"),
-}
-_SYNONYMS = {"repeat_penalty": "repetition_penalty", "repetition_penalty": "repeat_penalty"}
-
-
-def server_options(
-    options: Mapping[str, Any], kind: str, penalty: str, only: Collection[str] | None = None
-) -> dict[str, Any]:
-    """`options` by the server's names. `only` lists all that it takes, if it rejects the rest."""
-    named = {penalty if key in _SYNONYMS else key: value for key, value in options.items()}
-    for key in [key for key in named if only is not None and key not in only]:
-        if key in _SAMPLING and named[key]:
-            raise RequestError(f"the {kind} backend cannot honour {key!r}")
-        if named.pop(key):
-            log.warning("the %s backend has no option %r; it was left out", kind, key)
-    return named
+Reader = Callable[[Record], Iterable[Piece]]
 
 
 class StreamCutError(BackendError):
     """The stream ended with no final record."""
 
 
+class _Reply:
+    """One stream's pieces, without the EOS token that some servers print at its end."""
+
+    def __init__(self, read: Reader, eos: str) -> None:
+        self.started = False
+        self.finished = False
+        self._read = read
+        self._eos = eos or None
+        self._ending: Token | None = None  # spells EOS, and is text only if more text follows
+
+    def read(self, record: Record) -> list[Piece]:
+        pieces: list[Piece] = []
+        for piece in self._read(record):
+            self.started = True
+            if type(piece) is Token:
+                if self._ending:
+                    pieces.append(self._ending)
+                    self._ending = None
+                if piece.text == self._eos:
+                    self._ending = piece
+                    continue
+            elif type(piece) is Finish:
+                self.finished = True
+                if self._ending and self._ending.logprobs:
+                    pieces.append(Token("", self._ending.logprobs))
+            pieces.append(piece)
+        return pieces
+
+
 class RemoteBackend(ABC):
     kind: str
-    usual_abilities: ClassVar[Abilities] = Abilities(constraints=True)
+    ollama_api = False
     path: ClassVar[str]
     clamps_cap: ClassVar[bool] = False  # a cap beyond the free context is no error
 
@@ -51,64 +58,58 @@ class RemoteBackend(ABC):
         self.link = link
 
     @abstractmethod
-    def body(self, request: Completion, cap: int) -> Record: ...
+    async def body(self, request: Completion, cap: int) -> Record: ...
 
     @abstractmethod
-    def reader(self, request: Completion) -> Callable[[Record], Iterable[Piece]]:
+    def reader(self, request: Completion) -> Reader:
         """What reads this request's records."""
 
-    async def abilities(self, model: str) -> Abilities:
-        return self.usual_abilities
+    def route(self, request: Completion) -> str:
+        return self.path
+
+    async def is_loaded(self, request: Completion) -> bool:
+        """Whether the server would run `request` without loading a model for it."""
+        return True
 
     async def count(self, request: Completion) -> int | None:
         return None
 
     async def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
-        cap = self._cap(request)
+        if not request.may_load and not await self.is_loaded(request):
+            raise NotReadyError(f"the backend has not loaded {request.model}")
+        cap = first_cap(request, server_clamps=self.clamps_cap)
         while True:
-            read = self.reader(request)
-            started = finished = False
+            reply = _Reply(self.reader(request), request.info.eos)
+            body = await self.body(request, cap)
             try:
-                async with aclosing(
-                    self.link.records(self.path, self.body(request, cap))
-                ) as stream:
-                    async for record in stream:
-                        for piece in read(record):
-                            started = True
-                            finished = finished or type(piece) is Finish
+                async with aclosing(self.link.records(self.route(request), body)) as records:
+                    async for record in records:
+                        for piece in reply.read(record):
                             yield piece
             except ContextOverflowError as overflow:
-                smaller = None if started else self._smaller_cap(cap, overflow, request)
-                if smaller is None:
+                if reply.started:
                     raise
-                cap = smaller
+                cap = await self._cap_after(overflow, request, cap)
                 continue
-            except (KeyError, IndexError, TypeError, AttributeError) as error:
-                raise BackendError(
-                    f"the backend sent a record of unknown shape: {error!r}"
-                ) from error
-            if not finished:
+            if not reply.finished:
                 raise StreamCutError("the backend's stream ended before the reply did")
             return
 
-    def _cap(self, request: Completion) -> int:
-        """Always sent, because some servers default to 16 tokens and others to no limit."""
-        context = request.info.context
-        if not context:
-            return request.max_tokens or _UNKNOWN_CONTEXT_CAP
-        free = context
-        if not self.clamps_cap:
-            free = max(context - estimate_tokens(request.prompt) * 5 // 4 - 16, context // 8)
-        return min(request.max_tokens or free, free)
+    async def _cap_after(self, error: ContextOverflowError, request: Completion, cap: int) -> int:
+        """The cap for another try. If none can fit, the error is raised with the true sizes."""
+        tokens = error.tokens
+        if tokens is None:
+            with suppress(CallwrightError):
+                tokens = await self.count(request)
+        error = ContextOverflowError(error.detail, tokens, error.limit or request.info.context)
+        if tokens is None and self.clamps_cap:
+            raise error
+        smaller = smaller_cap(request, cap, error)
+        if smaller is None:
+            raise error
+        return smaller
 
-    def _smaller_cap(
-        self, cap: int, error: ContextOverflowError, request: Completion
-    ) -> int | None:
-        """A cap that may fit, if it could be the cap and not the prompt that overflowed."""
-        limit = error.limit or request.info.context
-        if self.clamps_cap:
-            return None
-        if error.tokens and limit:
-            free = limit - error.tokens - 1
-            return free if 0 < free < cap else None
-        return cap // 4 if cap // 4 >= _SMALLEST_CAP else None
+
+def by_id(listing: Record) -> dict[str, Record]:
+    """The entries of a reply from `/v1/models`."""
+    return {fields.name(entry, "id"): entry for entry in fields.tables(listing, "data")}

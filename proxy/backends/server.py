@@ -3,10 +3,17 @@
 import asyncio
 import time
 
-from proxy.backends.base import Backend
+from proxy.backends.base import Backend, Served
 from proxy.backends.link import Link
 from proxy.backends.recognise import ADAPTERS, recognise
-from proxy.errors import BackendError, NotFoundError, NotReadyError, UnreachableError
+from proxy.errors import (
+    BackendError,
+    BackendTimeoutError,
+    CallwrightError,
+    NotFoundError,
+    NotReadyError,
+    UnreachableError,
+)
 
 _RECHECK_SECONDS = 1.0
 # An open stream shows that the server is the same, and some cannot answer beside one.
@@ -14,12 +21,14 @@ _BUSY_RECHECK_SECONDS = 30.0
 
 
 class Server:
+    """After an outage it has a new `Backend`, since any server may have come back on that port."""
+
     def __init__(self, link: Link | None, kind: str, backend: Backend | None = None) -> None:
         self.link = link
-        self.active = 0  # turns that are running
+        self.active = 0  # completions that are running
         self._kind = kind
         self._backend = backend
-        self._models: dict[str, str] = {}
+        self._models: dict[str, Served] = {}
         self._checked = float("-inf")
         self._was_ready = False
         self._refreshing: asyncio.Task[None] | None = None
@@ -28,7 +37,7 @@ class Server:
         """Look again before the next turn."""
         self._checked = float("-inf")
 
-    async def current(self) -> tuple[Backend, dict[str, str]]:
+    async def current(self) -> tuple[Backend, dict[str, Served]]:
         age = time.monotonic() - self._checked
         if age > (_BUSY_RECHECK_SECONDS if self.active else _RECHECK_SECONDS):
             if self._refreshing is None or self._refreshing.done():
@@ -40,30 +49,39 @@ class Server:
 
     async def _refresh(self) -> None:
         try:
-            try:
-                await self._list_models(anew=self._backend is None)
-            except (BackendError, NotFoundError) as error:
-                if type(error) not in (BackendError, NotFoundError) or not self._was_ready:
-                    raise
-                await self._list_models(anew=True)  # another kind of server may have the port now
+            await self._list_models()
         except UnreachableError as error:
+            self._forget()
             if self._was_ready:
                 raise
             raise NotReadyError(error.message) from error
         self._was_ready = True
         self._checked = time.monotonic()
 
-    async def _list_models(self, *, anew: bool) -> None:
-        backend = self._backend
-        try:
-            if self.link and (anew or not self._was_ready):
-                kind = await recognise(self.link) if self._kind == "auto" else self._kind
-                backend = ADAPTERS[kind](self.link)
-            assert backend is not None
-            self._models = await backend.models()
-        except (KeyError, TypeError, AttributeError) as error:
-            raise BackendError(f"the backend's list of models is unreadable: {error!r}") from error
+    def _forget(self) -> None:
+        self._backend = None
+        self.doubt()
+
+    async def _list_models(self) -> None:
+        if self._backend is not None:
+            try:
+                self._models = await self._backend.models()
+                return
+            except CallwrightError as error:
+                if self.link is None or not _suggests_another_server(error):
+                    raise
+        assert self.link is not None
+        kind = await recognise(self.link) if self._kind == "auto" else self._kind
+        backend = ADAPTERS[kind](self.link)
+        self._models = await backend.models()
         self._backend = backend
+
+
+def _suggests_another_server(error: CallwrightError) -> bool:
+    """Something answered, but not as this kind of server does."""
+    if isinstance(error, UnreachableError | BackendTimeoutError):
+        return False
+    return isinstance(error, BackendError | NotFoundError)
 
 
 def ignore_result(task: "asyncio.Task[object]") -> None:

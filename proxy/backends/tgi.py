@@ -1,58 +1,113 @@
 """Text Generation Inference: `POST /generate_stream`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
 
-from proxy.backends.base import Completion, Finish, Piece, Token, Usage
-from proxy.backends.remote import Record, RemoteBackend, server_options
+from proxy.backends import fields, scores
+from proxy.backends.base import Completion, Finish, Logprob, Piece, Served, Summary, Token, Usage
+from proxy.backends.fields import Record
+from proxy.backends.options import AS_REPETITION_PENALTY, BASIC, Options, is_off
+from proxy.backends.remote import Reader, RemoteBackend
+from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
-_OPTIONS = (
-    *("temperature", "top_p", "top_k", "typical_p", "seed"),
-    *("repetition_penalty", "frequency_penalty", "adapter_id"),
+_OPTIONS = Options(
+    BASIC | {"typical_p", "repetition_penalty", "adapter_id"},
+    AS_REPETITION_PENALTY,
+    lacks=frozenset({"min_p", "presence_penalty", "logit_bias"}),
+    closed=True,
 )
-_MAX_STOPS = 4  # the parser watches for the rest
+_MOST_STOPS = 4
+_MOST_ALTERNATIVES = 5  # its default limit, which it does not report
+_IMAGE_LINK = "![]("  # with a vision model it would fetch the address that follows
 
 
 class Tgi(RemoteBackend):
     kind = "tgi"
     path = "/generate_stream"
 
-    async def models(self) -> dict[str, str]:
+    async def models(self) -> dict[str, Served]:
         told = await self.link.json("/info")
-        return {told["model_id"]: str((told.get("model_sha"), told.get("max_total_tokens")))}
+        signature = str((told.get("model_sha"), told.get("max_total_tokens")))
+        return {fields.name(told, "model_id"): Served(signature)}
+
+    async def summaries(self) -> dict[str, Summary]:
+        told = await self.link.json("/info")
+        summary = Summary({}, fields.size(told, "max_total_tokens"), _abilities(told))
+        return {fields.name(told, "model_id"): summary}
 
     async def describe(self, model: str) -> ModelInfo:
         told = await self.link.json("/info")
-        return ModelInfo(context=told.get("max_total_tokens"), location=told["model_id"])
+        return ModelInfo(
+            context=fields.size(told, "max_total_tokens"), location=fields.name(told, "model_id")
+        )
 
-    def body(self, request: Completion, cap: int) -> Record:
-        options = server_options(request.options, self.kind, "repetition_penalty", _OPTIONS)
-        # It rejects temperature 0 and top_p 1, and samples as soon as any sampling option is set.
-        greedy = options.get("temperature") == 0
-        for key in ("temperature", "top_p", "top_k", "typical_p"):
-            if greedy or (key.endswith("_p") and options.get(key) == 1):
-                options.pop(key, None)
-        if request.schema is not None:
-            options["grammar"] = {"type": "json", "value": request.schema}
-        options |= {
-            "do_sample": not greedy,
-            "max_new_tokens": cap,
-            "stop": request.stop[:_MAX_STOPS],
-            "details": True,
-        }
-        # With a vision model it would fetch the address in `![](...)`, whoever wrote it.
-        return {"inputs": request.without_bos().replace("![](", "![ ]("), "parameters": options}
+    async def abilities(self, model: str) -> Abilities:
+        return _abilities(await self.link.json("/info"))
 
-    def reader(self, request: Completion) -> Callable[[Record], Iterable[Piece]]:
-        return _read
+    async def body(self, request: Completion, cap: int) -> Record:
+        parameters = _sampling(_OPTIONS.select(request, self.kind))
+        parameters.update(max_new_tokens=cap, stop=request.server_stops, details=True)
+        if request.schema is not None and _can_constrain(request.schema):
+            parameters["grammar"] = {"type": "json", "value": request.schema}
+        if request.logprobs:
+            parameters["top_n_tokens"] = min(request.logprobs, _MOST_ALTERNATIVES)
+        # A client's links are broken already. This is for one that the model wrote.
+        inputs = request.without_bos().replace(_IMAGE_LINK, "![ ](")
+        return {"inputs": inputs, "parameters": parameters}
+
+    def reader(self, request: Completion) -> Reader:
+        return partial(_read, request.logprobs)
 
 
-def _read(record: Record) -> Iterator[Piece]:
+def _abilities(told: Record) -> Abilities:
+    return Abilities(
+        constraints=True,
+        logprobs=True,
+        max_stops=fields.size(told, "max_stop_sequences") or _MOST_STOPS,
+        reserved=(_IMAGE_LINK,),
+    )
+
+
+def _can_constrain(schema: Mapping[str, Any]) -> bool:
+    """It refuses a schema with no `properties`, and an empty table of them allows only `{}`.
+
+    Such a reply is written freely, and validated like any other.
+    """
+    return "properties" in schema
+
+
+def _sampling(options: Record) -> Record:
+    """It rejects the values that turn an option off, and samples as soon as one is set."""
+    greedy = options.get("temperature") == 0
+    unset = {key for key in ("top_p", "typical_p") if options.get(key) == 1}
+    if is_off(options.get("top_k")):
+        unset.add("top_k")
+    if greedy:
+        unset = {"temperature", "top_p", "top_k", "typical_p"}
+    return {key: options[key] for key in options if key not in unset} | {"do_sample": not greedy}
+
+
+def _read(wanted: int | None, record: Record) -> Iterator[Piece]:
     # `generated_text` lacks the special tokens. The tokens have them, EOS included.
-    details = record.get("details") or {}
-    token = record["token"]
-    if token["text"] and not (token.get("special") and details.get("finish_reason") == "eos_token"):
-        yield Token(token["text"])
+    details = fields.table(record, "details")
+    reason = fields.text(details, "finish_reason")
+    token = fields.table(record, "token")
+    text = fields.text(token, "text")
+    if fields.flag(token, "special") and reason == "eos_token":
+        text = ""
+    if wanted is not None:
+        alternatives = scores.best(map(_score, fields.tables(record, "top_tokens")), wanted)
+        yield Token(text, (_score(token, alternatives),))
+    elif text:
+        yield Token(text)
     if details:
-        yield Usage(details.get("input_length", 0), details.get("generated_tokens", 0))
-        yield Finish("length" if details["finish_reason"] == "length" else "stop")
+        yield Usage(
+            fields.count(details, "input_length"), fields.count(details, "generated_tokens")
+        )
+        yield Finish("length" if reason == "length" else "stop")
+
+
+def _score(token: Record, alternatives: Iterable[Logprob] = ()) -> Logprob:
+    return scores.score(fields.text(token, "text"), token.get("logprob"), alternatives)

@@ -10,6 +10,7 @@ class Abilities:
     constraints: bool = False  # it takes a JSON schema for the whole output
     logprobs: bool = False
     counts_tokens: bool = False
+    counts_cached: bool = False  # its usage always says how many tokens came from the cache
     max_stops: int | None = None  # the most stop strings that it takes
     media: frozenset[MediaKind] = frozenset()
     # What stands in the prompt for each piece of media, with `{index}` counted from 0.
@@ -17,3 +18,4 @@ class Abilities:
     media_marker: str = ""
     reserved: tuple[str, ...] = ()  # spellings that the server acts on, so a client's are broken
     personal: bool = False  # it usually serves one user, so its idle time costs nobody anything
+    keeps_prompts: bool = False  # another conversation's request leaves this one's prompt cached

@@ -29,6 +29,7 @@ class ModelInfo:
     renderer: str = ""
     parser: str = ""
     drops_control_tokens: bool = False
+    ignores_generation_config: bool = False  # the server skips the model's own sampling defaults
     # Defaults for this server. None: the user set the option on the server, so we send none.
     sampling: Mapping[str, float | None] = field(default_factory=dict)
 

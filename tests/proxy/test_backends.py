@@ -51,7 +51,9 @@ class TestContract:
         client = proxy('{"a": 1}', kind=kind)
         answer = client.chat(tools=[], response_format={"type": "json_object"})
         assert answer.text == '{"a": 1}'
-        assert client.backend.seen[0].schema == (None if kind == "openai" else {"type": "object"})
+        assert client.backend.seen[0].schema == (
+            None if kind in ("openai", "tgi") else {"type": "object"}
+        )
 
     @pytest.mark.parametrize("ending", ["error", "cut", "garbage"])
     def test_c5_a_failed_turn_never_looks_finished(self, proxy, kind, ending):

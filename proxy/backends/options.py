@@ -1,0 +1,73 @@
+"""Which of a request's options a server gets, and by what names.
+
+Only options that are known to steer sampling pass. Any other field of a client's request could
+hold a hosted service's secret, or change the shape of the reply as `n` does.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+from proxy.backends.base import Completion
+from proxy.errors import RequestError
+
+log = logging.getLogger("callwright")
+
+BASIC = frozenset({"temperature", "top_p", "top_k", "seed", "frequency_penalty"})
+USUAL = BASIC | {"min_p", "presence_penalty", "logit_bias"}
+# The samplers that llama.cpp has, and that servers which follow it have too.
+EXOTIC = frozenset(
+    {
+        *("typical_p", "tfs_z", "top_n_sigma", "min_keep", "repeat_last_n", "penalize_nl"),
+        *("mirostat", "mirostat_tau", "mirostat_eta", "dynatemp_range", "dynatemp_exponent"),
+        *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_penalty_last_n"),
+        *("dry_sequence_breakers", "xtc_probability", "xtc_threshold"),
+        *("adaptive_target", "adaptive_decay"),
+    }
+)
+AS_REPEAT_PENALTY = {"repetition_penalty": "repeat_penalty"}
+AS_REPETITION_PENALTY = {"repeat_penalty": "repetition_penalty"}
+
+_SEVERAL_REPLIES = ("n", "n_cmpl", "best_of")
+_ONLY_FOR_OLLAMA = ("keep_alive", "options")  # its clients send them with every request
+_NEUTRAL = {"typical_p": 1}  # any other option has no effect when it is zero or empty
+
+
+@dataclass(frozen=True)
+class Options:
+    takes: frozenset[str]  # by the server's names
+    names: Mapping[str, str] = field(default_factory=dict)  # the server's, where they differ
+    lacks: frozenset[str] = frozenset()  # refused, since the reply would differ without them
+    closed: bool = False  # it rejects what it does not know, even if the settings name it
+
+    def select(self, request: Completion, kind: str) -> dict[str, Any]:
+        selected = {}
+        for key, value in request.options.items():
+            name = self.names.get(key, key)
+            if name in self.takes or self._is_trusted(key, request):
+                selected[name] = value
+            elif not value or value == _NEUTRAL.get(key):
+                continue
+            elif key in self.lacks:
+                raise RequestError(f"the {kind} backend cannot honour {key!r}")
+            elif key not in _ONLY_FOR_OLLAMA:
+                _warn_once(kind, key[:64])
+        return selected
+
+    def _is_trusted(self, key: str, request: Completion) -> bool:
+        """Whoever runs callwright may know of an option that it does not."""
+        if self.closed or key in self.lacks or key in _SEVERAL_REPLIES:
+            return False
+        return key in request.own_options
+
+
+@lru_cache(maxsize=256)
+def _warn_once(kind: str, key: str) -> None:
+    log.warning("%r is no sampling option of the %s backend, so it is left out", key, kind)
+
+
+def is_off(top_k: object) -> bool:
+    """Clients turn `top_k` off with 0 or with -1, and some servers take only one or neither."""
+    return isinstance(top_k, int) and top_k <= 0
