@@ -1,12 +1,10 @@
 """Every setting, once. Each is a flag, a `CALLWRIGHT_*` variable and a key of the TOML file."""
 
-import json
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -18,93 +16,22 @@ from pydantic import (
     model_validator,
 )
 
+from proxy import setting_values as values
 from proxy.conversation import Effort
 from proxy.errors import ConfigError
+from proxy.setting_values import LOCAL_STORE
+from proxy.setting_values import server_root as server_root
 
 ENV_PREFIX = "CALLWRIGHT_"
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
-LOCAL_STORE = "local"
-NO_STORE = "off"
 
-# Valkey speaks Redis's protocol, and the client knows it by Redis's names.
-_STORE_SCHEMES = {
-    "redis": "redis",
-    "rediss": "rediss",
-    "valkey": "redis",
-    "valkeys": "rediss",
-    "unix": "unix",
-}
-
-
-def _server_root(url: str) -> str:
-    parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("it should look like http://127.0.0.1:8080")
-    if parts.username or parts.query or parts.fragment:
-        raise ValueError("it may have no user, password or query; use backend_api_key for a key")
-    path = parts.path.rstrip("/")
-    return f"{parts.scheme}://{parts.netloc}{path[:-3] if path.lower().endswith('/v1') else path}"
-
-
-def _store_place(value: object) -> str:
-    """No message quotes the value, which may hold a password."""
-    word = _switch(value)
-    if word in (LOCAL_STORE, "on"):
-        return LOCAL_STORE
-    if word == NO_STORE:
-        return NO_STORE
-    scheme, separator, rest = str(value).strip().partition("://")
-    if not separator or scheme.lower() not in _STORE_SCHEMES:
-        raise ValueError("it should be local, off, or a URL such as redis://127.0.0.1:6379")
-    url = f"{_STORE_SCHEMES[scheme.lower()]}://{rest}"
-    if not _is_plain_url(url):
-        raise ValueError("the URL cannot be read. Check the port, and percent-encode the password")
-    return url
-
-
-def _is_plain_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        port = parts.port
-    except ValueError:
-        return False
-    # A slash in a password ends the host early, and leaves the real host after it.
-    return port != 0 and "@" not in parts.path + parts.query + parts.fragment
-
-
-def _comma_separated(value: object) -> object:
-    if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
-    return value
-
-
-def _json_text(value: object) -> object:
-    return json.loads(value) if isinstance(value, str) else value
-
-
-def _numbers(options: dict[str, Any]) -> dict[str, Any]:
-    for key, value in options.items():
-        numeric = key in ("temperature", "seed") or key.endswith(("_p", "_k", "_penalty"))
-        if numeric and type(value) not in (int, float):
-            raise ValueError(f"{key} should be a number")
-        if key in ("stop", "max_tokens"):
-            raise ValueError(f"{key} is no sampling option; it belongs in the request")
-    return options
-
-
-def _switch(value: object) -> object:
-    """People also write `true` and `false` for a setting that is `auto`, `on` or `off`."""
-    word = str(value).strip().lower()
-    return {"true": "on", "false": "off"}.get(word, word)
-
-
-_ANY_CASE = BeforeValidator(
-    lambda value: value.strip().lower() if isinstance(value, str) else value
-)
-Names = Annotated[tuple[str, ...], BeforeValidator(_comma_separated)]
 Kind = Literal[
     "auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "koboldcpp", "tabbyapi", "openai"
 ]
+Names = Annotated[tuple[str, ...], BeforeValidator(values.comma_separated)]
+Table = Annotated[dict[str, Any], BeforeValidator(values.json_text)]
+_MOST_COMPLAINTS = 5
+_ANY_CASE = BeforeValidator(values.any_case)
 
 
 def _setting(default: Any, description: str, **limits: Any) -> Any:
@@ -116,11 +43,13 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    backend: Annotated[str, AfterValidator(_server_root)] | None = _setting(
+    backend: Annotated[str, AfterValidator(server_root)] | None = _setting(
         None, "URL of the completion server; without one, the model runs in this process"
     )
     backend_kind: Annotated[Kind, _ANY_CASE] = _setting("auto", "which server it is")
-    backend_api_key: str | None = _setting(None, "the backend's own key", repr=False)
+    backend_api_key: Annotated[str, AfterValidator(values.backend_key)] | None = _setting(
+        None, "the backend's own key", repr=False
+    )
     model: str | None = _setting(
         None, "the backend's model for names that it does not know; or a hub id or folder to run"
     )
@@ -134,10 +63,10 @@ class ModelSettings(BaseModel):
     context_size: int | None = _setting(
         None, "context in tokens: set on Ollama (default up to 32768), assumed elsewhere", gt=0
     )
-    sampling: Annotated[dict[str, Any], BeforeValidator(_json_text), AfterValidator(_numbers)] = (
-        _setting({}, 'default sampling options, such as {"temperature": 0.2}')
+    sampling: Annotated[Table, AfterValidator(values.sampling_options)] = _setting(
+        {}, 'default sampling options, such as {"temperature": 0.2}'
     )
-    chat_template_kwargs: Annotated[dict[str, Any], BeforeValidator(_json_text)] = _setting(
+    chat_template_kwargs: Table = _setting(
         {}, 'default variables for the template, such as {"enable_thinking": false}'
     )
     reasoning_effort: Annotated[Effort, _ANY_CASE] | None = _setting(
@@ -146,7 +75,7 @@ class ModelSettings(BaseModel):
     reasoning_budget: int | None = _setting(
         None, "most tokens of reasoning, for requests that set no budget", ge=0
     )
-    lead: Annotated[Literal["auto", "on", "off"], BeforeValidator(_switch)] = _setting(
+    lead: Annotated[Literal["auto", "on", "off"], BeforeValidator(values.switch)] = _setting(
         "auto", "lead a small model with no tool training into its calls"
     )
     replay: bool = _setting(True, "put past replies into the prompt as the model wrote them")
@@ -154,6 +83,11 @@ class ModelSettings(BaseModel):
         None, "have the server read ahead for the next user turn (default: on personal servers)"
     )
     keep_reasoning: bool = _setting(False, "keep the reasoning of earlier turns in the prompt")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sort_out_sampling(cls, given: Any) -> Any:
+        return values.without_misplaced_sampling(given) if isinstance(given, dict) else given
 
 
 class NamedModel(ModelSettings):
@@ -164,12 +98,14 @@ class Settings(ModelSettings):
     host: str = _setting("127.0.0.1", "address to listen on")
     port: int = _setting(8484, "port to listen on", ge=0, le=65535)
     workers: int = _setting(1, "number of processes", gt=0)
-    api_key: str | None = _setting(None, "key that clients must send", repr=False, min_length=1)
+    api_key: Annotated[str, AfterValidator(values.own_key)] | None = _setting(
+        None, "key that clients must send", repr=False
+    )
     allowed_origins: Names = _setting((), "web origins that may call the proxy, comma-separated")
     allowed_hosts: Names = _setting((), "Host names to accept besides localhost, comma-separated")
     passthrough: bool = _setting(True, "relay all other routes to the backend")
     passthrough_ollama_chat: bool = _setting(False, "relay /api/chat to the backend as it is")
-    store: Annotated[str, BeforeValidator(_store_place)] = _setting(
+    store: Annotated[str, BeforeValidator(values.store_place)] = _setting(
         LOCAL_STORE,
         "where replies are remembered: local, off, or a Redis or Valkey URL",
         repr=False,
@@ -187,6 +123,10 @@ class Settings(ModelSettings):
     grace_period: int = _setting(30, "seconds that running turns get after SIGTERM", ge=0)
     render_timeout: float = _setting(30, "seconds that a template may run", gt=0)
     max_body_bytes: int = _setting(16 << 20, "largest request body", gt=0)
+    max_bytes_in_flight: int = _setting(
+        24 << 20, "most bytes of request bodies that a process holds at once", gt=0
+    )
+    request_timeout: float = _setting(30, "seconds that a request may take to arrive", gt=0)
     max_nesting: int = _setting(64, "deepest nesting of a request's JSON", gt=0, le=200)
     max_messages: int = _setting(10_000, "most messages in a request", gt=0)
     max_tools: int = _setting(1024, "most tools in a request", gt=0)
@@ -224,51 +164,56 @@ def read_text(path: Path) -> str:
 
 def explain(problems: Sequence[Mapping[str, Any]]) -> str:
     """Each of pydantic's complaints after the key that it is about, with no value repeated."""
-    found = []
-    for problem in problems[:5]:
-        key = ".".join(str(step) for step in problem["loc"])
-        unknown = problem["type"] in ("extra_forbidden", "unexpected_keyword_argument")
-        message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
-        found.append(f"{key}: {message}" if key else message)
-    return "; ".join(found)
+    return "; ".join(_complaint(problem) for problem in problems[:_MOST_COMPLAINTS])
+
+
+def _complaint(problem: Mapping[str, Any]) -> str:
+    message: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        message = "unknown key"
+    key = ".".join(str(step) for step in problem["loc"])
+    return f"{key}: {message}" if key else message
 
 
 def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.environ) -> Settings:
     """Flags win over variables, and variables over the file."""
-    given = {
-        name: environ[ENV_PREFIX + name.upper()]
-        for name in (*Settings.model_fields, "config")
-        if environ.get(ENV_PREFIX + name.upper())
-    }
+    given = _read_variables(environ) | dict(flags)
+    where = ""
+    if config := given.pop("config", None):
+        given = _read_config(Path(config).expanduser()) | given
+        where = f" (with {config})"
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        raise ConfigError(f"bad setting{where}: {explain(error.errors())}") from error
+
+
+def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
+    given = {}
+    for name in (*Settings.model_fields, "config"):
+        if value := environ.get(ENV_PREFIX + name.upper()):
+            given[name] = value
     if "://" in given.get("port", ""):  # Kubernetes sets this for a Service named callwright
         del given["port"]
-    given |= flags
-    config = given.pop("config", None)
-    values = _read_config(Path(config).expanduser()) if config else {}
-    try:
-        return Settings.model_validate(values | given)
-    except ValidationError as error:
-        where = f" (with {config})" if config else ""
-        raise ConfigError(f"bad setting{where}: {explain(error.errors())}") from error
+    return given
 
 
 def _read_config(path: Path) -> dict[str, Any]:
     try:
-        values = _normalized(tomllib.loads(read_text(path)), path.parent)
+        top = _normalized(tomllib.loads(read_text(path)), path.parent)
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{path} is not valid TOML: {error}") from error
-    if isinstance(models := values.get("models"), dict):
-        values["models"] = {
-            name: _normalized(entry, path.parent) if isinstance(entry, dict) else entry
-            for name, entry in models.items()
-        }
-    return values
+    if isinstance(models := top.get("models"), dict):
+        for name, entry in models.items():
+            if isinstance(entry, dict):
+                models[name] = _normalized(entry, path.parent)
+    return top
 
 
 def _normalized(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Keys may be spelled as the flags are, and paths start at the file's own folder."""
-    values = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    table = {key.lower().replace("-", "_"): value for key, value in table.items()}
     for key in ("template", "format"):
-        if isinstance(values.get(key), str) and (folder / values[key]).exists():
-            values[key] = str(folder / values[key])
-    return values
+        if isinstance(table.get(key), str) and (folder / table[key]).exists():
+            table[key] = str(folder / table[key])
+    return table

@@ -1,7 +1,8 @@
 """The store that the settings name."""
 
 from proxy.errors import ConfigError
-from proxy.settings import LOCAL_STORE, NO_STORE, Settings
+from proxy.setting_values import LOCAL_STORE, NO_STORE
+from proxy.settings import Settings
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 

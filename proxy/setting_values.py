@@ -1,0 +1,152 @@
+"""Settings' values as people type them. No message quotes a value, which may hold a secret."""
+
+import json
+import logging
+from typing import Any, get_args
+from urllib.parse import SplitResult, urlsplit
+
+from proxy.conversation import Effort
+
+log = logging.getLogger("callwright")
+
+LOCAL_STORE = "local"
+NO_STORE = "off"
+
+# Valkey speaks Redis's protocol, and the client knows it by Redis's names.
+_STORE_SCHEMES = {
+    "redis": "redis",
+    "rediss": "rediss",
+    "valkey": "redis",
+    "valkeys": "rediss",
+    "unix": "unix",
+}
+
+
+def any_case(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def switch(value: object) -> str:
+    """People also write `true` and `false` where `on` and `off` are among the choices."""
+    word = str(value).strip().lower()
+    return {"true": "on", "false": "off"}.get(word, word)
+
+
+def comma_separated(value: object) -> object:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return value
+
+
+def json_text(value: object) -> object:
+    return json.loads(value) if isinstance(value, str) else value
+
+
+def server_root(url: str) -> str:
+    url = url.strip()
+    parts = _split(url if "://" in url else f"http://{url}")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("it should look like http://127.0.0.1:8080")
+    if parts.username or parts.query or parts.fragment:
+        raise ValueError("it may have no user, password or query; use backend_api_key for a key")
+    path = parts.path.rstrip("/")
+    if path.lower().endswith("/v1"):
+        path = path[: -len("/v1")]
+    return f"{parts.scheme}://{parts.netloc}{path}"
+
+
+def store_place(value: object) -> str:
+    word = switch(value)
+    if word in (LOCAL_STORE, "on"):
+        return LOCAL_STORE
+    if word == NO_STORE:
+        return NO_STORE
+    scheme, separator, rest = str(value).strip().partition("://")
+    if not separator or scheme.lower() not in _STORE_SCHEMES:
+        raise ValueError("it should be local, off, or a URL such as redis://127.0.0.1:6379")
+    url = f"{_STORE_SCHEMES[scheme.lower()]}://{rest}"
+    parts = _split(url)
+    # A slash in a password ends the host early, and leaves the real host after it.
+    if "@" in parts.path + parts.query + parts.fragment:
+        raise ValueError("the password in the URL must be percent-encoded")
+    return url
+
+
+def _split(url: str) -> SplitResult:
+    refusal = ValueError("the URL's host or port cannot be read")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise refusal from None
+    if port == 0:
+        raise refusal
+    return parts
+
+
+def own_key(text: str) -> str:
+    key = _header_value(text)
+    if not key:
+        raise ValueError("it is empty. Leave the setting out to have no key")
+    return key
+
+
+def backend_key(text: str) -> str:
+    key = _header_value(text)
+    if not key.isascii():
+        raise ValueError("it cannot be sent in a header, since it has a character outside ASCII")
+    return key
+
+
+def _header_value(text: str) -> str:
+    """A key from a file brings the file's line end, and perhaps its byte order mark."""
+    key = text.removeprefix("\ufeff").strip()
+    if not key.isprintable():
+        raise ValueError("it cannot be sent in a header: it has a line break or hidden character")
+    return key
+
+
+def sampling_options(options: dict[str, Any]) -> dict[str, Any]:
+    for key, value in options.items():
+        numeric = key in ("temperature", "seed") or key.endswith(("_p", "_k", "_penalty"))
+        if numeric and type(value) not in (int, float):
+            raise ValueError(f"{key} should be a number")
+        if key in ("stop", "max_tokens"):
+            raise ValueError(f"{key} is no sampling option; it belongs in the request")
+    return options
+
+
+def without_misplaced_sampling(settings: dict[str, Any]) -> dict[str, Any]:
+    """Move the keys of `sampling` that are settings of their own. The setting itself wins.
+
+    A file that has such keys must stay readable, so one that cannot be used is only a warning.
+    """
+    sampling = _as_table(settings.get("sampling"))
+    if not sampling:
+        return settings
+    moved = settings | {"sampling": sampling}
+    if "chat_template_kwargs" in sampling:
+        misplaced = _as_table(sampling.pop("chat_template_kwargs"))
+        own = _as_table(settings.get("chat_template_kwargs", {}))
+        if misplaced is None:
+            log.warning("sampling: chat_template_kwargs is ignored, since it is no table")
+        elif own is not None:
+            moved["chat_template_kwargs"] = misplaced | own
+    if "reasoning_effort" in sampling:
+        effort = any_case(sampling.pop("reasoning_effort"))
+        if effort in get_args(Effort):
+            moved.setdefault("reasoning_effort", effort)
+        else:
+            log.warning("sampling: reasoning_effort is ignored, since it names no effort")
+    if sampling.pop("n", 1) != 1:
+        log.warning("sampling: n is ignored, since only a request can ask for several choices")
+    return moved
+
+
+def _as_table(value: object) -> dict[str, Any] | None:
+    """A copy, or None for what the setting's own check will refuse."""
+    try:
+        table = json_text(value)
+    except ValueError:
+        return None
+    return dict(table) if isinstance(table, dict) else None
