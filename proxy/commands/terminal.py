@@ -13,9 +13,13 @@ _VISIBLE = {
 }
 
 
+def visible(text: str) -> str:
+    """With escape codes spelled out, so that a terminal never acts on them."""
+    return text.translate(_VISIBLE)
+
+
 def show(text: str = "", *, style: str = "", end: str = "\n") -> None:
-    """Escape codes in `text` are spelled out, so the terminal never acts on them."""
-    text = text.translate(_VISIBLE)
+    text = visible(text)
     if style and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         text = {"dim": _DIM, "bold": _BOLD}[style] + text + _RESET
     encoding = sys.stdout.encoding
