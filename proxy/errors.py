@@ -12,6 +12,13 @@ class CallwrightError(Exception):
         self.param = param  # the request's field that is at fault
 
 
+class InternalError(CallwrightError):
+    """A fault of callwright's own. Its cause could quote a conversation, so only the log has it."""
+
+    def __init__(self) -> None:
+        super().__init__("an internal error; callwright's log has the cause")
+
+
 class ConfigError(CallwrightError):
     """A setting, or a file that one names, cannot be used."""
 
@@ -61,9 +68,23 @@ class MethodError(CallwrightError):
     code = "method_not_allowed"
 
 
+class RequestTimeoutError(CallwrightError):
+    status = 408
+    code = "request_timeout"
+
+
 class TooLargeError(CallwrightError):
     status = 413
     code = "request_too_large"
+
+
+class HeadersTooLargeError(TooLargeError):
+    status = 431
+
+
+class EncodingError(CallwrightError):
+    status = 415
+    code = "unsupported_encoding"
 
 
 class BusyError(CallwrightError):

@@ -2,65 +2,90 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.api import limits
+from proxy.api import limits, media
+from proxy.api.body import LARGE_BYTES, Body, read_body
+from proxy.api.capacity import Capacity, Claim
 from proxy.api.chat import CHAT
-from proxy.api.dialect import Dialect, Writer
+from proxy.api.dialect import Dialect, Reading
+from proxy.api.exchange import Exchange
 from proxy.api.messages import MESSAGES
-from proxy.api.transport import EventStream, json_response, until_disconnect
+from proxy.api.observers import Observers
+from proxy.api.transport import json_response, while_connected
 from proxy.conversation import Conversation
-from proxy.errors import BusyError, CallwrightError, NotReadyError
-from proxy.events import Done, TurnEvent
+from proxy.errors import CallwrightError, InternalError, NotReadyError
 from proxy.pipeline import Pipeline
-from proxy.settings import Settings
 from proxy.store.base import Store
-from proxy.trace import Trace
 
 log = logging.getLogger("callwright")
 
-_INLINE_BYTES = 1 << 16  # a larger request is read in a thread, so other streams go on
 _LAST_WORDS_SECONDS = 1
 
-Read = tuple[Conversation, Callable[[Conversation, Trace], Writer], dict[str, Any]]
+Json = dict[str, Any]
+# Sees a request's fields and bytes. If it returns an application, that answers in place of a turn.
+Divert = Callable[[Json, bytes], Awaitable[ASGIApp | None]]
 
 
-@dataclass
 class Service:
-    settings: Settings
-    pipeline: Pipeline
-    store: Store | None  # None if it is off
-    observe: Callable[[Trace], None]
-    running: int = 0
+    def __init__(self, pipeline: Pipeline, store: Store | None, observers: Observers) -> None:
+        """`store` is None if it is off."""
+        self.settings = pipeline.settings
+        self.pipeline = pipeline
+        self.store = store
+        self.observers = observers
+        self.capacity = Capacity(self.settings)
 
-    async def read(self, dialect: Dialect, raw: bytes) -> Read:
-        def work() -> Read:
-            body = limits.parse_body(raw, self.settings.max_nesting)
-            limits.check_counts(body, self.settings)
-            conversation, writer = dialect.read(body)
+    @asynccontextmanager
+    async def body(self, request: Request) -> AsyncIterator[Body]:
+        """A JSON body, read within the limits. Its bytes are in flight until the block ends."""
+        with self.capacity.claim() as claim:
+            yield await read_body(request, self.settings, claim)
+
+    async def read(self, dialect: Dialect, body: Body, claim: Claim) -> Reading:
+        limits.check_counts(body.fields, self.settings)
+        read = await dialect.reader(body.fields)
+
+        def work() -> Reading:
+            conversation, make_writer = read(body.fields)
             limits.check(conversation, self.settings)
-            return conversation, writer, body
+            return media.admit(conversation, self.settings), make_writer
 
-        return work() if len(raw) < _INLINE_BYTES else await asyncio.to_thread(work)
+        recalls_history = read != dialect.read
+        if len(body.raw) < LARGE_BYTES and not recalls_history:
+            return work()
+        conversation, make_writer = await asyncio.to_thread(work)
+        claim.hold(limits.weight(conversation))
+        return conversation, make_writer
 
     async def apply_template(self, request: Request) -> Response:
-        raw = await limits.read_body(request, self.settings.max_body_bytes)
-        conversation, _, body = await self.read(CHAT, raw)
-        generate = body.get("add_generation_prompt") is not False
-        prompt = await self.pipeline.prompt(conversation, generate=generate)
-        return json_response({"prompt": prompt.text})
+        async with self._conversation(CHAT, request) as (conversation, fields):
+            generate = fields.get("add_generation_prompt") is not False
+            prompt = await self.pipeline.prompt(conversation, generate=generate)
+            return json_response({"prompt": prompt.text})
 
     async def count_tokens(self, request: Request) -> Response:
-        raw = await limits.read_body(request, self.settings.max_body_bytes)
-        conversation, _, _ = await self.read(MESSAGES, raw)
-        return json_response({"input_tokens": await self.pipeline.count_tokens(conversation)})
+        async with self._conversation(MESSAGES, request) as (conversation, _):
+            return json_response({"input_tokens": await self.pipeline.count_tokens(conversation)})
+
+    @asynccontextmanager
+    async def _conversation(
+        self, dialect: Dialect, request: Request
+    ) -> AsyncIterator[tuple[Conversation, Json]]:
+        """For a route that renders a prompt and asks for no reply."""
+        with self.capacity.claim() as claim:
+            body = await read_body(request, self.settings, claim)
+            claim.take_turn()
+            async with while_connected(request.receive):
+                conversation, _ = await self.read(dialect, body, claim)
+                yield conversation, body.fields
 
 
 @dataclass
@@ -69,96 +94,52 @@ class TurnEndpoint:
 
     service: Service
     dialect: Dialect
+    divert: Divert | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service = self.service
-        exchange = _Exchange(service, self.dialect, Request(scope, receive, send), send)
-        service.running += 1
+        request = Request(scope, receive, send)
+        exchange = Exchange(self.dialect, request, send)
+        observers = self.service.observers
+        with self.service.capacity.claim() as claim:
+            try:
+                body = await read_body(request, self.service.settings, claim)
+                other = await self.divert(*body) if self.divert else None
+            except (Exception, asyncio.CancelledError) as error:
+                observers.begin(exchange.trace)
+                await self._end(exchange, error)
+                return
+            if other:
+                await other(scope, receive, send)
+                return
+            if self.service.settings.inspector:
+                exchange.trace.request = body.raw
+            observers.begin(exchange.trace)
+            try:
+                claim.take_turn()
+                async with while_connected(receive) as hang_up:
+                    conversation, make_writer = await self.service.read(self.dialect, body, claim)
+                    del body  # a turn can be long, and need not hold its request twice
+                    writer = make_writer(conversation, exchange.trace)
+                    await exchange.run(self.service.pipeline, conversation, writer, hang_up)
+            except (Exception, asyncio.CancelledError) as error:
+                await self._end(exchange, error)
+            else:
+                observers.end(exchange.trace)
+
+    async def _end(self, exchange: Exchange, error: BaseException) -> None:
+        """Tell the client what ended its turn, if it is still there and reading."""
+        patience = self.service.settings.backend_timeout
         try:
-            await exchange.serve()
-        except ClientDisconnect:
-            pass
-        except asyncio.CancelledError:  # the grace period is over
+            if isinstance(error, ClientDisconnect):
+                return
+            if isinstance(error, asyncio.CancelledError):  # the grace period is over
+                error = NotReadyError("callwright is shutting down")
+                patience = _LAST_WORDS_SECONDS
+            elif not isinstance(error, CallwrightError):
+                log.error("turn %s failed", exchange.trace.id, exc_info=error)
+                error = InternalError()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WORDS_SECONDS):
-                    await exchange.fail(NotReadyError("callwright is shutting down"))
-        except CallwrightError as error:
-            await exchange.fail(error)
-        except Exception:
-            log.exception("turn %s failed", exchange.trace.id)
-            await exchange.fail(
-                CallwrightError("an internal error; callwright's log has the cause")
-            )
+                async with asyncio.timeout(patience):
+                    await exchange.fail(error)
         finally:
-            service.running -= 1
-            exchange.trace.seconds = exchange.trace.elapsed()
-            service.observe(exchange.trace)
-
-
-class _Exchange:
-    """One request and its reply."""
-
-    def __init__(self, service: Service, dialect: Dialect, request: Request, send: Send) -> None:
-        self.trace = Trace(request.scope["path"])
-        self._service = service
-        self._dialect = dialect
-        self._request = request
-        self._send = send
-        self._writer: Writer | None = None
-        self._stream: EventStream | None = None
-
-    async def serve(self) -> None:
-        service, settings, trace = self._service, self._service.settings, self.trace
-        if service.running > settings.max_turns:
-            raise BusyError(f"max_turns ({settings.max_turns}) turns are running. Try again")
-        raw = await limits.read_body(self._request, settings.max_body_bytes)
-        trace.request = raw if settings.inspector else b""
-        conversation, make_writer, _ = await service.read(self._dialect, raw)
-        del raw, _  # a turn can be long, and need not hold its request twice
-        self._writer = make_writer(conversation, trace)
-        await until_disconnect(self._run(conversation, self._writer), self._request.receive)
-
-    async def _run(self, conversation: Conversation, writer: Writer) -> None:
-        settings, trace = self._service.settings, self.trace
-        job = await self._service.pipeline.prepare(conversation, trace)
-        watcher = stream = None
-        if conversation.stream and (task := asyncio.current_task()):
-            stream = self._stream = EventStream(self._send, writer, trace.id)
-            watcher = asyncio.create_task(
-                stream.watch(settings.keep_alive, settings.backend_timeout, task)
-            )
-
-        async def emit(events: Iterable[TurnEvent]) -> None:
-            for event in events:
-                if stream and not stream.started:
-                    await stream.begin()
-                data, done = writer.write(event), isinstance(event, Done)
-                if isinstance(event, Done):
-                    trace.outcome, trace.status = event.reason, 200
-                    if not stream:
-                        await self._reply(writer.reply(event))
-                if stream and data:
-                    await stream.send(data, last=done)
-
-        try:
-            await self._service.pipeline.run(job, trace, emit)
-        finally:
-            if watcher:
-                watcher.cancel()
-
-    async def _reply(self, body: object, status: int = 200) -> None:
-        response = json_response(body, status, {"x-request-id": self.trace.id})
-        await response(self._request.scope, self._request.receive, self._send)
-
-    async def fail(self, error: CallwrightError) -> None:
-        if self.trace.status == 200:  # the reply is already out
-            return
-        self.trace.outcome, self.trace.status = error.code, error.status
-        self.trace.note("failed", error.message)
-        stream, writer = self._stream, self._writer
-        if stream and writer and (stream.started or writer.streams_error(error)):
-            if not stream.started:
-                await stream.begin()
-            await stream.send(writer.failure(error), last=True)
-        else:
-            await self._reply(self._dialect.error(error), error.status)
+            self.service.observers.end(exchange.trace)

@@ -2,39 +2,65 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
+from typing import TypeVar
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Send
 
 from proxy.api.dialect import Writer
+from proxy.errors import CallwrightError
+from proxy.events import TurnEvent
 from proxy.wire import dumps
+
+T = TypeVar("T")
+
+HangUp = Callable[[], None]
 
 
 def json_response(
     value: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    retry = {"retry-after": "1"} if status in (429, 503) else {}
-    return Response(dumps(value), status, {**retry, **(headers or {})}, "application/json")
+    all_headers = dict(headers or {})
+    if status in (429, 503):
+        all_headers.setdefault("retry-after", "1")
+    return Response(dumps(value), status, all_headers, "application/json")
 
 
-async def until_disconnect(work: Coroutine[Any, Any, None], receive: Receive) -> None:
-    """Run `work`, and cancel it at once if the client leaves. The body must have been read."""
+@asynccontextmanager
+async def while_connected(receive: Receive) -> AsyncIterator[HangUp]:
+    """Ends its block with `ClientDisconnect` when the client leaves, or is hung up on.
 
-    async def gone() -> None:
+    The request's body must have been read.
+    """
+    block = asyncio.timeout(None)
+
+    def hang_up() -> None:
+        if not block.expired():
+            block.reschedule(0)
+
+    async def watch() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
+        hang_up()
 
-    working, watching = asyncio.create_task(work), asyncio.create_task(gone())
+    watching = asyncio.create_task(watch())
     try:
-        await asyncio.wait((working, watching), return_when=asyncio.FIRST_COMPLETED)
+        async with block:
+            yield hang_up
+    except TimeoutError:
+        if block.expired():
+            raise ClientDisconnect from None
+        raise
     finally:
         watching.cancel()
-        working.cancel()
-        with suppress(asyncio.CancelledError):
-            await working
+
+
+async def until_disconnect(work: Awaitable[T], receive: Receive) -> T:
+    async with while_connected(receive):
+        return await work
 
 
 class EventStream:
@@ -42,41 +68,72 @@ class EventStream:
 
     def __init__(self, send: Send, writer: Writer, request_id: str) -> None:
         self.started = False
-        self.ended = False
         self._send = send
         self._writer = writer
         self._request_id = request_id
+        self._pending: list[bytes] = []
+        self._headers_sent = False
         self._sending = False
-        self._last = time.monotonic()
+        self._ended = False
+        self._last_sent = time.monotonic()
 
-    async def begin(self) -> None:
-        self.started = True
-        headers = [
-            (b"content-type", b"text/event-stream; charset=utf-8"),
-            (b"cache-control", b"no-cache"),
-            (b"x-accel-buffering", b"no"),
-            (b"x-request-id", self._request_id.encode()),
-        ]
-        first = self._writer.start()
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self.send(first)
+    def add(self, event: TurnEvent) -> None:
+        """What is added between two flushes goes out in one write."""
+        if not self.started:
+            self._start()
+        self._pending.append(self._writer.write(event))
 
-    async def send(self, data: bytes, *, last: bool = False) -> None:
-        self._sending, self.ended = True, last
+    async def flush(self, *, last: bool = False) -> None:
+        data = b"".join(self._pending)
+        self._pending.clear()
+        if not data and not last:
+            return
+        self._sending = True
+        self._ended = last
+        if not self._headers_sent:
+            await self._send_headers()
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
         self._sending = False
-        self._last = time.monotonic()
+        self._last_sent = time.monotonic()
 
-    async def watch(self, interval: float, patience: float, turn: "asyncio.Task[Any]") -> None:
-        """Fill silences, and end a `turn` whose client has read nothing for `patience` seconds."""
-        while not self.ended:
-            silence = time.monotonic() - self._last
+    async def fail(self, error: CallwrightError) -> None:
+        if not self.started:
+            self._start()
+        self._pending.append(self._writer.failure(error))
+        await self.flush(last=True)
+
+    async def watch(self, interval: float, patience: float, hang_up: HangUp) -> None:
+        """Fill silences, and hang up on a client that has read nothing for `patience` seconds."""
+        while True:
+            silence = time.monotonic() - self._last_sent
             if self._sending and silence > patience:
-                turn.cancel()
+                hang_up()
                 return
-            if self._sending or not interval:
+            if self._sending or self._ended or not interval:
                 await asyncio.sleep(interval or patience)
             elif silence < interval:
                 await asyncio.sleep(interval - silence)
             else:
-                await (self.send(self._writer.keep_alive()) if self.started else self.begin())
+                await self._keep_alive()
+
+    async def _keep_alive(self) -> None:
+        if not self.started:
+            self._start()
+        if not any(self._pending):  # a stream's own opening does as well
+            self._pending.append(self._writer.keep_alive())
+        self._last_sent = time.monotonic()
+        await self.flush()
+
+    def _start(self) -> None:
+        self.started = True
+        self._pending.append(self._writer.start())
+
+    async def _send_headers(self) -> None:
+        self._headers_sent = True
+        headers = [
+            (b"content-type", self._writer.content_type.encode()),
+            (b"cache-control", b"no-cache"),
+            (b"x-accel-buffering", b"no"),
+            (b"x-request-id", self._request_id.encode()),
+        ]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})

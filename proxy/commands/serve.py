@@ -13,18 +13,21 @@ from typing import cast
 import uvicorn
 from starlette.applications import Starlette
 
-from proxy.api.access import is_loopback
+from proxy.api.access import INSPECTOR, is_loopback
+from proxy.api.connection import Connection
 from proxy.api.observe import METRICS_FOLDER, configure_logging
 from proxy.app import create_app
 from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
 from proxy.errors import ConfigError
 from proxy.registry import Registry
-from proxy.settings import LOCAL_STORE, Settings
+from proxy.setting_values import LOCAL_STORE
+from proxy.settings import Settings
 from proxy.store.base import Store
 from proxy.store.opening import open_store
 
 log = logging.getLogger("callwright")
 
+_LOOPBACK_OF_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # a browser cannot open "any address"
 # While a thread renders, the event loop gets the interpreter back after this long at most.
 _SWITCH_SECONDS = 0.0005
 
@@ -34,15 +37,25 @@ def run(settings: Settings) -> int:
     Registry(settings).check_settings()
     open_store(settings)  # a mistake in its URL is reported here, and not by each worker
     listener = _listen(settings.host, settings.port)
-    host, port = listener.getsockname()[:2]
-    log.info("listening on http://%s:%d/v1", f"[{host}]" if ":" in host else host, port)
-    if not settings.api_key and not is_loopback(host):
-        log.warning("listening beyond loopback with no --api-key: whoever reaches it can use it")
+    _announce(settings, *listener.getsockname()[:2])
     if settings.workers == 1:
         uvicorn.Server(_config(partial(_application, settings), settings)).run([listener])
     else:
         _run_workers(settings, listener)
     return 0
+
+
+def _announce(settings: Settings, host: str, port: int) -> None:
+    log.info("listening on %s/v1", _url(host, port))
+    if settings.inspector:
+        browsable = _LOOPBACK_OF_ANY.get(host, host)
+        log.info("the inspector is at %s%s", _url(browsable, port), INSPECTOR)
+    if not settings.api_key and not is_loopback(host):
+        log.warning("listening beyond loopback with no --api-key: whoever reaches it can use it")
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _run_workers(settings: Settings, listener: socket.socket) -> None:
@@ -83,6 +96,7 @@ def _config(make_app: Callable[[], Starlette], settings: Settings) -> uvicorn.Co
         server_header=False,
         date_header=False,  # a relayed reply has the backend's
         proxy_headers=False,
+        http=cast(type[Connection], partial(Connection, request_timeout=settings.request_timeout)),
         ws="none",
         timeout_keep_alive=75,  # longer than the clients' and nginx's, so that they close first
         timeout_graceful_shutdown=settings.grace_period,
