@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from proxy.api.connection import protocol
 from proxy.app import create_app
 from proxy.settings import Settings
 from tests.fake_server import BOS, EOS, FakeServer
@@ -24,8 +25,9 @@ def serve(stack):
     """Starts a proxy with the given settings."""
 
     def start(fake=None, **options):
-        app = create_app(Settings(**options))
-        return stack.enter_context(Client(stack.enter_context(in_thread(app, lifespan="on")), fake))
+        chosen = Settings(**options)
+        server = in_thread(create_app(chosen), lifespan="on", http=protocol(chosen))
+        return stack.enter_context(Client(stack.enter_context(server), fake))
 
     return start
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -37,29 +38,43 @@ def answers(url):
 
 
 class _PromptServer(uvicorn.Server):
-    """uvicorn polls ten times a second as it runs and stops, which adds up over many tests."""
+    """uvicorn sleeps for tenths of a second as it runs and stops, which adds up over many tests."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.running = threading.Event()
+        self.stop = Future()
 
     async def main_loop(self):
+        self.running.set()
+        await asyncio.wrap_future(self.stop)
 
-        while not self.should_exit:
-            await asyncio.sleep(0.005)
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        if tasks := set(self.server_state.tasks):
+            _, unfinished = await asyncio.wait(tasks, timeout=0.02)
+            for task in unfinished:
+                task.cancel()
+            await asyncio.wait(tasks, timeout=2)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        await self.lifespan.shutdown()
 
 
 @contextmanager
-def in_thread(app, port=0, lifespan="off"):
+def in_thread(app, port=0, lifespan="off", **options):
     listener = socket.create_server(("127.0.0.1", port), backlog=1024)
-    config = uvicorn.Config(
-        app, log_config=None, lifespan=lifespan, ws="none", timeout_graceful_shutdown=0.1
-    )
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    config = uvicorn.Config(app, log_config=None, lifespan=lifespan, ws="none", **options)
     server = _PromptServer(config)
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread.start()
-    wait_for(lambda: server.started)
+    assert server.running.wait(20), "the server did not start"
     try:
         yield url
     finally:
-        server.should_exit = True
+        server.stop.set_result(None)
         thread.join(10)
 
 
@@ -140,6 +155,21 @@ class Client(httpx.Client):
 
     def chat(self, **fields):
         return fold(self.send_chat(**fields))
+
+    def connect(self, sending=b""):
+        """A bare connection, for requests that no HTTP client would send or leave as they are."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(20)
+        connection.connect(("127.0.0.1", self.base_url.port))
+        connection.sendall(sending)
+        return connection
+
+    def open_request(self, path="/v1/chat/completions", *, withheld=0, **fields):
+        """Sends a request, but for its last `withheld` bytes, and reads nothing."""
+        body = json.dumps(self.body(**fields)).encode()
+        head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
+        return self.connect(head.encode() + body[: len(body) - withheld])
 
     def prompt(self, **fields):
         response = self.post("/apply-template", json=self.body(**fields))

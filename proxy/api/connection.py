@@ -5,13 +5,15 @@ So does the limit on a silent body that is being relayed, or that nobody reads a
 """
 
 import asyncio
+from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from proxy.api.chat import CHAT
 from proxy.errors import CallwrightError, HeadersTooLargeError, RequestTimeoutError
+from proxy.settings import Settings
 from proxy.wire import dumps
 
 MAX_HEADER_BYTES = 1 << 17
@@ -19,7 +21,13 @@ MAX_HEADER_BYTES = 1 << 17
 _ROUTE_FIRST_SECONDS = 1  # our own routes time a body too, and answer in the client's dialect
 
 
-class Connection(HttpToolsProtocol):
+def protocol(settings: Settings) -> type[asyncio.Protocol]:
+    """For uvicorn's option `http`, which only ever calls the class that it is given."""
+    timed = partial(_Connection, request_timeout=settings.request_timeout)
+    return cast(type[asyncio.Protocol], timed)
+
+
+class _Connection(HttpToolsProtocol):
     def __init__(self, *args: Any, request_timeout: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._timeout = request_timeout

@@ -14,7 +14,7 @@ import uvicorn
 from starlette.applications import Starlette
 
 from proxy.api.access import INSPECTOR, is_loopback
-from proxy.api.connection import Connection
+from proxy.api.connection import protocol
 from proxy.api.observe import METRICS_FOLDER, configure_logging
 from proxy.app import create_app
 from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
@@ -96,7 +96,7 @@ def _config(make_app: Callable[[], Starlette], settings: Settings) -> uvicorn.Co
         server_header=False,
         date_header=False,  # a relayed reply has the backend's
         proxy_headers=False,
-        http=cast(type[Connection], partial(Connection, request_timeout=settings.request_timeout)),
+        http=protocol(settings),
         ws="none",
         timeout_keep_alive=75,  # longer than the clients' and nginx's, so that they close first
         timeout_graceful_shutdown=settings.grace_period,
