@@ -1,23 +1,105 @@
-"""The prompt for a turn, made off the event loop."""
+"""The prompt for a turn, made off the event loop.
+
+Each render has a thread. Python runs one thread at a time, so many long renders side by side would
+crowd out short ones, and the event loop too. A render therefore runs freely only for its first
+milliseconds. After that it joins a line, of which only the first runs: the one that has used the
+least time, roughly, and among equals the one that came first.
+"""
 
 import asyncio
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from proxy.conversation import Conversation
 from proxy.errors import RequestError
 from proxy.prompt.builder import Prompt
+from proxy.prompt.failures import AbandonedError
+from proxy.prompt.pacing import supervised
 from proxy.registry import Target
 from proxy.schema.validation import SchemaError, require_usable
 
+T = TypeVar("T")
+
+_FREE_SECONDS = 0.01
+_RANK_FACTOR = 4  # a render falls back in the line whenever its time has grown by this factor
+# A paused render keeps its thread, so a small pool would be a second line. Threads start on demand.
+_THREADS = ThreadPoolExecutor(1024, "render")
+
+
+@dataclass(eq=False)
+class _Render:
+    arrived: float = field(default_factory=time.monotonic)
+    abandoned: bool = False
+
+
+class _Line:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._ranks: dict[_Render, int] = {}
+        self._first: _Render | None = None
+
+    def wait(self, render: _Render, rank: int) -> None:
+        """Until `render` is the first, or nobody wants it any more."""
+        with self._changed:
+            if self._ranks.get(render) != rank:
+                self._ranks[render] = rank
+                self._reorder()
+            self._changed.wait_for(lambda: render is self._first or render.abandoned)
+
+    def leave(self, render: _Render) -> None:
+        with self._changed:
+            if self._ranks.pop(render, None) is not None:
+                self._reorder()
+
+    def _reorder(self) -> None:
+        ranks = self._ranks
+        self._first = min(ranks, key=lambda render: (ranks[render], render.arrived), default=None)
+        self._changed.notify_all()
+
+
+_LINE = _Line()
+
+
+async def off_loop(work: Callable[[], T]) -> T:
+    """Run work that renders templates. If the caller is cancelled, the work ends too."""
+    render = _Render()
+
+    def run() -> T:
+        started = time.thread_time()
+
+        def supervise() -> None:
+            used = time.thread_time() - started
+            if used > _FREE_SECONDS:
+                _LINE.wait(render, int(math.log(used / _FREE_SECONDS, _RANK_FACTOR)))
+            if render.abandoned:
+                raise AbandonedError
+
+        try:
+            with supervised(supervise):
+                return work()
+        finally:
+            _LINE.leave(render)
+
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, run)
+    except asyncio.CancelledError:
+        render.abandoned = True
+        _LINE.leave(render)
+        raise
+
 
 async def render(target: Target, conversation: Conversation, *, generate: bool = True) -> Prompt:
-    """In a thread, because a long render must not stall other streams."""
-
     def work() -> Prompt:
         _check_schemas(conversation)
         builder = target.profile.builder_for(conversation)
         return builder.build(conversation, add_generation_prompt=generate)
 
-    return await asyncio.to_thread(work)
+    return await off_loop(work)
 
 
 def _check_schemas(conversation: Conversation) -> None:
