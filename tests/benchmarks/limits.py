@@ -13,7 +13,6 @@ import psutil
 
 from tests.benchmarks.speed import history, many_tools
 from tests.fake_server import FakeServer, Reply
-from tests.proxy.test_operation import open_request
 from tests.proxy.test_safety import doubling_schema
 from tests.samples import TEMPLATE, user
 from tests.serving import Client, callwright, in_thread, wait_for
@@ -62,7 +61,7 @@ def report_limits(client, process):
 def seconds_to_close(client, reply, stream):
     backend = client.backend
     backend.script, backend.seen = [reply], []
-    with open_request(client, stream=stream):
+    with client.open_request(stream=stream):
         wait_for(lambda: backend.seen)
         time.sleep(0.05)
         left = time.monotonic()
