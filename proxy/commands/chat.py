@@ -7,6 +7,7 @@ import os.path
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from parsers import Fragment, Reasoning, Text
 from proxy.api.chat import read_tool
@@ -27,15 +28,40 @@ with suppress(ImportError):  # line editing and history, where the platform has 
 def load_tools(path: Path) -> tuple[Tool, ...]:
     try:
         entries = json.loads(read_text(path))
-        entries = entries.get("tools", [entries]) if isinstance(entries, dict) else entries
+        if isinstance(entries, dict):  # a whole request, or a single tool
+            entries = entries.get("tools", [entries])
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise ValueError("it should be a list of objects")
-        return tuple(
-            read_tool(entry if "function" in entry else {"function": entry}, f"tool {at + 1}")
-            for at, entry in enumerate(entries)
-        )
+        return tuple(_tool(entry, number) for number, entry in enumerate(entries, 1))
     except (ValueError, RequestError) as error:
         raise ConfigError(f"{path} is no list of tools: {error}") from error
+
+
+def _tool(entry: dict[str, Any], number: int) -> Tool:
+    if "function" not in entry:
+        entry = {"function": entry}
+    return read_tool(entry, f"tool {number}")
+
+
+class _Printer:
+    """Shows a reply as it comes, with a new line where its kind of text changes."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._open: type | None = None  # the kind of text on the current line
+
+    def __call__(self, event: TurnEvent) -> None:
+        if self._open not in (None, type(event)):
+            show()
+            self._open = None
+        if isinstance(event, Reasoning):
+            show(event.text, style="dim", end="")
+            self._open = Reasoning
+        elif isinstance(event, Text):
+            show(event.text, end="")
+            self._open = Text
+        elif isinstance(event, Fragment):
+            show(f"call: {self._exchange.message.calls[-1].name} {event.text}", style="bold")
 
 
 class Chat:
@@ -56,37 +82,29 @@ class Chat:
             prompt = (await self._pipeline.prompt(conversation)).text
             show(prompt[len(os.path.commonprefix([self._seen, prompt])) :], style="dim")
         try:
-            await self._stream(exchange)
+            await exchange.run(_Printer(exchange))
         finally:
-            trace, message = exchange.trace, exchange.message
-            last = trace.steps[-1:]
-            self._seen = trace.prompt + "".join(step.added + str(step.output) for step in last)
-            if exchange.done or message.text:
-                self.messages.append(message if exchange.done else replace(message, calls=()))
+            self._remember(exchange)
         if exchange.done and exchange.done.reason == "length":
             show("[cut short: the context is full, or the model was looping]", style="dim")
 
-    @staticmethod
-    async def _stream(exchange: Exchange) -> None:
-        last: type | None = None
-
-        def watch(event: TurnEvent) -> None:
-            nonlocal last
-            if last and last is not type(event):
-                show()
-            last = type(event) if isinstance(event, Text | Reasoning) else None
-            if isinstance(event, Text | Reasoning):
-                show(event.text, style="dim" if last is Reasoning else "", end="")
-            elif isinstance(event, Fragment):
-                show(f"call: {exchange.message.calls[-1].name} {event.text}", style="bold")
-
-        await exchange.run(watch)
+    def _remember(self, exchange: Exchange) -> None:
+        trace, message = exchange.trace, exchange.message
+        self._seen = trace.prompt
+        if trace.steps:
+            self._seen = trace.prompt_of(trace.steps[-1]) + str(trace.steps[-1].output)
+        if exchange.done:
+            self.messages.append(message)
+        elif message.text:
+            self.messages.append(replace(message, calls=()))
 
 
 def run(settings: Settings, *, system: str | None, tools: str | None, show_prompt: bool) -> int:
     configure_logging(as_json=False, level=logging.WARNING)
-    chat = Chat(settings, load_tools(Path(tools).expanduser()) if tools else (), show_prompt)
-    chat.messages += [Message("system", (system,))] if system else []
+    offered = load_tools(Path(tools).expanduser()) if tools else ()
+    chat = Chat(settings, offered, show_prompt)
+    if system:
+        chat.messages.append(Message("system", (system,)))
     with asyncio.Runner() as runner:
         try:
             target = runner.run(find_target(chat.registry))

@@ -1,6 +1,7 @@
 """The command line and the settings."""
 
 import importlib.util
+import io
 import json
 import socket
 import subprocess
@@ -126,29 +127,56 @@ def test_a_mistake_in_a_format_file_is_named(tmp_path, fields, cause):
     assert cause in refusal.value.message
 
 
-def test_chat_shows_calls_and_only_what_each_turn_adds(stack, tmp_path):
-    fake = FakeServer(script=[hermes("ring"), "Rung.\x1b[2J"])
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Runs a command in this process, and gives its exit status and what it printed."""
+
+    def call(name, *arguments, typed=""):
+        monkeypatch.setattr(f"proxy.commands.{name}.configure_logging", lambda **_: None)
+        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        with pytest.raises(SystemExit) as ending:
+            main([name, *map(str, arguments)])
+        return ending.value.code, capsys.readouterr().out
+
+    return call
+
+
+def test_chat_shows_calls_and_only_what_each_turn_adds(command, stack, tmp_path):
+    url = stack.enter_context(in_thread(FakeServer(script=[hermes("ring"), "Rung.\x1b[2J"])))
     (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
     flags = ("--system", "Be brief.", "--tools", tools, "--show-prompt")
-    shown = run(
-        "chat", "--backend", stack.enter_context(in_thread(fake)), *flags, typed="Ring!\nDing.\n"
-    ).stdout
+    _, shown = command("chat", "--backend", url, *flags, typed="Ring!\nDing.\n")
     assert "call: ring {}" in shown
     assert (shown.count("Be brief."), shown.count("<tool_response>Ding.")) == (1, 1)
     assert "Rung.\\x1b[2J" in shown
 
 
-@pytest.mark.parametrize(("constrained", "status"), [('{"q": 7}', 0), ("Hello.", 1)])
-def test_doctor(stack, constrained, status):
+def doctor(command, stack, constrained='{"q": 7}', **server):
+    """The exit status, and the checks that are not in order."""
     script = ["a", constrained, hermes("get_weather", {"city": "Oslo"}), "It snows."]
-    done = run(
-        "doctor", "--json", "--backend", stack.enter_context(in_thread(FakeServer(script=script)))
-    )
-    checks = json.loads(done.stdout)["checks"]
-    assert (done.returncode, len(checks)) == (status, 10)
-    assert [c["name"] for c in checks if c["status"] != "ok"] == ["schema constraint"] * status
+    url = stack.enter_context(in_thread(FakeServer(script=script, **server)))
+    status, shown = command("doctor", "--json", "--backend", url)
+    checks = json.loads(shown)["checks"]
+    assert len(checks) == 10
+    return status, {check["name"]: check for check in checks if check["status"] != "ok"}
 
 
-def test_doctor_says_how_to_fix_an_unreachable_backend():
-    done = run("doctor", "--backend", f"127.0.0.1:{free_port()}")
-    assert (done.returncode, "fix: Start the server" in done.stdout) == (1, True)
+def test_the_doctor_passes_a_sound_server(command, stack):
+    assert doctor(command, stack) == (0, {})
+
+
+def test_the_doctor_fails_a_server_that_ignores_constraints(command, stack):
+    status, faults = doctor(command, stack, constrained="Hello.")
+    assert (status, list(faults)) == (1, ["schema constraint"])
+
+
+def test_the_doctor_names_the_cure_for_dropped_control_tokens_until_it_is_applied(command, stack):
+    status, faults = doctor(command, stack, kind="ollama", version="0.33.0")
+    assert (status, list(faults)) == (0, ["markers"])
+    assert "special = true" in faults["markers"]["fix"]
+    assert doctor(command, stack, kind="ollama", version="0.33.0", special=True) == (0, {})
+
+
+def test_the_doctor_says_how_to_fix_an_unreachable_backend(command):
+    status, shown = command("doctor", "--backend", f"127.0.0.1:{free_port()}")
+    assert (status, "fix: Start the server" in shown) == (1, True)
