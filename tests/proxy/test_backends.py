@@ -1,105 +1,64 @@
-"""One contract for every adapter, then each server's own traps."""
+"""Whole turns on each server. `backends/` tests the adapters alone."""
+
+import json
+from dataclasses import replace
 
 import pytest
 
-from tests.fake_server import BOS, CACHED, EOS, KINDS, FakeServer, Reply, count
+from parsers import PRESETS
+from proxy.models.format_file import dump_format
+from tests.fake_server import BOS, EOS, IMITATIONS, FakeServer, Reply
 from tests.samples import MINT, TEMPLATE, hermes, user
 from tests.serving import Answer, free_port, in_thread, wait_for
 
 
-@pytest.mark.parametrize("kind", KINDS)
-class TestContract:
-    def test_text_and_calls_arrive_with_their_special_tokens(self, proxy, kind, stream):
-        client = proxy(f"<think>Hm.</think>Ré\u2028sumé\n{hermes('brew', MINT)}", kind=kind)
-        answer = client.chat(stream=stream, temperature=0, top_p=1, repeat_penalty=1.1, seed=7)
-        assert answer == Answer("Ré\u2028sumé", [("brew", MINT)], "tool_calls", "Hm.")
-        assert len(client.backend.seen) == 1
+@pytest.mark.parametrize("kind", IMITATIONS)
+def test_a_turn_an_overflow_and_a_broken_stream(proxy, kind):
+    reply = f"<think>Hm.</think>Ré\u2028sumé\n{hermes('brew', MINT)}{EOS}\nmore"
+    client = proxy(reply, Reply("Some words", ending="cut"), kind=kind, server={"context": 600})
+    options = {"temperature": 0, "top_p": 1, "repeat_penalty": 1.1, "max_tokens": 32000}
+    answer = client.chat(stream=True, **options)
+    assert answer == Answer("Ré\u2028sumé", [("brew", MINT)], "tool_calls", "Hm.")
+    assert [seen.prompt for seen in client.backend.seen] == [
+        BOS + client.prompt().removeprefix(BOS)
+    ]
 
-    def test_the_model_sees_the_prompt_with_one_bos(self, proxy, kind):
-        client = proxy(kind=kind)
-        client.chat()
-        assert client.backend.seen[0].prompt == client.prompt()
-        assert client.backend.seen[0].prompt.count(BOS) == 1
+    overflow = client.send_chat(messages=[user("word " * 1000)], stream=True)
+    assert overflow.status_code == 400
+    assert overflow.json()["error"]["code"] == "context_length_exceeded"
 
-    def test_no_default_cap_cuts_a_long_answer(self, proxy, kind):
-        text = " ".join(map(str, range(400)))
-        assert proxy(text, kind=kind).chat() == Answer(text, finish="stop")
-
-    def test_the_token_limit_and_usage(self, proxy, kind):
-        client = proxy("one two three four five", kind=kind)
-        answer = client.chat(max_completion_tokens=2)
-        assert answer == Answer("one two ", finish="length")
-        assert answer.usage["prompt_tokens"] == count(client.prompt())
-        assert answer.usage["completion_tokens"] == 2
-        cached = 0 if kind in ("ollama", "tgi") else CACHED
-        assert answer.usage["prompt_tokens_details"]["cached_tokens"] == cached
-
-    def test_a_limit_beyond_the_context_is_clamped(self, proxy, kind):
-        client = proxy("Fine.", kind=kind, server={"context": 600})
-        assert client.chat(max_tokens=32000).text == "Fine."
-
-    def test_the_end_of_the_turn_is_never_shown(self, proxy, kind):
-        assert proxy(f"Bye.{EOS}\nmore", kind=kind).chat() == Answer("Bye.", finish="stop")
-
-    def test_a15_overflow(self, proxy, kind, stream):
-        client = proxy(kind=kind, server={"context": 600})
-        response = client.send_chat(messages=[user("word " * 1000)], stream=stream)
-        assert response.status_code == 400
-        assert response.json()["error"]["code"] == "context_length_exceeded"
-
-    def test_the_constraint_reaches_servers_that_have_one(self, proxy, kind):
-        client = proxy('{"a": 1}', kind=kind)
-        answer = client.chat(tools=[], response_format={"type": "json_object"})
-        assert answer.text == '{"a": 1}'
-        assert client.backend.seen[0].schema == (
-            None if kind in ("openai", "tgi") else {"type": "object"}
-        )
-
-    @pytest.mark.parametrize("ending", ["error", "cut", "garbage"])
-    def test_c5_a_failed_turn_never_looks_finished(self, proxy, kind, ending):
-        client = proxy(Reply("Some words", ending=ending), kind=kind)
-        assert client.send_chat().status_code == 502
-        answer = client.chat(stream=True)
-        assert (answer.text, answer.finish) == ("Some words", None)
-        assert answer.error
-
-    def test_options_reach_the_server(self, proxy, kind):
-        client = proxy(kind=kind)
-        client.chat(temperature=0.3, top_k=5, seed=9, user="nobody")
-        options = client.backend.seen[0].options
-        assert (options["temperature"], options["top_k"]) == (0.3, 5)
-        assert options["sampling_seed" if kind == "sglang" else "seed"] == 9
-        assert "user" not in options
+    assert client.send_chat().status_code == 502
+    broken = client.chat(stream=True)
+    assert (broken.text, broken.finish) == ("Some words", None)
+    assert broken.error
 
 
-def test_sglang_with_incremental_text(proxy):
-    client = proxy("one two three", kind="sglang", server={"incremental": True})
-    assert client.chat().text == "one two three"
+def test_a_stop_string_that_the_server_has_no_room_for_ends_the_reply(proxy, tmp_path):
+    stops = [f"<|end{number}|>" for number in range(6)]
+    (file := tmp_path / "format.json").write_text(
+        json.dumps(dump_format(replace(PRESETS["hermes"], stops=tuple(stops))))
+    )
+    client = proxy(f"Bye.{stops[-1]}more", kind="vllm", format=str(file))
+    assert client.chat() == Answer("Bye.", finish="stop")
+    assert stops[-1] not in client.backend.seen[0].stop
 
 
-@pytest.mark.parametrize(("kind", "option"), [("tgi", "min_p"), ("ollama", "logit_bias")])
-def test_an_option_that_the_server_lacks_is_refused(proxy, kind, option):
-    response = proxy(kind=kind).send_chat(**{option: {"1": 2} if option == "logit_bias" else 0.1})
-    assert response.status_code == 400
-    assert option in response.text
+def test_a_full_cache_and_a_misshapen_record_have_their_own_statuses(proxy):
+    full = Reply(
+        "One", ending={"error": {"code": 500, "message": "Context size has been exceeded."}}
+    )
+    client = proxy(full, Reply(ending={"content": 5, "stop": True}))
+    assert [client.send_chat().status_code for _ in range(2)] == [503, 502]
 
 
-@pytest.mark.parametrize(("setting", "sent"), [(None, 32768), (9000, 9000)])
-def test_ollama_gets_an_explicit_context_and_may_not_cut_the_prompt(proxy, setting, sent):
-    client = proxy(kind="ollama", server={"context": 131072}, context_size=setting)
+def test_ollama_gets_the_context_size_of_the_settings_and_no_penalty(proxy):
+    client = proxy(kind="ollama", context_size=9000)
     client.chat()
-    body = client.backend.seen[0].body
-    assert (body["truncate"], body["shift"], body["think"]) == (False, False, False)
-    assert (body["options"]["num_ctx"], body["options"]["repeat_penalty"]) == (sent, 1.0)
+    options = client.backend.seen[0].options
+    assert (options["num_ctx"], options["repeat_penalty"]) == (9000, 1.0)
 
 
-def test_ollama_is_resumed_after_a_run_of_equal_tokens(proxy):
-    client = proxy(Reply(tokens=["="] * 31, ending="cut"), "= done", kind="ollama")
-    assert client.chat() == Answer("=" * 32 + " done", finish="stop")
-    assert client.backend.seen[1].prompt.endswith("=" * 31)
-
-
-def test_b1_newer_ollama_drops_the_markers(proxy, caplog, stream):
+def test_newer_ollama_drops_the_markers(proxy, caplog, stream):
     reply = f"On it.\n{hermes('brew', MINT)}\n{hermes('ring')}"
     client = proxy(reply, kind="ollama", server={"version": "0.33.0"})
     expected = Answer("On it.", [("brew", MINT), ("ring", {})], "tool_calls")
@@ -107,7 +66,7 @@ def test_b1_newer_ollama_drops_the_markers(proxy, caplog, stream):
     assert "drops the control tokens" in caplog.text
 
 
-def test_b1_mistral_without_its_markers(proxy):
+def test_mistral_without_its_markers(proxy):
     server = {"version": "0.30.0", "control": ("[TOOL_CALLS]", "[ARGS]")}
     reply = 'I will ring.[TOOL_CALLS]ring[ARGS]{}[TOOL_CALLS]note[ARGS]{"text": "ring{}"}'
     client = proxy(reply, kind="ollama", server=server, format="mistral")
@@ -115,7 +74,7 @@ def test_b1_mistral_without_its_markers(proxy):
     assert client.chat() == Answer("I will ring.", calls, "tool_calls")
 
 
-def test_b1_a_format_that_cannot_be_read_without_markers_is_announced(proxy, caplog):
+def test_a_format_that_cannot_be_read_without_markers_is_announced(proxy, caplog):
     server = {"version": "0.31.0", "control": ("<|channel|>", "<|message|>", "<|start|>")}
     proxy(kind="ollama", server=server, format="gpt-oss").chat()
     assert "gpt-oss format cannot be read" in caplog.text
@@ -133,17 +92,6 @@ def test_a_remote_ollama_gets_a_guessed_family(proxy, caplog):
     refused = proxy(kind="ollama", server=server, guess_template=False).send_chat()
     assert refused.status_code == 503
     assert "--template" in refused.text
-
-
-def test_a_router_has_a_profile_for_each_model(proxy):
-    templates = {"a": TEMPLATE, "b": TEMPLATE.replace("Tools:", "Other:")}
-    client = proxy(server={"router": True, "models": ("a", "b"), "template": templates})
-    assert [model["id"] for model in client.get("/v1/models").json()["data"]] == ["a", "b"]
-    assert "Tools:" in client.prompt(model="a")
-    assert "Other:" in client.prompt(model="B")
-    client.chat(model="b")
-    assert client.backend.seen[0].body["model"] == "b"
-    assert client.send_chat(model="/etc/passwd").status_code == 404
 
 
 def test_the_backend_may_start_late_and_come_back_with_another_model(serve):
