@@ -1,0 +1,112 @@
+"""Leaves out a conversation's oldest messages when the context is full, as Ollama does.
+
+Its apps count on that: they send the whole chat for ever. System messages, the latest user
+message and the last exchange always stay, and a call never loses its results.
+
+The places to cut are counted from the conversation's start, a quarter of the context apart.
+So the next turns are cut at the same place, and the server's cache holds for them.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from proxy.backends.base import estimate_tokens
+from proxy.conversation import Conversation, Message
+from proxy.errors import ContextOverflowError
+from proxy.events import Emit, TurnEvent
+from proxy.trace import Trace
+from proxy.turn.job import Job
+
+J = TypeVar("J", bound=Job)
+
+_CUTS_IN_A_CONTEXT = 4
+_REPLIES_IN_A_CONTEXT = 8  # the room that is kept for a reply with no smaller limit
+_HOPELESS = 2  # what is estimated at this many contexts is not even tried
+_TOKENS_FOR_A_HEADER = 4
+
+
+async def run_truncated(
+    job: J,
+    trace: Trace,
+    emit: Emit,
+    prepare: Callable[[Conversation, Trace], Awaitable[J]],
+    run: Callable[[J, Trace, Emit], Awaitable[None]],
+) -> None:
+    """Run the turn on as much of the conversation as fits."""
+    context = _context(job)
+    if context is None:
+        await run(job, trace, emit)
+        return
+    has_begun = False
+
+    async def watched(events: Iterable[TurnEvent]) -> None:
+        nonlocal has_begun
+        batch = list(events)
+        has_begun = has_begun or bool(batch)
+        await emit(batch)
+
+    whole = job.conversation
+    for kept in _shorter(whole.messages, context):
+        if await _leaves_room(job, context):
+            try:
+                await run(job, trace, watched)
+                return
+            except ContextOverflowError:  # the size was only an estimate
+                if has_begun:
+                    raise
+        left_out = len(whole.messages) - len(kept)
+        trace.note("request", f"the context is full, so {left_out} old messages are left out")
+        job = await prepare(replace(whole, messages=kept, notes=()), trace)
+    await run(job, trace, emit)
+
+
+def _context(job: Job) -> int | None:
+    asked = job.conversation.options.get("options", {}).get("num_ctx")
+    if asked and job.target.backend.ollama_api:
+        return int(asked)
+    return job.target.profile.info.context
+
+
+async def _leaves_room(job: Job, context: int) -> bool:
+    reply = min(job.conversation.max_tokens or context, context // _REPLIES_IN_A_CONTEXT)
+    prompt, target = job.prompt, job.target
+    tokens = estimate_tokens(prompt.text, prompt.media)
+    if tokens * _HOPELESS > context:  # close enough to be worth a question
+        tokens = await target.backend.count(target.completion(prompt.text, prompt.media)) or tokens
+    return tokens + reply <= context
+
+
+def _shorter(messages: Sequence[Message], context: int) -> Iterator[tuple[Message, ...]]:
+    """Ever shorter versions, down to the least that still makes sense."""
+    users = [at for at, message in enumerate(messages) if message.role == "user"]
+    if not users:
+        return
+    latest = users[-1]
+    steps = [at for at in range(latest, len(messages)) if messages[at].role == "assistant"]
+    for cut in _spaced(messages, [*users[1:], *steps[1:]], context):
+        yield tuple(
+            message
+            for at, message in enumerate(messages)
+            if at >= cut or at == latest or message.role in ("system", "developer")
+        )
+
+
+def _spaced(messages: Sequence[Message], cuts: list[int], context: int) -> Iterator[int]:
+    before = [0]  # the tokens before each message
+    for message in messages:
+        before.append(before[-1] + _size(message))
+    spacing = max(context // _CUTS_IN_A_CONTEXT, 1)
+    passed = 0
+    for cut in cuts[:-1]:
+        if before[cut] // spacing > passed:
+            passed = before[cut] // spacing
+            if before[-1] - before[cut] < context * _HOPELESS:
+                yield cut
+    yield from cuts[-1:]
+
+
+def _size(message: Message) -> int:
+    """Without reasoning, which templates leave out of earlier turns."""
+    text = message.text + "".join(call.arguments for call in message.calls)
+    return estimate_tokens(text, message.media) + _TOKENS_FOR_A_HEADER
