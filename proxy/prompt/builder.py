@@ -8,31 +8,36 @@ from functools import lru_cache
 from typing import Any
 
 from parsers import Format
+from parsers.detect import Evidence
 from parsers.pattern import MARKER
 from parsers.phases import close_reasoning, enter_answer
 from parsers.tolerance import literal_text
-from proxy.conversation import Conversation, Media, Message
+from proxy.conversation import Conversation, Media
 from proxy.errors import RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
-from proxy.prompt.effort import thinking_variables
+from proxy.prompt.effort import substitute
+from proxy.prompt.entries import Entry
 from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard, marker_pattern
-from proxy.prompt.history import History
+from proxy.prompt.intake import Intake
+from proxy.prompt.layout import Material, render
+from proxy.prompt.pacing import checkpoint
 from proxy.prompt.probing import Prober
-from proxy.prompt.quirks import Quirks
+from proxy.prompt.quirks import Needs, Quirk, Quirks
 from proxy.prompt.template import RESERVED, ChatTemplate
+from proxy.prompt.tools import Finds, listed_tools
+from proxy.prompt.trial import ASK
 from proxy.schema.display import presentable
 
-# Not inside or before a tag, since templates cut reasoning out, and not a switch like /no_think.
-_LAST_WORD = re.compile(r"(?:^|[ \n\"])([A-Za-z0-9]{3,})[^A-Za-z0-9<>\[\]]*$")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Prompt:
     text: str
     adaptations: tuple[str, ...] = ()
-    guarded: frozenset[str] = frozenset()  # how the markers begin whose spelling was broken
+    guarded: frozenset[str] = frozenset()  # what a `Restorer` needs to undo the guard's work
     media: tuple[Media, ...] = ()  # in the order of their places in the text
     unseen_media: int = 0  # pictures and sounds that became a note, since they cannot be shown
 
@@ -41,109 +46,141 @@ class PromptBuilder:
     def __init__(
         self,
         template: ChatTemplate,
-        given: Format | None,
+        evidence: Evidence | Format | None,
         control_tokens: Iterable[str],
         abilities: Abilities,
     ) -> None:
+        if not isinstance(evidence, Evidence):
+            evidence = Evidence(evidence)
         self.template = template
         self.abilities = abilities
-        self.prober = Prober(template, given)
+        self.prober = Prober(template, evidence, abilities)
         self.quirks = self.prober.quirks
-        self._attempts = (self.quirks, self.quirks.folded(), self.quirks.plainest())
         self.format = self.prober.detection.format
+        self.sight = self.prober.sight
+        self._plainest = self.quirks.plainest()
+        self._attempts = (self.quirks, self.quirks.folded(), self._plainest)
+
         structure, framing = self.prober.markers()
         own = MARKER.findall(literal_text(replace(self.format, variants=())))
-        everywhere = {*structure, *own, *control_tokens, *wording.MARKUP}
-        self.markers = marker_pattern(everywhere)
-        self._tool_markers = marker_pattern(everywhere | framing)
+        markers = {*structure, *own, *control_tokens, wording.RESULT_OPEN, wording.RESULT_CLOSE}
+        reserved = {*abilities.reserved, *self.sight.spellings()}
+        self.markers = marker_pattern(markers, reserved)
+        self._tool_markers = marker_pattern(markers | framing, reserved)
         self._presentable = lru_cache(maxsize=256)(self._present)
 
     def build(self, conversation: Conversation, *, add_generation_prompt: bool = True) -> Prompt:
-        if reserved := [key for key in RESERVED if key in conversation.template_kwargs]:
-            raise RequestError(f"chat_template_kwargs may not set {reserved[0]!r}")
+        for key in RESERVED:
+            if key in conversation.template_kwargs:
+                raise RequestError(f"chat_template_kwargs may not set {key!r}")
         # Probes cannot foresee everything, so a refusal or a loss is met with plainer turns.
-        trouble: RenderError | None = None
-        for attempt in self._attempts:
+        troubles: list[RenderError] = []
+        for quirks in self._attempts:
             try:
-                prompt = self._build(conversation, attempt, add_generation_prompt)
+                prompt = self._build(conversation, quirks, add_generation_prompt)
             except RenderError as error:
-                trouble = trouble or error
+                troubles.append(error)
                 if isinstance(error, LimitError):
                     break
-                continue
-            note = (
-                f"the template refused the turns as they were ({trouble}), so it got plainer ones"
-            )
-            return replace(prompt, adaptations=(note, *prompt.adaptations)) if trouble else prompt
-        raise RequestError(f"the chat template cannot render this request: {trouble}") from trouble
+            else:
+                return _with_trouble(prompt, troubles[0]) if troubles else prompt
+        cause = troubles[0]
+        raise RequestError(f"the chat template cannot render this request: {cause}") from cause
 
     def _build(self, conversation: Conversation, quirks: Quirks, generate: bool) -> Prompt:
+        needs = Needs(quirks)
         guard, tool_guard = Guard(self.markers), Guard(self._tool_markers)
-        history = History(quirks, self.format, guard)
-        # A named tool leaves the list whole, and with it the server's cache.
-        named = conversation.tool_choice == "required" and len(conversation.callable_tools) == 1
-        shown = conversation.tools if named else conversation.callable_tools
-        tools = [tool_guard.value(tool.entry) for tool in shown]
-        instructions = []
-        if tools and not quirks.tools:
-            history.applied.add("tools")
-            instructions.append(wording.tool_prompt(self.format, tools))
-            tools = []
-        if tools and not quirks.schemas:
-            fitted = [json.loads(self._presentable(json.dumps(tool))) for tool in tools]
-            history.applied.update(["schemas"] if fitted != tools else [])
-            tools = fitted
+        listed = listed_tools(conversation)
+        finds = Finds(conversation.tools, listed, self.format, tool_guard)
+        intake = Intake(self.format, guard, self.sight, finds, quirks.part_separator)
+        turns = [intake.turn(message) for message in conversation.messages]
+        tools, instructions = self._offer([tool_guard.value(tool.entry) for tool in listed], needs)
         if conversation.response_schema is not None:
             schema = guard.value(conversation.response_schema)
-            instructions.append(wording.response_format_prompt(schema, has_tools=bool(shown)))
-        variables = thinking_variables(conversation.reasoning_effort)
-        variables |= guard.value(dict(conversation.template_kwargs))
-        turns = history.adapt(conversation.messages, "\n\n".join(instructions))
-        endings = _endings(turns)
-        text = self.template.render(
-            turns, tools, add_generation_prompt=generate, variables=variables
-        )
-        if quirks is not self._attempts[-1] and not _shows(text, endings):
-            raise RenderError("it left out a message")
+            has_tools = bool(conversation.callable_tools)
+            instructions.append(wording.response_format_prompt(schema, has_tools=has_tools))
+        variables = self._variables(conversation, guard)
+
+        material = Material(turns, tools, "\n\n".join(instructions), variables, generate)
+        rendered = render(self.template, material, needs, self.format, self.sight)
+        text = rendered.text
+        if quirks is not self._plainest:
+            if not rendered.shows_every_message:
+                raise RenderError("it left out a message")
+            if generate and self.prober.trial.ends_closed(text):
+                raise RenderError("it did not open the model's turn")
         if generate:
-            text += self._reply_start(text, conversation, guard, variables.get("enable_thinking"))
-        described = quirks.describe()
-        adaptations = [described[quirk] for quirk in described if quirk in history.applied]
-        if broken := guard.count + tool_guard.count:
-            adaptations.append(f"control tokens in the client's text were made inert ({broken})")
-        # A client may send half of a surrogate pair, which no server can take.
-        text = text.encode(errors="replace").decode()
-        return Prompt(text, tuple(adaptations), frozenset(guard.heads | tool_guard.heads))
+            text += self._reply_start(text, conversation, guard, variables)
+
+        notes = _notes(conversation, variables, intake.unseen, guard.count + tool_guard.count)
+        return Prompt(
+            _encodable(text),
+            (*needs.adaptations(), *notes),
+            frozenset(guard.heads | tool_guard.heads),
+            rendered.media,
+            intake.unseen,
+        )
+
+    def _offer(self, tools: list[Entry], needs: Needs) -> tuple[list[Entry], list[str]]:
+        """The tools to give the template, and our own words on those that it does not get."""
+        if not tools:
+            return [], []
+        if needs.meets(Quirk.NO_TOOLS):
+            return [], [wording.tool_prompt(self.format, tools)]
+        if Quirk.SIMPLE_SCHEMAS not in needs.quirks:
+            return tools, []
+        fitted = [json.loads(self._presentable(json.dumps(tool))) for tool in tools]
+        if fitted != tools:
+            needs.meets(Quirk.SIMPLE_SCHEMAS)
+        return fitted, []
+
+    def _present(self, entry: str) -> str:
+        def render_one(tool: Entry) -> str:
+            checkpoint()
+            return self.prober.trial.render([ASK], [tool])
+
+        return json.dumps(presentable(json.loads(entry), render_one))
+
+    def _variables(self, conversation: Conversation, guard: Guard) -> dict[str, Any]:
+        variables: dict[str, Any] = {}
+        if conversation.reasoning_effort:
+            variables.update(self.prober.efforts[conversation.reasoning_effort])
+        variables.update(guard.value(dict(conversation.template_kwargs)))
+        return variables
 
     def _reply_start(
-        self, prompt: str, conversation: Conversation, guard: Guard, thinking: object
+        self, prompt: str, conversation: Conversation, guard: Guard, variables: dict[str, Any]
     ) -> str:
         """A prefill, and the end of reasoning that the template opens but the client forgoes."""
         if conversation.prefill:
             return enter_answer(self.format, prompt) + guard.text(conversation.prefill)
-        if conversation.reasoning_effort == "none" and not thinking:
+        if conversation.reasoning_effort == "none" and not variables["enable_thinking"]:
             return close_reasoning(self.format, prompt)
         return ""
 
-    def _present(self, entry: str) -> str:
-        def render(tool: dict[str, Any]) -> str:
-            return self.prober.render([Message("user", ("?",))], [tool])
 
-        return json.dumps(presentable(json.loads(entry), render))
-
-
-def _endings(turns: Iterable[dict[str, Any]]) -> list[str]:
-    """A plain word from the end of each message, which no trimming or escaping changes."""
-    texts = (turn.get("content") for turn in turns)
-    found = (_LAST_WORD.search(text[-80:]) for text in texts if isinstance(text, str))
-    return [word[1] for word in found if word]
+def _encodable(text: str) -> str:
+    """A client may send half of a surrogate pair, which no server can take."""
+    if text.isascii():
+        return text
+    return _SURROGATE.sub("?", text)
 
 
-def _shows(prompt: str, words: Iterable[str]) -> bool:
-    at = 0
-    for word in words:  # nearly always in order, which makes this one pass
-        if (found := prompt.find(word, at)) >= 0:
-            at = found
-        elif word not in prompt:
-            return False
-    return True
+def _notes(
+    conversation: Conversation, variables: dict[str, Any], unseen: int, broken: int
+) -> list[str]:
+    """The adaptations that are not down to a quirk."""
+    notes = []
+    effort = conversation.reasoning_effort
+    if effort and (level := substitute(effort, variables)):
+        notes.append(f"the reasoning effort {effort} is passed as {level}")
+    if unseen:
+        notes.append(f"images or audio that the model cannot be shown became notes ({unseen})")
+    if broken:
+        notes.append(f"control tokens in the client's text were made inert ({broken})")
+    return notes
+
+
+def _with_trouble(prompt: Prompt, trouble: RenderError) -> Prompt:
+    note = f"the template refused the turns as they were ({trouble}), so it got plainer ones"
+    return replace(prompt, adaptations=(note, *prompt.adaptations))

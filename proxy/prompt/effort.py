@@ -1,22 +1,93 @@
-"""A request's reasoning effort, in the terms of a template."""
+"""A request's reasoning effort, in the terms of one template.
 
+Templates know the level under several names. Some refuse a level that they do not know, some fall
+back to a default in silence, and some print whatever they are given. Rendering each level beside a
+nonsense one tells these apart.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-_THREE_LEVELS = {"none": "low", "minimal": "low", "xhigh": "high", "max": "high"}
-_KIMI_LEVELS = {"low": "low", "minimal": "low", "medium": "high", "high": "high"}
+from proxy.conversation import Effort
+
+Variables = Mapping[str, Any]
+Render = Callable[[Variables], str]  # empty if the template refuses
+
+_LEVELS: tuple[Effort, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
+_USUAL_LEVELS = {"low", "medium", "high"}
+_LEVEL_VARIABLES = ("reasoning_effort", "reasoning_strength", "thinking_effort")
+_MODE_VARIABLE = "thinking_mode"
+_MODES_FOR_NONE = ("disabled", "off", "chat")
+_NONSENSE = "qzlevel"
+_ON: Variables = {"enable_thinking": True, "thinking": True}
+_OFF: Variables = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
+# Some templates have a switch for each level below their default.
+_SWITCHES = {"minimal": "low_effort", "low": "low_effort", "medium": "medium_effort"}
 
 
-def thinking_variables(effort: str | None) -> dict[str, Any]:
-    """`reasoning_effort` under each of the names by which templates know it."""
-    if effort is None:
-        return {}
-    thinks = effort != "none"
-    level = _THREE_LEVELS.get(effort, effort)
+def probe_efforts(uses: Callable[[str], bool], render: Render) -> dict[Effort, Variables]:
+    """The variables to pass for each effort. `uses` says whether the template reads a name."""
+    off = dict(_OFF)
+    on = {level: dict(_ON) for level in _LEVELS}
+    for level, variables in on.items():
+        if level in _SWITCHES:
+            variables[_SWITCHES[level]] = True
+    if uses(_MODE_VARIABLE):
+        modes = _understood(render, _OFF, _MODE_VARIABLE, _MODES_FOR_NONE)
+        if modes:
+            off[_MODE_VARIABLE] = next(iter(modes))
+    for name in filter(uses, _LEVEL_VARIABLES):
+        taken = _taken_levels(render, name)
+        if _understood(render, _OFF, name, ["none"]):
+            off[name] = "none"
+        elif taken:
+            off[name] = taken[0]
+        if taken:
+            for level, variables in on.items():
+                variables[name] = _nearest(level, taken)
+    return {"none": off, **on}
+
+
+def substitute(effort: Effort, variables: Variables) -> str | None:
+    """The level that `variables` pass in place of `effort`, if it is another."""
+    for name in _LEVEL_VARIABLES:
+        if variables.get(name, effort) != effort:
+            return str(variables[name])
+    return None
+
+
+def _understood(
+    render: Render, others: Variables, name: str, values: Sequence[str]
+) -> dict[str, str]:
+    """The values that the template treats otherwise than nonsense, each with its render."""
+    nonsense = render({**others, name: _NONSENSE}).lower()
+    renders = {value: render({**others, name: value}).lower() for value in values}
     return {
-        "enable_thinking": thinks,
-        "thinking": thinks,
-        "reasoning_effort": effort if effort == "max" else level,
-        "reasoning_strength": level,
-        "thinking_effort": _KIMI_LEVELS.get(effort, "max"),
-        **({} if thinks else {"thinking_budget": 0, "thinking_mode": "disabled"}),
+        value: text
+        for value, text in renders.items()
+        if text and text != nonsense.replace(_NONSENSE, value)
     }
+
+
+def _taken_levels(render: Render, name: str) -> list[Effort]:
+    understood = _understood(render, _ON, name, _LEVELS)
+    taken = set(understood)
+    default = render({**_ON, name: _NONSENSE}).lower()
+    default_is_none = bool(understood) and default == render({**_OFF, name: "none"}).lower()
+    if default and not default_is_none:
+        named = {level for level in _LEVELS if _names(default, level, list(understood.values()))}
+        taken |= named or _USUAL_LEVELS
+    return [level for level in _LEVELS if level in taken]
+
+
+def _names(default: str, level: str, others: Sequence[str]) -> bool:
+    """Whether the default's render names `level` where another level's does not."""
+    word = re.compile(rf"\b{level}\b")
+    return any(len(word.findall(default)) > len(word.findall(other)) for other in others)
+
+
+def _nearest(level: Effort, taken: Sequence[Effort]) -> Effort:
+    """Of two that are as near, the higher."""
+    place = _LEVELS.index(level)
+    return min(reversed(taken), key=lambda other: abs(_LEVELS.index(other) - place))

@@ -1,22 +1,26 @@
 """A model's chat template, with the variables that templates expect."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
 from proxy.errors import ConfigError
 from proxy.models.info import ModelInfo
-from proxy.prompt.failures import RenderError
+from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.sandbox import SandboxedTemplate
 
 RESERVED = ("messages", "tools", "add_generation_prompt")
+
+# Blank lines that an editor left after the last statement or comment. Jinja would print them.
+_BLANK_END = re.compile(r"(?<=[%#]\})\s+\Z")
 
 
 class ChatTemplate:
     def __init__(self, source: str, info: ModelInfo, timeout: float) -> None:
         try:
-            self._template = SandboxedTemplate(source, timeout)
+            self._template = SandboxedTemplate(_BLANK_END.sub("", source), timeout)
         except RenderError as error:
             raise ConfigError(
                 f"the template from {info.source} is not valid Jinja: {error}"
@@ -48,6 +52,8 @@ class ChatTemplate:
         }
         try:
             return self._template.render(context)
+        except LimitError:
+            raise
         except RenderError:
             if tools or not self.uses("tools"):
                 raise

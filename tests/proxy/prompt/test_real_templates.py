@@ -12,6 +12,7 @@ from parsers import Call, Invocation, parse, write_calls
 from parsers.pattern import MARKER
 from parsers.probe import SAID, SENTINEL, Reply
 from parsers.spelling import from_json
+from proxy.prompt.quirks import Quirk
 from tests.parsers.reading import read
 from tests.profiles import BOS, EOS, profile_of, prompt_of
 from tests.samples import SHARED_TEMPLATES, called, needs_shared, result, tool, user
@@ -53,16 +54,16 @@ def oracle(template, messages, tools):
 def test_prompts_equal_those_of_transformers(template):
     quirks = profile_of(template).builder.quirks
     chat = [user("Thé <b>?"), {"role": "assistant", "content": "Yes."}, user("Now.")]
-    cases = [(chat, []), *([([SYSTEM, *chat], [])] * quirks.system)]
-    if quirks.tools and "Today is ' + datetime" not in template:
+    cases = [(chat, []), *([([SYSTEM, *chat], [])] * (Quirk.NO_SYSTEM not in quirks))]
+    if Quirk.NO_TOOLS not in quirks and "Today is ' + datetime" not in template:
         cases.append(([SYSTEM, *chat], [BREW]))
-        if quirks.calls and quirks.ids != "indexed":
+        if Quirk.NO_CALLS not in quirks and quirks.ids != "indexed":
             call = called(("abc123XYZ", "brew", {"tea": "maté", "cups": 2}), content="")
             cases.append(([*chat, call, result("abc123XYZ", "Done.") | {"name": "brew"}], [BREW]))
     for messages, tools in cases:
         given = copy.deepcopy(messages)
         for call in (call for message in given for call in message.get("tool_calls", ())):
-            if quirks.arguments == "object":
+            if Quirk.ARGUMENTS_AS_TEXT not in quirks:
                 call["function"]["arguments"] = json.loads(call["function"]["arguments"])
         prompt = prompt_of(template, messages, tools).text
         assert "Now." in prompt
@@ -125,7 +126,9 @@ def test_an_awkward_conversation_loses_no_word(template, start):
         words = re.findall(r"W[a-z]+", json.dumps([messages, AWKWARD_TOOLS]))
         assert [word for word in words if word not in prompt.text] == [], end
         assert "{'type': 'text'" not in prompt.text
-    assert profile_of(template).builder.quirks.tools == ("tools are described" not in str(prompt))
+    assert (Quirk.NO_TOOLS in profile_of(template).builder.quirks) == (
+        "tools are described" in str(prompt)
+    )
 
 
 def test_a_template_that_renders_calls_gets_a_format_that_reads_them(template):
@@ -184,13 +187,13 @@ def test_a_respelled_template_is_read_too(template):
     assert read(profile.format, text, prompt=prompt).text.strip() == SAID
 
 
-def test_a14_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
+def test_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
     profile = profile_of(template)
     quirks, allowed = profile.builder.quirks, profile.builder.prober.extends()
     call = Invocation("brew", from_json('{"a": "maté <1>", "z": 1.50}'), "abc123XYZ")
     reply = write_calls(profile.format, [call])
     follows_prompt = True
-    if quirks.calls:  # as the template itself spells it, which is how the model learned to
+    if Quirk.NO_CALLS not in quirks:  # as the template spells it, and the model learned to
         before, reply = profile.builder.prober.transcript.as_generated(Reply((call,)))
         follows_prompt = before == profile.builder.prober.transcript.prompt
         follows_prompt &= (
@@ -212,7 +215,7 @@ def test_a14_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
         previous = prompt
 
 
-def test_a16_no_marker_of_the_template_can_be_injected(template):
+def test_no_marker_of_the_template_can_be_injected(template):
     def render(text):
         tools = [tool("brew", FIELDS, description=f"About {text}")]
         messages = [
