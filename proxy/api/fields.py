@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from proxy.api.notes import Notes, quoted
 from proxy.api.options import refuse_infinite, server_options
@@ -20,6 +20,10 @@ _EFFORTS: dict[str, Effort] = {
     "off": "none",
     "disabled": "none",
 }
+# vLLM's name, and those of llama-server.
+_BUDGET_NAMES = AliasChoices(
+    "thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"
+)
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 
 
@@ -40,6 +44,13 @@ class ReasoningOptions(Fields):
     effort: str = ""
 
 
+class _Thinking(Fields):
+    """Anthropic's switch, which clients of other providers also send to OpenAI's routes."""
+
+    type: str = ""
+    budget_tokens: int | None = Field(None, ge=-1)
+
+
 class Request(Fields):
     """Fields that no dialect declares are the server's own options."""
 
@@ -52,7 +63,23 @@ class Request(Fields):
     top_k: int | None = None
     seed: int | None = None
     chat_template_kwargs: Json = Field(default_factory=dict)
-    thinking_token_budget: int | None = Field(None, ge=-1)
+    thinking: _Thinking | bool | None = None
+    thinking_token_budget: int | None = Field(None, ge=-1, validation_alias=_BUDGET_NAMES)
+
+    def effort(self, word: str, notes: Notes) -> Effort | None:
+        """`word` is the level that the dialect's own field names."""
+        thinks = self.thinking
+        if isinstance(thinks, _Thinking):
+            thinks = thinks.type != "disabled" if thinks.type else None
+        if thinks is False:
+            return "none"
+        level = read_effort(word, notes)
+        return "medium" if thinks and level is None else level
+
+    def budget(self) -> int | None:
+        if isinstance(self.thinking, _Thinking) and self.thinking.budget_tokens is not None:
+            return read_limit(self.thinking.budget_tokens)
+        return read_limit(self.thinking_token_budget)
 
     def options(self, notes: Notes) -> Json:
         options = server_options(self.model_extra or {}, notes)

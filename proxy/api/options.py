@@ -35,7 +35,8 @@ _HOSTED = frozenset({"mcp_servers", "moderation", "compaction", "image"})
 _OF_A_DIALECT = frozenset(
     {
         *("n", "logprobs", "top_logprobs", "stop", "max_tokens", "max_completion_tokens"),
-        *("response_format", "reasoning_effort", "thinking_token_budget", "messages", "input"),
+        *("response_format", "reasoning_effort", "messages", "input", "functions"),
+        *("thinking_budget_tokens", "reasoning_budget_tokens"),
     }
 )
 # Servers' own options that hold named texts. Any other such field is taken for a hosted service's.

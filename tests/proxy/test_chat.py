@@ -13,7 +13,7 @@ from tests.serving import Answer, events
 TWO_CALLS = f"{hermes('brew', MINT)}\n{hermes('ring')}"
 
 
-def test_c1_c3_c4_the_shape_of_a_stream(proxy):
+def test_the_shape_of_a_stream(proxy):
     response = proxy(TWO_CALLS).send_chat(stream=True, stream_options={"include_usage": True})
     chunks = events(response)
     for chunk in chunks:
@@ -36,7 +36,7 @@ def test_c1_c3_c4_the_shape_of_a_stream(proxy):
     assert response.text.endswith("data: [DONE]\n\n")
 
 
-def test_c2_the_shape_of_a_message(proxy):
+def test_the_shape_of_a_message(proxy):
     client = proxy("Tea is ready.", hermes("brew", MINT))
     plain, calling = (client.send_chat().json() for _ in range(2))
     ChatCompletion.model_validate(calling)
@@ -46,19 +46,19 @@ def test_c2_the_shape_of_a_message(proxy):
     assert message["tool_calls"][0]["function"]["arguments"] == json.dumps(MINT)
 
 
-def test_c3_length_wins_and_the_cut_call_is_left_out(proxy, stream):
+def test_length_wins_and_the_cut_call_is_left_out(proxy, stream):
     client = proxy(Reply(TWO_CALLS[:-20], finish="length"))
     assert client.chat(stream=stream) == Answer("", [("brew", MINT)], "length")
 
 
-def test_c5_a_refusal_before_the_stream_keeps_its_status(proxy):
+def test_a_refusal_before_the_stream_keeps_its_status(proxy):
     response = proxy(Reply("bad sampler", status=400)).send_chat(stream=True)
     assert response.status_code == 400
     assert "bad sampler" in response.json()["error"]["message"]
 
 
 @pytest.mark.parametrize(("interval", "expected"), [(0.05, True), (0, False)])
-def test_c6_keep_alives_fill_a_silence(proxy, interval, expected):
+def test_keep_alives_fill_a_silence(proxy, interval, expected):
     client = proxy(Reply("Late.", wait=0.3), keep_alive=interval)
     assert (": keep-alive\n\n" in client.send_chat(stream=True).text) == expected
 
@@ -74,31 +74,33 @@ def test_text_held_as_a_possible_stop_is_released_at_the_end(proxy):
     assert proxy("a STO").chat(stop="STOP").text == "a STO"
 
 
-@pytest.mark.parametrize(
-    ("fields", "cause"),
-    [
-        ({"n": 2}, "n other than 1"),
-        ({"logprobs": True}, "logprobs"),
-        ({"messages": [user([{"type": "input_audio"}])]}, "input_audio"),
-        ({"messages": []}, "messages"),
-        ({"messages": [{"role": "robot", "content": "x"}]}, "messages.0.role"),
-        ({"messages": [user(5)]}, "messages.0"),
-        ({"tools": [{"type": "function"}]}, "tools.0.function"),
-        ({"tools": [BREW, BREW]}, "two tools"),
-        ({"tool_choice": {"type": "function", "function": {"name": "steep"}}}, "steep"),
-        ({"tool_choice": "required", "tools": []}, "no tool"),
-        ({"tool_choice": 3}, "tool_choice"),
-        ({"temperature": "warm"}, "temperature"),
-        ({"grammar": "root ::= x"}, "grammar"),
-        ({"response_format": {"type": "json_schema", "schema": 3}}, "schema"),
-        ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
-    ],
-)
-def test_what_cannot_be_honoured_is_refused_by_name(proxy, fields, cause):
+REFUSED = [
+    ({"n": 9}, "max_choices"),
+    ({"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
+    ({"messages": [user([{"type": "input_audio"}])]}, "audio"),
+    ({"tools": [{"type": "web_search"}]}, "hosted"),
+    ({"tool_choice": {"type": "function", "function": {"name": ["brew"]}}}, "tool_choice"),
+    ({"messages": []}, "messages"),
+    ({"messages": [{"role": "robot", "content": "x"}]}, "messages.0.role"),
+    ({"messages": [user(5)]}, "messages.0"),
+    ({"tools": [{"type": "function"}]}, "tools.0.function"),
+    ({"tools": [BREW, BREW]}, "two tools"),
+    ({"tool_choice": {"type": "function", "function": {"name": "steep"}}}, "steep"),
+    ({"tool_choice": "required", "tools": []}, "no tool"),
+    ({"tool_choice": 3}, "tool_choice"),
+    ({"temperature": "warm"}, "temperature"),
+    ({"grammar": "root ::= x"}, "grammar"),
+    ({"response_format": {"type": "json_schema", "schema": 3}}, "schema"),
+    ({"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs"),
+]
+
+
+def test_what_cannot_be_honoured_is_refused_by_name(proxy):
     client = proxy()
-    response = client.send_chat(**fields)
-    assert (response.status_code, client.backend.seen) == (400, [])
-    assert cause in response.json()["error"]["message"]
+    for fields, cause in REFUSED:
+        response = client.send_chat(**fields)
+        assert (response.status_code, client.backend.seen) == (400, []), fields
+        assert cause in response.json()["error"]["message"]
 
 
 def test_requests_as_people_send_them(proxy):

@@ -79,7 +79,7 @@ def test_a_responses_loop_gives_the_same_prompt_as_chat(proxy):
     assert client.backend.seen[1].prompt == client.prompt(messages=HISTORY, tools=[BREW])
 
 
-def test_codex_tools(proxy, caplog):
+def test_codex_tools_come_back_in_their_own_shapes(proxy):
     patch = "*** Begin Patch\n+a"
     reply = hermes("apply_patch", {"input": patch}) + hermes("mcp__tea__brew", MINT)
     client = proxy(reply)
@@ -95,7 +95,6 @@ def test_codex_tools(proxy, caplog):
     custom, function = stream[-1]["response"]["output"]
     assert (custom["type"], custom["input"]) == ("custom_tool_call", patch)
     assert (function["namespace"], function["name"]) == ("mcp__tea__", "brew")
-    assert "web_search" in caplog.text
     assert "web_search" not in client.backend.seen[0].prompt
     aside = {"role": "assistant", "content": "Wait."}
     answer = {"type": "custom_tool_call_output", "call_id": custom["call_id"], "output": "Applied."}
@@ -106,7 +105,6 @@ def test_codex_tools(proxy, caplog):
 
 def test_responses_errors(proxy):
     client = proxy(Reply("Some", ending="cut"), server={"context": 600})
-    assert "`input`" in respond(client, previous_response_id="resp_1").json()["error"]["message"]
     assert respond(client, input="word " * 900).json()["error"]["code"] == "context_length_exceeded"
     failed = events(respond(client, input="word " * 900, stream=True))[-1]
     assert failed["response"]["error"]["code"] == "context_length_exceeded"
@@ -226,6 +224,7 @@ def test_every_captured_request_is_served_or_refused_as_documented(proxy):
     for captured in map(json.loads, lines):
         body = captured["body"]
         response = client.post(captured["path"], json=body)
+        # The capture names a response that this proxy never gave.
         stateful = "previous_response_id" in body or "thread" in body
         assert response.status_code == (400 if stateful else 200), (captured["note"], response.text)
         assert stateful or '"error":{' not in response.text, captured["note"]

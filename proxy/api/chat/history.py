@@ -1,0 +1,79 @@
+"""Reads the messages of a chat request."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from proxy.api.content import is_reasoning, read_content, read_result, read_text, type_of
+from proxy.api.fields import Fields, Json, validate
+from proxy.api.notes import Notes, quoted
+from proxy.api.openai import arguments_text, custom_arguments
+from proxy.conversation import Message, Role, ToolCall
+from proxy.errors import RequestError
+
+# LangChain repeats a message's calls among its content.
+_CALL_BLOCKS = ("tool_call", "tool_use", "function_call")
+
+
+class _Function(Fields):
+    name: str
+    arguments: Any = ""
+
+
+class _Custom(Fields):
+    name: str
+    input: Any = ""
+
+
+class ChatMessage(Fields):
+    role: Role | Literal["function"]
+    content: Any = None
+    refusal: str | None = None
+    name: str = ""
+    reasoning_content: Any = ""
+    reasoning: Any = ""
+    tool_calls: list[Json] = Field(default_factory=list)
+    function_call: _Function | None = None
+    tool_call_id: str = ""
+
+    def as_message(self, where: str, notes: Notes) -> Message:
+        calls = self._calls(where, notes)
+        if calls and self.role != "assistant":
+            raise RequestError(f"{where}: only an assistant message can have tool calls")
+        if self.role == "tool" or self.role == "function":
+            call_id = self.tool_call_id if self.role == "tool" else self.name
+            parts = read_result(self.content, where, notes)
+            return Message("tool", parts, self.name, call_id=call_id)
+        content, thoughts = self.content, []
+        if self.role == "assistant" and isinstance(content, list):
+            thoughts = [block for block in content if is_reasoning(block)]
+            content = [block for block in content if not is_reasoning(block)]
+            if calls:
+                content = [block for block in content if not _is_call(block)]
+        parts = read_content(content, where, notes) or read_content(self.refusal, where, notes)
+        sent = self.reasoning_content or self.reasoning or thoughts
+        reasoning = read_text(sent, notes) if sent else ""
+        return Message(self.role, parts, self.name, reasoning, calls)
+
+    def _calls(self, where: str, notes: Notes) -> tuple[ToolCall, ...]:
+        if self.tool_calls:
+            return tuple(_call(entry, f"{where}.tool_calls", notes) for entry in self.tool_calls)
+        if called := self.function_call:
+            return (ToolCall(called.name, called.name, arguments_text(called.arguments)),)
+        return ()
+
+
+def _is_call(block: object) -> bool:
+    return isinstance(block, dict) and type_of(block) in _CALL_BLOCKS
+
+
+def _call(entry: Json, where: str, notes: Notes) -> ToolCall:
+    call_id, kind = str(entry.get("id") or ""), type_of(entry, "function")
+    if kind == "function" or entry.get("function"):
+        function = validate(_Function, entry.get("function"), f"{where}.function")
+        return ToolCall(call_id, function.name, arguments_text(function.arguments))
+    if kind == "custom":
+        custom = validate(_Custom, entry.get("custom"), f"{where}.custom")
+        return ToolCall(call_id, custom.name, custom_arguments(custom.input))
+    notes.add(f"a past call of the unknown type {quoted(kind)} is shown as a function's")
+    return ToolCall(call_id, kind, arguments_text(entry.get(kind) or {}))

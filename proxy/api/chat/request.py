@@ -1,0 +1,155 @@
+"""Reads a chat request."""
+
+from typing import Any
+
+from pydantic import Field
+
+from proxy.api.chat.history import ChatMessage
+from proxy.api.chat.writer import ReplyShape
+from proxy.api.content import type_of
+from proxy.api.fields import (
+    MOST_LOGPROBS,
+    Fields,
+    Json,
+    ReasoningOptions,
+    Request,
+    read_limit,
+    response_schema,
+    validate,
+)
+from proxy.api.notes import Notes, quoted
+from proxy.api.openai import custom_tool, read_tool_choice
+from proxy.api.toolbox import Toolbox
+from proxy.conversation import Conversation, Tool
+from proxy.errors import RequestError
+
+_CLIENT_TOOLS = ("function", "custom")
+
+
+class _Function(Fields):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: Json | None = None
+
+
+class _Custom(Fields):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    format: Json = Field(default_factory=dict)
+
+
+class ChatRequest(Request):
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[Json] = Field(default_factory=list)
+    functions: list[Json] = Field(default_factory=list)
+    tool_choice: Any = None
+    function_call: Any = None
+    parallel_tool_calls: bool = True
+    response_format: Json | None = None
+    max_tokens: int | None = Field(None, ge=-1)
+    max_completion_tokens: int | None = Field(None, ge=-1)
+    stop: str | tuple[str, ...] = ()
+    stream_options: Json = Field(default_factory=dict)
+    reasoning_effort: str = ""
+    reasoning: ReasoningOptions | None = None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    n: int = Field(1, ge=1)
+    logprobs: bool | int = False  # a number is the older way to say `top_logprobs`
+    top_logprobs: int = 0
+    modalities: tuple[str, ...] = ("text",)
+    audio: Any = None
+    web_search_options: Any = None
+
+    def as_conversation(self) -> Conversation:
+        self._refuse_unsupported()
+        notes = Notes()
+        messages = [
+            message.as_message(f"messages.{at}", notes) for at, message in enumerate(self.messages)
+        ]
+        prefill = ""
+        if self.continue_final_message and len(messages) > 1:
+            prefill = messages.pop().text
+        choice = read_tool_choice(self.tool_choice or self.function_call or "auto", _chosen_name)
+        nested_effort = self.reasoning.effort if self.reasoning else ""
+        conversation = Conversation(
+            tuple(messages),
+            self.model,
+            tool_choice=choice.mode,
+            only_tools=choice.only,
+            parallel_calls=self.parallel_tool_calls and not self._is_legacy(),
+            response_schema=response_schema(self.response_format),
+            prefill=prefill,
+            max_tokens=read_limit(self.max_completion_tokens or self.max_tokens),
+            stop=(self.stop,) if isinstance(self.stop, str) else self.stop,
+            options=self.options(notes),
+            reasoning_effort=self.effort(self.reasoning_effort or nested_effort, notes),
+            reasoning_budget=self.budget(),
+            template_kwargs=self.chat_template_kwargs,
+            stream=self.stream,
+            logprobs=self._alternatives(),
+            choices=self.n,
+        )
+        return self._toolbox(notes).equip(conversation)
+
+    def reply_shape(self) -> ReplyShape:
+        custom = (entry["custom"]["name"] for entry in self.tools if entry.get("type") == "custom")
+        with_usage = bool(self.stream_options.get("include_usage"))
+        return ReplyShape(self._is_legacy(), with_usage, frozenset(custom))
+
+    def _is_legacy(self) -> bool:
+        return bool(self.functions) and not self.tools
+
+    def _refuse_unsupported(self) -> None:
+        if self.audio or self.modalities != ("text",):
+            raise RequestError("audio output is not supported", param="modalities")
+        if self.web_search_options is not None:
+            raise RequestError(
+                "web_search_options is not supported: a hosted search cannot run here",
+                param="web_search_options",
+            )
+        if 0 in (self.max_tokens, self.max_completion_tokens):
+            raise RequestError("a token limit of 0 is not supported", param="max_tokens")
+
+    def _alternatives(self) -> int | None:
+        if not self.logprobs and not self.top_logprobs:
+            return None
+        count = self.top_logprobs
+        if not count and self.logprobs is not True:
+            count = self.logprobs
+        if not 0 <= count <= MOST_LOGPROBS:
+            message = f"top_logprobs must be from 0 to {MOST_LOGPROBS}"
+            raise RequestError(message, param="top_logprobs")
+        return count
+
+    def _toolbox(self, notes: Notes) -> Toolbox:
+        toolbox = Toolbox(notes)
+        entries = self.tools or [{"function": function} for function in self.functions]
+        for at, entry in enumerate(entries):
+            kind = type_of(entry, "function")
+            # A misspelt type beside a function is a mistake, which read_tool names.
+            if kind in _CLIENT_TOOLS or "function" in entry:
+                toolbox.add(read_tool(entry, f"tools.{at}"))
+            else:
+                toolbox.leave_out(kind)
+        return toolbox
+
+
+def read_tool(entry: Json, where: str) -> Tool:
+    kind = type_of(entry, "function")
+    if kind == "custom":
+        custom = validate(_Custom, entry.get("custom"), f"{where}.custom")
+        return custom_tool(custom.name, custom.description, custom.format)
+    if kind != "function":
+        raise RequestError(f"{where}: tools of type {quoted(kind)} are not supported here")
+    validate(_Function, entry.get("function"), f"{where}.function")
+    function = {key: value for key, value in entry["function"].items() if value is not None}
+    if "type" not in entry:
+        entry = {"type": kind} | entry
+    return Tool(entry | {"type": kind, "function": function})
+
+
+def _chosen_name(choice: Json) -> object:
+    kind = type_of(choice, "function")
+    named = choice.get(kind) if kind in _CLIENT_TOOLS else choice.get("function")
+    return (named if isinstance(named, dict) else choice).get("name")

@@ -1,0 +1,131 @@
+"""Reads the tools of a Responses request. The model is shown each as a plain function."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pydantic import Field
+
+from proxy.api.content import type_of
+from proxy.api.fields import Fields, Json, validate
+from proxy.api.notes import Notes
+from proxy.api.openai import custom_tool
+from proxy.api.responses.builtin import BUILTINS, SEARCH_PARAMETERS, Builtin
+from proxy.api.toolbox import Toolbox
+from proxy.conversation import Tool
+from proxy.errors import RequestError
+
+_NAMED = ("function", "custom", "namespace")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a tool was before it became a plain function."""
+
+    name: str
+    namespace: str = ""
+    custom: bool = False
+    builtin: Builtin | None = None
+
+
+class _Tool(Fields):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool = False
+    defer_loading: bool = False
+    format: Json | None = None
+    tools: list[Json] | None = None
+
+
+def qualified(namespace: object, name: str) -> str:
+    return f"{str(namespace).removesuffix('__')}__{name}" if namespace else name
+
+
+def chosen_name(choice: Json) -> object:
+    """The function that an entry of `tool_choice` means."""
+    kind, name = type_of(choice, "function"), choice.get("name")
+    if kind in BUILTINS:
+        return kind
+    if kind not in ("function", "custom"):
+        return None
+    return qualified(choice.get("namespace"), name) if isinstance(name, str) else name
+
+
+class ToolReader:
+    def __init__(self, notes: Notes) -> None:
+        self.notes = notes
+        self.toolbox = Toolbox(notes)
+        self.origins: dict[str, Origin] = {}
+
+    def read_listed(self, entries: list[Json]) -> None:
+        for at, entry in enumerate(entries):
+            for tool, origin in self._read(entry, f"tools.{at}"):
+                self.toolbox.add(tool)
+                self.origins[tool.name] = origin
+
+    def read_from_history(self, entries: object, *, deferred: bool) -> tuple[str, ...]:
+        """Gives the tools' names. `deferred` tools are shown at their place in the history."""
+        names = []
+        for entry in entries if isinstance(entries, list) else ():
+            try:
+                tools = list(self._read(entry, "tools")) if isinstance(entry, dict) else []
+            except RequestError:
+                self.notes.add("a tool in the history cannot be read, and is left out")
+                continue
+            for tool, origin in tools:
+                self.toolbox.add_from_history(replace(tool, deferred=deferred))
+                self.origins.setdefault(tool.name, origin)
+                names.append(tool.name)
+        return tuple(names)
+
+    def can_search(self) -> bool:
+        return "tool_search" in self.origins
+
+    def _read(self, entry: Json, where: str, namespace: str = "") -> Iterator[tuple[Tool, Origin]]:
+        kind = type_of(entry, "function")
+        if kind not in _NAMED:
+            if _runs_on_the_client(kind, entry):
+                yield _builtin(kind, entry, where), Origin(kind, builtin=BUILTINS[kind])
+            else:
+                self.toolbox.leave_out(kind)
+            return
+        given = validate(_Tool, entry, where)
+        name = qualified(namespace, given.name)
+        if kind == "namespace":
+            for at, inner in enumerate(given.tools or ()):
+                yield from self._read(inner, f"{where}.tools.{at}", name)
+            return
+        if kind == "custom":
+            tool = custom_tool(name, given.description, given.format or {})
+        else:
+            tool = Tool.of(name, given.description, given.parameters, given.strict)
+        if given.defer_loading:
+            tool = replace(tool, deferred=True)
+        yield tool, Origin(given.name, namespace, custom=kind == "custom")
+
+
+def _runs_on_the_client(kind: str, entry: Json) -> bool:
+    if kind == "tool_search":
+        return entry.get("execution") == "client"
+    environment = entry.get("environment")
+    if isinstance(environment, dict) and type_of(environment, "local") != "local":
+        return False
+    return kind in BUILTINS
+
+
+def _builtin(kind: str, entry: Json, where: str) -> Tool:
+    given = validate(_Tool, entry | {"name": kind}, where)
+    builtin = BUILTINS[kind]
+    description = "\n".join([given.description or builtin.description, *_skills(entry)])
+    parameters = builtin.parameters or given.parameters or SEARCH_PARAMETERS
+    return replace(Tool.of(kind, description, parameters), sent_whole=True)
+
+
+def _skills(entry: Json) -> Iterator[str]:
+    """A local shell may come with folders of instructions."""
+    environment = entry.get("environment")
+    skills = environment.get("skills") if isinstance(environment, dict) else None
+    for skill in skills if isinstance(skills, list) else ():
+        if isinstance(skill, dict):
+            name, path, about = skill.get("name"), skill.get("path"), skill.get("description")
+            yield f"The skill {name} is in {path}: {about}"
