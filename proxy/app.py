@@ -1,7 +1,6 @@
 """The ASGI application, put together from its parts."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -12,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from proxy.api import status
+from proxy.api import models, ollama, status
 from proxy.api.access import INSPECTOR, origins
 from proxy.api.chat import CHAT
 from proxy.api.endpoints import Service, TurnEndpoint
@@ -21,9 +20,9 @@ from proxy.api.inspector import Inspector
 from proxy.api.messages import MESSAGES
 from proxy.api.observe import Metrics, log_turn
 from proxy.api.observers import Observers
+from proxy.api.ollama.chat import OllamaChat
 from proxy.api.passthrough import Passthrough
 from proxy.api.responses import Responses
-from proxy.api.transport import json_response
 from proxy.backends.link import open_client
 from proxy.errors import NotFoundError
 from proxy.pipeline import Pipeline
@@ -31,9 +30,6 @@ from proxy.registry import ClientFactory, Registry
 from proxy.settings import Settings
 from proxy.store.base import Store
 from proxy.store.opening import open_store
-
-# The shape of an error, by how its path begins.
-_ERROR_DIALECTS = {"/v1/messages": MESSAGES, "": CHAT}
 
 
 def create_app(
@@ -58,14 +54,18 @@ def create_app(
         if store:
             await store.close()
 
+    service = Service(pipeline, store, observers)
+    ollama_chat = OllamaChat(registry)
     routes = [
-        *_conversation_routes(Service(pipeline, store, observers)),
-        *_model_routes(registry),
+        *_conversation_routes(service),
+        *ollama.routes(service, ollama_chat),
+        *models.routes(registry),
         *status.routes(registry),
         *_metrics_routes(observers),
         *_inspector_routes(settings, observers),
     ]
-    middleware = [Middleware(Front, settings, routes, _ERROR_DIALECTS, observers)]
+    error_dialects = {"/api/": ollama_chat, "/v1/messages": MESSAGES, "": CHAT}
+    middleware = [Middleware(Front, settings, routes, error_dialects, observers)]
     if allowed := origins(settings):
         cors = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"])
         middleware.insert(0, cors)
@@ -84,17 +84,6 @@ def _conversation_routes(service: Service) -> list[Route]:
         Route("/apply-template", service.apply_template, methods=["POST"]),
         *responses.routes(),
     ]
-
-
-def _model_routes(registry: Registry) -> list[Route]:
-    started = int(time.time())
-
-    async def models(_: Request) -> Response:
-        entry = {"object": "model", "created": started, "owned_by": "callwright"}
-        listed = [{"id": name, **entry} for name in await registry.names()]
-        return json_response({"object": "list", "data": listed})
-
-    return [Route("/v1/models", models)]
 
 
 def _metrics_routes(observers: Observers) -> list[Route]:
