@@ -79,12 +79,23 @@ def enter_calls(fmt: Format, prompt: str) -> str:
     return closer
 
 
+def skip_reasoning(fmt: Format, prompt: str) -> str:
+    """What has to follow `prompt` for the model to take its reasoning as done."""
+    if closer := close_reasoning(fmt, prompt):
+        return closer
+    if fmt.reasoning is None or not may_reason(fmt, prompt):
+        return ""
+    return fmt.reasoning.open.removeprefix(lead(fmt, prompt)) + fmt.reasoning.close
+
+
 def closed_reasoning(fmt: Format, reply: str, end: int) -> str:
     """`reply` up to `end`, where its reasoning stops, with the closer if the model wrote none."""
     thought = reply[:end]
-    for pair in reasoning_pairs(fmt):
-        is_this_pair = thought.lstrip().startswith(pair.open.strip())
-        if is_this_pair and pair.close.strip() not in thought:
-            return thought + pair.close
-    gap = _NEWLINES.match(reply, end)
-    return reply[: gap.end()] if gap else thought
+    pairs = reasoning_pairs(fmt)
+    closers = (*(pair.close.strip() for pair in pairs), *content_markers(fmt)[:1])
+    if thought.rstrip().endswith(closers):
+        gap = _NEWLINES.match(reply, end)
+        return reply[: gap.end()] if gap else thought
+    opened = (pair for pair in pairs if pair.open.strip() in thought)
+    closer = next(opened, fmt.reasoning or Span()).close
+    return thought + closer.lstrip() if thought.endswith("\n") else thought + closer

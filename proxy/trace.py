@@ -3,6 +3,7 @@
 It is only ever written to while a turn runs: nothing in it steers the turn.
 """
 
+import os.path
 import re
 import secrets
 import time
@@ -94,6 +95,22 @@ class Trace:
     def note(self, kind: NoteKind, text: str) -> None:
         """Note something about the latest step, or about the request if there is none yet."""
         self.notes.append(Note(kind, text, len(self.steps) - 1 if self.steps else None))
+
+    def begin_step(self, purpose: str, prompt: str, *, constrained: bool) -> Step:
+        shared = self.prompt
+        if not prompt.startswith(shared):
+            shared = os.path.commonprefix([shared, prompt])
+        step = Step(purpose, len(shared), prompt[len(shared) :], constrained, self.elapsed())
+        self.steps.append(step)
+        return step
+
+    def add_output(self, text: str) -> None:
+        step = self.steps[-1]
+        step.output.add(text)
+        if step.first_token is None:
+            step.first_token = self.elapsed()
+        if self.first_token is None:
+            self.first_token = step.first_token
 
     def prompt_of(self, step: Step) -> str:
         return self.prompt[: step.shared] + step.added

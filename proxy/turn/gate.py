@@ -1,183 +1,198 @@
-"""Decides, for each thing that the parser finds, whether the client gets it now, later or never."""
+"""One completion on its way to the client: tokens in, checked events out, and then an outcome."""
 
-import json
-import secrets
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable, Iterator
 
-from parsers import Call, CallStart, Event, Fragment, Malformed, Reasoning, Text
-from proxy.conversation import Conversation, Tool
-from proxy.errors import GuaranteeError
-from proxy.events import CallEnd, TurnEvent
+from parsers import Call, CallStart, Event, Fragment, Malformed, Parser, Reasoning, Skipped, Text
+from proxy.backends.base import Token
 from proxy.prompt.guard import Restorer
-from proxy.settings import Settings
-from proxy.trace import Trace
-from proxy.turn.loops import repeats
-from proxy.turn.mending import Attempt, Mender
-from proxy.turn.relevance import Novelty
+from proxy.turn.admission import Admission, Item
+from proxy.turn.outcome import Ending, Outcome
+from proxy.turn.scores import Scores
+from proxy.turn.steps import Note, Read
 from proxy.turn.stops import StopStrings
-
-Halt = Literal["stop", "prose", "enough", "loop"]
-
-
-@dataclass(frozen=True)
-class Held:
-    """A call that needs mending, or that waits its turn behind one."""
-
-    event: Call | Malformed
-    attempt: Attempt
-    source: Callable[[int], str]  # the prompt and the reply, up to one of the event's offsets
+from proxy.turn.terms import Terms
 
 
 class Gate:
-    def __init__(
-        self, conversation: Conversation, settings: Settings, mender: Mender, trace: Trace
-    ) -> None:
-        self.conversation = conversation
-        self.tools = {tool.name: tool for tool in conversation.callable_tools}
-        self.forced = conversation.tool_choice == "required"
-        self.stops = StopStrings(conversation.stop)
-        self.halt: Halt | None = None  # why the request that is running should end
-        self.held: list[Held] = []
-        self.held_text: list[str] = []  # an answer that has to be validated before it goes out
-        self.refused = ""  # the latest tool that the model called and may not
-        self.skipped = False  # it wrote to a built-in tool that nobody runs
-        self.second_try = False  # the client has had the reasoning of the first
-        self.released = 0
-        self.has_text = False
-        self.novelty: Novelty | None = None  # set while the model is led through a list of calls
-        self.answered: set[tuple[str, str]] = set()  # calls that may not be made again
-        self._settings = settings
-        self._mender = mender
-        self._trace = trace
-        self._restore_text = Restorer(mender.guarded)
-        self._restore_reasoning = Restorer(mender.guarded)
-        self._restore_arguments: Restorer | None = None  # set while arguments are streamed
-        self._seen: list[tuple[str, str]] = []
+    def __init__(self, terms: Terms, step: Read) -> None:
+        conversation, prompt = terms.conversation, step.prompt
+        self._terms = terms
+        self._step = step
+        self._parser = Parser(
+            terms.format,
+            terms.schemas,
+            prompt.text,
+            forced=bool(step.opening),
+            any_call=conversation.tool_choice == "none",
+        )
+        self._unfed = step.opening  # it counts only once the model has added to it
+        self._calls = Admission(terms)
+        self._stops = StopStrings(conversation.stop)
+        self._restore_text = Restorer(prompt.guarded)
+        self._restore_reasoning = Restorer(prompt.guarded)
+        self._scores = None if conversation.logprobs is None else Scores()
+        self._tokens: list[Token] = []
+        self._withheld: list[str] = []
+        self._spans: list[tuple[int, int, str]] = []
+        self._has_text = False
+        self._text_after_calls = False
+        self._skipped = False
+        self._token_count = 0
+        self._reasoning_since: int | None = None  # the parser's `reasoning_end` at the last thought
+        self._ending: Ending | None = None
 
     @property
-    def has_calls(self) -> bool:
-        return bool(self.released or self.held)
+    def halted(self) -> bool:
+        """Whether the rest of the completion is of no use."""
+        return self._ending is not None
 
-    def handle(self, event: Event, source: Callable[[int], str]) -> Iterator[TurnEvent]:
-        if isinstance(event, Text):
-            yield from self.text(event.text)
-        elif isinstance(event, Reasoning):
-            if not self.second_try:
-                yield Reasoning(self._restore_reasoning(event.text))
-        elif isinstance(event, Fragment):
-            if self._restore_arguments:
-                yield Fragment(self._restore_arguments(event.text))
-        elif isinstance(event, CallStart):
-            yield from self._start(event)
-        elif isinstance(event, Call | Malformed):
-            yield from self._end(event, source)
-        else:
-            self._trace.note("stopped", "left out a message to a tool that was not offered")
-            self.skipped = True
+    def feed(self, token: Token) -> list[Item]:
+        if self._parser.stopped:  # the server went on where the model had ended its turn
+            self._ending = Ending.NATURAL
+            return []
+        if self._scores:
+            self._keep(self._scores, token)
+        text, self._unfed = self._unfed + token.text, ""
+        items = list(self._pass(self._parser.feed(text)))
+        self._token_count += 1
+        if self._is_out_of_budget():
+            items += self._end_reasoning()
+        return items
 
-    def text(self, text: str) -> Iterator[TurnEvent]:
-        if self.forced and not self.has_calls:
-            self.halt = "prose"
-        elif self.conversation.response_schema is not None:
-            self.held_text.append(text)
-        else:
-            if passed := self.stops.feed(self._restore_text(text)):
-                self.has_text = True
-                yield Text(passed)
-            if self.stops.matched:
-                self.halt = "stop"
+    def finish(self, *, cut: bool) -> list[Item]:
+        items: list[Item] = []
+        if not self.halted:
+            items += self._pass(self._parser.finish("length" if cut else "stop"))
+        if self._ending is None:
+            self._ending = Ending.LIMIT if cut else Ending.NATURAL
+        if self._ending in (Ending.LIMIT, Ending.LOOP):
+            items += self._calls.drop_repeats()
+        items += self._flush()
+        return items
 
-    def flush(self) -> Iterator[TurnEvent]:
-        if rest := self.stops.flush():
-            self.has_text = True
-            yield Text(rest)
-
-    def permits(self, name: str) -> bool:
-        """An undeclared tool goes to the client, whose error lets the model try again."""
-        chosen = self.conversation.tool_choice != "auto" or self.conversation.only_tools is not None
-        return name in self.tools or not chosen
-
-    def _start(self, event: CallStart) -> Iterator[TurnEvent]:
-        tool = self.tools.get(event.name)
-        if not self.permits(event.name):
-            self.refused = event.name
-            if self.forced and not self.has_calls:
-                self.halt = "prose"
-        elif self.has_calls and not self.conversation.parallel_calls:
-            self.halt = "enough"
-        elif self._streams(tool):
-            self._restore_arguments = Restorer(self._mender.guarded, in_json=True)
-            yield from self._open(event.name, event.id)
-
-    def _streams(self, tool: Tool | None) -> bool:
-        wanted = self._settings.stream_arguments and self.conversation.stream
-        # A call that may yet be dropped as a repeat cannot be sent while it is written.
-        looping = self._settings.loop_guard and repeats(self._seen, self._settings.max_repeats - 1)
-        undecided = self.held or self.answered or looping or (self.novelty and self._seen)
-        return wanted and not undecided and not (tool and (tool.strict or tool.sent_whole))
-
-    def _end(self, event: Call | Malformed, source: Callable[[int], str]) -> Iterator[TurnEvent]:
-        arguments = event.arguments if isinstance(event, Call) else None
-        tool = self.tools.get(event.name)
-        attempt = self._mender.judge(tool.parameters if tool else {}, arguments)
-        streamed, self._restore_arguments = self._restore_arguments, None
-        if streamed:  # sent as it was written, and beyond mending
-            yield CallEnd(whole=arguments is not None)
-            self._trace.calls["failed" if attempt.fault else "parsed"] += 1
-            if isinstance(event, Malformed) and not event.cut:
-                raise GuaranteeError(f"the streamed call to tool {event.name!r} is malformed")
-            self._is_repeat(event.name, arguments)
-        elif isinstance(event, Malformed) and event.cut:
-            self._trace.note("stopped", "left out a call that the token limit cut")
-        elif not self.permits(event.name) or self._is_repeat(event.name, arguments):
-            self.refused = event.name or self.refused or "?"
-        elif self.has_calls and not self.conversation.parallel_calls:
-            self.halt = "enough"
-        elif isinstance(event, Malformed) and tool is None:
-            self._trace.calls["failed"] += 1
-            yield from self.text(event.text)
-        elif attempt.json is None or attempt.fault or self.held:
-            self.held.append(Held(event, attempt, source))
-        else:
-            self._trace.calls["parsed"] += 1
-            yield from self.release(event, attempt.json)
-
-    def _is_repeat(self, name: str, arguments: str | None) -> bool:
-        """Note this call, and say whether to drop it."""
-        call = identity(name, arguments or "null")
-        if arguments is not None and call in self.answered:
-            self._trace.note(
-                "stopped", "left out a call whose result the model had just been given"
-            )
-            return True
-        if self.novelty and not self.novelty.admits(*call):
-            self._trace.note(
-                "stopped", "ended the list at a call that the request gave no cause for"
-            )
-            self.halt = "enough"
-            return True
-        self._seen.append(call)
-        if self._settings.loop_guard and repeats(self._seen, self._settings.max_repeats):
-            self._trace.note("stopped", "stopped the model: it repeated the same calls")
-            self.halt = "loop"
-        return self.halt == "loop"
-
-    def release(self, event: Call | Malformed, arguments: str) -> Iterator[TurnEvent]:
-        yield from self._open(event.name, event.id if isinstance(event, Call) else "")
-        yield Fragment(arguments)
-        yield CallEnd()
-
-    def _open(self, name: str, written_id: str) -> Iterator[TurnEvent]:
-        yield from self.flush()
-        self.released += 1
-        # Always unique. It carries the model's own id, so the next prompt can repeat that.
-        carried = written_id.isascii() and written_id.isalnum() and len(written_id) <= 16
-        yield CallStart(
-            name, f"call_{secrets.token_hex(8)}" + (f"-{written_id}" if carried else "")
+    def outcome(self) -> Outcome:
+        parser, calls = self._parser, self._calls
+        reply = parser.written()
+        return Outcome(
+            self._step.prompt,
+            reply,
+            parser.lead,
+            len(reply) if self._ending is Ending.BUDGET else parser.reasoning_end,
+            self._ending or Ending.NATURAL,
+            tuple(calls.passed),
+            tuple(calls.held),
+            has_text=self._has_text,
+            text_after_calls=self._text_after_calls,
+            withheld="".join(self._withheld),
+            tokens=tuple(self._tokens),
+            stop_string=self._stops.matched,
+            refused=calls.refused,
+            left_out=calls.left_out or self._skipped,
         )
 
+    def spans(self) -> list[tuple[int, int, str]]:
+        """Where the reasoning and the calls stand in the text that the model wrote."""
+        found = [(0, self.outcome().reasoning_end, "reasoning"), *self._spans]
+        shift = self._shift()
+        return [(max(a - shift, 0), b - shift, kind) for a, b, kind in found if b > shift]
 
-def identity(name: str, arguments: str) -> tuple[str, str]:
-    return name, json.dumps(json.loads(arguments), sort_keys=True)
+    def _shift(self) -> int:
+        """How much of the parser's text we wrote ourselves."""
+        return len(self._parser.lead) + len(self._step.opening)
+
+    def _keep(self, scores: Scores, token: Token) -> None:
+        if self._terms.conversation.response_schema is None:
+            scores.add(token)
+        elif not self._is_reasoning():
+            self._tokens.append(token)
+
+    def _pass(self, events: Iterable[Event]) -> Iterator[Item]:
+        for event in events:
+            if isinstance(event, Text):
+                yield from self._text(event.text)
+            elif isinstance(event, Reasoning):
+                yield from self._reasoning(event.text)
+            elif isinstance(event, Skipped):
+                self._skipped = True
+                yield Note("dropped", "the model wrote to a built-in tool that nobody runs")
+            else:
+                yield from self._call(event)
+            if self.halted:
+                return
+
+    def _reasoning(self, text: str) -> Iterator[Item]:
+        self._reasoning_since = self._parser.reasoning_end
+        if not self._step.second_try:
+            yield Reasoning(self._restore_reasoning(text))
+
+    def _is_reasoning(self) -> bool:
+        if self._reasoning_since is None:
+            return False
+        # A piece that holds both a thought and its closer has already moved the parser's mark.
+        is_closed = self._parser.reasoning_end != self._reasoning_since
+        has_reopened = self._terms.format.channels is not None
+        return not is_closed and (has_reopened or not self._parser.reasoning_end)
+
+    def _is_out_of_budget(self) -> bool:
+        budget = self._step.reasoning_budget
+        if budget is None or self.halted or self._token_count < budget:
+            return False
+        return self._is_reasoning()
+
+    def _end_reasoning(self) -> Iterator[Item]:
+        self._ending = Ending.BUDGET
+        for event in self._parser.finish("length"):  # what it held back as a possible marker
+            if isinstance(event, Reasoning):
+                yield from self._reasoning(event.text)
+
+    def _call(self, event: CallStart | Fragment | Call | Malformed) -> Iterator[Item]:
+        self._reasoning_since = None
+        if isinstance(event, Fragment):
+            yield from self._calls.fragment(event)
+            return
+        yield from self._flush()
+        if self._stops.matched:
+            return
+        if isinstance(event, CallStart):
+            yield from self._calls.start(event)
+        else:
+            self._spans.append(_span(event))
+            yield from self._calls.end(event)
+        self._ending = self._calls.halt
+
+    def _text(self, text: str) -> Iterator[Item]:
+        self._reasoning_since = None
+        if self._step.after_reasoning and not self._has_text:
+            text = text.lstrip("\n")
+        if self._calls.has_calls:
+            self._text_after_calls = True
+        elif self._terms.forced:
+            self._ending = Ending.NO_CALL
+            return
+        if self._terms.conversation.response_schema is not None:
+            self._withheld.append(text)
+        else:
+            yield from self._send(self._stops.feed(self._restore_text(text)))
+
+    def _flush(self) -> Iterator[Item]:
+        if not self._stops.matched:
+            yield from self._send(self._stops.flush())
+
+    def _send(self, text: str) -> Iterator[Item]:
+        if text:
+            self._has_text = True
+            yield self._scores.take(text, self._text_offset()) if self._scores else Text(text)
+        if stop := self._stops.matched:
+            self._ending = Ending.STOP_STRING
+            yield Note("stopped", f"the model wrote the client's stop string {stop!r}")
+
+    def _text_offset(self) -> int:
+        """In the completion, text that is still to be sent begins no earlier than this."""
+        last_call_end = self._spans[-1][1] if self._spans else 0
+        return max(self._parser.reasoning_end, last_call_end) - self._shift()
+
+
+def _span(call: Call | Malformed) -> tuple[int, int, str]:
+    if isinstance(call, Call):
+        return call.start, call.end, "call"
+    return call.start, call.start + len(call.text), "malformed"

@@ -1,196 +1,187 @@
-"""Continuations that get a valid value out of the model, a bounded number of times."""
+"""Gets valid arguments for one faulty call out of the model, in a bounded number of tries.
 
-import difflib
-import json
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Any
+Say that the model wrote `{"text": "<20 kB>", "mode": "fast"}`, and `mode` has to be a number. The
+first try keeps what is sound: the prompt ends in `{"text": "<20 kB>", "mode":`, and the model
+writes only that value. If that does not help, the next try starts again from the brace.
+"""
 
-from parsers import Call, Envelope, Format, Json, parse
-from parsers.arguments.values import ValueReader, to_json
-from parsers.cursor import Cursor, Mismatch, Reader
-from parsers.writer import write_arguments, write_opening
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from parsers import Call, Malformed, Parser
+from parsers.arguments.values import to_json
 from proxy.conversation import Tool
-from proxy.errors import RefusedError
-from proxy.prompt.guard import Guard, Restorer
-from proxy.schema.constraint import Relaxer
-from proxy.schema.validation import Fault, check
-from proxy.turn.session import Session
-
-UNREADABLE = Fault((), "", "the model wrote nothing that can be read as JSON")
-
-_NAME = re.compile(r"[\w.:/-]+")
-_NAME_CHARS = 200
+from proxy.prompt.builder import Prompt
+from proxy.schema.validation import Checked, Fault
+from proxy.turn import members
+from proxy.turn.members import Members
+from proxy.turn.rewriting import arguments_so_far, opening, writes_json
+from proxy.turn.steps import Ask, Check, Note, Plan, Watcher, Written, continued
+from proxy.turn.terms import Terms
+from proxy.turn.values import ask_value, relaxations
 
 
 @dataclass(frozen=True)
-class Attempt:
-    json: str | None
+class Draft:
+    """One version of a call's arguments."""
+
     fault: Fault | None
+    json: str | None = None  # for the client; None if they cannot be read
+    sound: Members = field(default_factory=dict)  # in the model's spelling
+    key: str = ""  # the argument to ask for next, if that is known
+    changes: tuple[str, ...] = ()
+    cut: bool = False  # a limit ended the mending
 
 
-@dataclass
-class Mender:
-    session: Session
-    format: Format
-    attempts: int
-    guarded: frozenset[str]
+def first_draft(terms: Terms, tool: Tool, call: Call | Malformed) -> Plan[Draft]:
+    if isinstance(call, Call):
+        return (yield from _judge(terms, tool, call.arguments))
+    path = (call.key,) if call.key else ()
+    fault = Fault(path, "", call.reason or "it cannot be read")
+    return Draft(fault, None, members.split(call.sound), call.key)
 
-    @property
-    def constrains(self) -> bool:
-        return self.session.target.profile.abilities.constraints
 
-    def judge(self, schema: Any, text: str | None) -> Attempt:
-        if text is None:
-            return Attempt(None, UNREADABLE)
-        checked = check(schema, Restorer(self.guarded, in_json=True)(text))
-        return Attempt(checked.json, checked.fault)
+def _judge(terms: Terms, tool: Tool, arguments: str) -> Plan[Draft]:
+    checked: Checked = yield from Check(tool.parameters, terms.restored(arguments), tool.strict)
+    fault = checked.fault
+    if fault is None:
+        return Draft(None, checked.json, changes=checked.changes)
+    written = members.split(arguments)
+    if not fault.path:
+        return Draft(fault, checked.json)
+    key = str(fault.path[0])
+    written.pop(key, None)
+    if fault.keyword == "additionalProperties" and len(fault.path) == 1:
+        # The model may have meant it under another name, so it goes on by itself.
+        return Draft(fault, checked.json, written)
+    return Draft(fault, checked.json, written, key)
 
-    async def arguments(self, tool: Tool, prefix: str, best: Attempt) -> Attempt:
-        """New arguments after `prefix`, which ends where the faulty ones began."""
-        is_json = isinstance(self.format.arguments, Json | Envelope)
-        head = write_opening(self.format, tool.name)
-        # The parser's offset lies before the padding that the format writes after a header.
-        prefix = prefix.rstrip() + head[len(head.rstrip()) :].rstrip(" ")
-        for number in range(self.attempts):
-            # Tags are mended in tags first. JSON is written again, under a constraint if possible.
-            by_key = (
-                (number == 0 or not self.constrains)
-                if not is_json
-                else (number == 1 and not self.constrains)
-            )
-            kept = self._up_to_fault(best, tool) if by_key else ""
-            if self.constrains and not kept:
-                relaxed = _relaxations(lambda relaxer: relaxer.arguments(tool), best.fault)
-                text = await self.value("mend", prefix, relaxed, retry=max(number - 1, 0))
-            else:
-                gap = " " if kept and is_json and prefix.endswith(":") else ""
-                text = kept + await self._text(prefix + gap + kept, None, number, is_json, kept)
-            attempt = self.judge(tool.parameters, self._read_arguments(tool, text))
-            best = attempt if attempt.json is not None else best
-            if best.fault is None or self.session.reason == "length":
-                break
-        return best
 
-    def _up_to_fault(self, attempt: Attempt, tool: Tool) -> str:
-        """The sound arguments, and the opening of the one that is missing or wrong."""
-        if attempt.json is None or not attempt.fault or not attempt.fault.path:
-            return ""
-        key = str(attempt.fault.path[0])
-        sound = {name: value for name, value in json.loads(attempt.json).items() if name != key}
-        if self.guarded:  # their markers have been restored, and this goes back into a prompt
-            sound = Guard(self.session.target.profile.builder.markers).value(sound)
-        return write_arguments(self.format, sound, key)
+class Mending:
+    """`start` is the prompt and the reply up to the faulty arguments. `said` is all of both."""
 
-    def _read_arguments(self, tool: Tool, text: str) -> str | None:
-        if (found := to_json(text, whole=False)) and found.startswith("{"):
-            return found
-        written = write_opening(self.format, tool.name) + text.lstrip()
-        events = parse(self.format, written, {tool.name: tool.parameters}, "", self.session.reason)
-        calls = [event for event in events if isinstance(event, Call) and event.start == 0]
-        return calls[0].arguments if calls and text.strip() else None
+    def __init__(self, terms: Terms, tool: Tool, start: Prompt, said: str) -> None:
+        self._terms = terms
+        self._tool = tool
+        self._start = start
+        self._said = said
+        self._asked: list[tuple[str, bool]] = []
 
-    async def answer(self, schema: Any, prefix: str, best: Attempt, attempts: int) -> Attempt:
-        """A JSON answer after `prefix`."""
+    def run(self, draft: Draft, attempts: int) -> Plan[Draft]:
+        """A valid draft, or else the last one that could be read."""
+        stalled = False
         for number in range(attempts):
-            relaxed = _relaxations(lambda relaxer: relaxer.value(schema), best.fault)
-            if self.constrains:
-                text = await self.value("answer", prefix, relaxed, retry=max(number - 1, 0))
+            is_last_resort = self._terms.constrains and 0 < number == attempts - 1
+            keeps = self._can_keep(draft) and not (stalled or is_last_resort)
+            if keeps:
+                written, readings = yield from self._go_on(draft)
             else:
-                opener = {"object": "{", "array": "["}.get(str(schema.get("type")), "")
-                opener = opener if number or best.fault else ""
-                text = await self._text(prefix + opener, None, number, True, opener, "answer")
-                text = text if text.lstrip().startswith(opener) and opener == "{" else opener + text
-            best = self.judge(schema, extract_json(text))
-            if self.session.reason == "length" and best.json is None:
-                return Attempt(text, UNREADABLE)
-            if best.fault is None:
-                break
-        return best
+                written, readings = yield from self._start_again(draft, number)
+            new = yield from self._best(readings)
+            if new and new.fault is None:
+                return new
+            why = f"it is invalid at {new.fault}" if new else "it cannot be read"
+            yield from Note("rejected", f"the new call to {self._tool.name} is no use: {why}")
+            stalled = keeps and (new is None or new.key == draft.key)
+            draft = new or draft
+            if written.cut:
+                return Draft(draft.fault, draft.json, cut=True)
+        return draft
 
-    async def name(self, tools: Sequence[Tool], prefix: str, written: str) -> Tool:
-        """The tool for a forced call, after the model named one that it may not call."""
-        by_name = {tool.name: tool for tool in tools}
-        if len(tools) > 1 and self.constrains:
-            schema = {"type": "string", "enum": list(by_name)}
-            text = await self.value("choose a tool", prefix.removesuffix('"'), iter([schema]))
-            written = found.group() if (found := _NAME.search(text[:_NAME_CHARS])) else written
-        # The model goes on to write arguments for this tool, so no call is swapped for another.
-        return by_name[difflib.get_close_matches(written, by_name, 1, 0)[0]]
+    def _can_keep(self, draft: Draft) -> bool:
+        if draft.sound:
+            return True
+        # In tags, opening the parameter says more than asking again does.
+        is_whole = draft.json is not None
+        return is_whole and bool(draft.key) and not writes_json(self._terms.format)
 
-    async def value(
-        self, purpose: str, prefix: str, schemas: Iterator[Mapping[str, Any]], retry: int = 0
-    ) -> str:
-        """JSON under the first of `schemas` that the server takes, or under none."""
-        for schema in schemas:
-            try:
-                return await self._text(prefix, schema, retry, True, "", purpose)
-            except RefusedError:
-                self.session.trace.note("stopped", "the server refused a constraint")
-        return await self._text(prefix, None, retry, True, "", purpose)
+    def _go_on(self, draft: Draft) -> Plan[tuple[Written, list[str]]]:
+        """Keep the sound arguments, and ask for the rest."""
+        terms, fmt = self._terms, self._terms.format
+        kept = arguments_so_far(fmt, draft.sound, draft.key)
+        gap = " " if self._start.text.endswith(":") and writes_json(fmt) else ""
+        prompt = continued(self._start, gap + kept)
+        # After damage that cannot be read more arguments may be due, which a constraint would cut.
+        lacks_one_value = draft.json is not None and bool(draft.key)
+        if lacks_one_value and terms.constrains and writes_json(fmt):
+            constraints = relaxations(lambda to: to.member(self._tool, draft.key), draft.fault)
+            written = yield from ask_value(self._step(prompt, None), constraints)
+            value = to_json(written.text, whole=False)
+            going_on = None if value is None else members.join({draft.key: value})
+        else:
+            written = yield from self._step(prompt, self._call_end(kept))
+            going_on = self._read(kept, written)
+        # Some models begin the arguments again. In tags, that could pass for one long value.
+        again = self._read("", written)
+        readings = (going_on, again) if writes_json(fmt) else (again, going_on)
+        return written, list(_completions(draft, readings))
 
-    async def _text(
-        self,
-        prefix: str,
-        schema: Mapping[str, Any] | None,
-        retry: int,
-        is_json: bool,
-        opened: str,
-        purpose: str = "mend",
-    ) -> str:
-        """One completion. Grammars let whitespace run on after a value, so JSON is ended there."""
-        pieces: list[str] = []
-        end = ValueEnd(opened)
-        async with aclosing(self.session.generate(purpose, prefix, schema, retry=retry)) as stream:
-            async for piece in stream:
-                pieces.append(piece)
-                if is_json and end.is_past(piece):
-                    break
-        return "".join(pieces)
+    def _start_again(self, draft: Draft, number: int) -> Plan[tuple[Written, list[str]]]:
+        terms = self._terms
+        # JSON is the last resort for a model that knows another syntax.
+        if terms.constrains and (number or writes_json(terms.format)):
+            constraints = relaxations(lambda to: to.arguments(self._tool), draft.fault)
+            written = yield from ask_value(self._step(self._start, None), constraints)
+        else:
+            written = yield from self._step(self._start, self._call_end(""))
+        reading = self._read("", written)
+        return written, [reading] if reading else []
+
+    def _step(self, prompt: Prompt, until: Watcher | None) -> Ask:
+        """A model that has been here before would write the same again, unless it is sampled."""
+        is_free = until is not None
+        retry = self._asked.count((prompt.text, is_free))
+        if is_free and self._said.startswith(prompt.text):
+            retry += 1
+        self._asked.append((prompt.text, is_free))
+        return Ask("mend", prompt, until=until, retry=retry)
+
+    def _call_end(self, kept: str) -> Watcher:
+        return call_end(self._terms, opening(self._terms, self._tool.name) + kept)
+
+    def _read(self, kept: str, written: Written) -> str | None:
+        """The arguments that `kept` and the new text make, as a JSON object."""
+        terms, tool = self._terms, self._tool
+        if not written.text.strip():
+            return None
+        text = kept + written.text
+        # In a JSON format, only the parser can tell whether a stray quote ended the object early.
+        is_object = text.lstrip().startswith("{")
+        if is_object and (found := to_json(text, whole=writes_json(terms.format))):
+            return found
+        reply = opening(terms, tool.name) + text.lstrip()
+        parser = Parser(terms.format, {tool.name: tool.parameters}, forced=True)
+        for event in parser.feed(reply) + parser.finish("length" if written.cut else "stop"):
+            if isinstance(event, Call | Malformed):
+                return event.arguments if isinstance(event, Call) else None
+        return None
+
+    def _best(self, readings: list[str]) -> Plan[Draft | None]:
+        drafts = []
+        for reading in readings:
+            draft = yield from _judge(self._terms, self._tool, reading)
+            if draft.fault is None:
+                return draft
+            drafts.append(draft)
+        return drafts[0] if drafts else None
 
 
-class ValueEnd:
-    """Watches for the end of a JSON value, and leaves the server room to report its usage."""
-
-    _GRACE = 8  # pieces
-
-    def __init__(self, opened: str) -> None:
-        self._cursor = Cursor()
-        self._cursor.feed(opened)
-        self.whole = False
-        self._after = 0
-        self._reader = self._read()
-
-    def _read(self) -> Reader[None]:
-        yield from self._cursor.spaces()
-        try:
-            yield from ValueReader(self._cursor, lambda _: None).value()
-        except Mismatch:
-            return
-        self.whole = True
-
-    def is_past(self, piece: str) -> bool:
-        self._after += self.whole
-        self._cursor.feed(piece)
-        next(self._reader, None)
-        return self._after > self._GRACE
+def _completions(draft: Draft, readings: tuple[str | None, ...]) -> Iterator[str]:
+    """The sound arguments, letter for letter, with what each reading adds to them."""
+    for reading in filter(None, readings):
+        added = {k: value for k, value in members.split(reading).items() if k not in draft.sound}
+        if not draft.key or draft.key in added:
+            yield members.join(draft.sound | added)
 
 
-def _relaxations(
-    build: Callable[[Relaxer], Mapping[str, Any]], fault: Fault | None
-) -> Iterator[Mapping[str, Any]]:
-    # A pattern is the keyword most likely to break a grammar, so it comes in only when needed.
-    full = build(Relaxer(patterns=bool(fault and fault.keyword == "pattern")))
-    yield full
-    if (bare := build(Relaxer(bare=True))) != full:
-        yield bare
+def call_end(terms: Terms, opened: str, count: int = 1) -> Watcher:
+    """Ends a completion after `count` whole calls, of which the first begins with `opened`."""
+    parser = Parser(terms.format, terms.schemas, forced=True)
+    parser.feed(opened)
+    found: list[Call] = []
 
+    def is_past(piece: str) -> bool:
+        found.extend(event for event in parser.feed(piece) if isinstance(event, Call))
+        return len(found) >= count
 
-def extract_json(text: str) -> str | None:
-    """The JSON value that an answer is, alone or in a code fence."""
-    text = text.strip()
-    if text.startswith("```"):
-        text = text.removeprefix("```").removeprefix("json").removesuffix("```")
-    return to_json(text) or (to_json(text, whole=False) if text.lstrip()[:1] in "{[" else None)
+    return is_past

@@ -1,21 +1,230 @@
-"""Runs a turn."""
+"""Carries out a plan's steps. This is the only part of a turn that does I/O."""
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
 
-from proxy.events import Emit, Received, TurnEvent
+from proxy import trace as tracing
+from proxy.backends.base import Completion, Finish, Token, Usage, estimate_tokens
+from proxy.errors import (
+    BackendError,
+    CallwrightError,
+    ContextOverflowError,
+    NotFoundError,
+    NotReadyError,
+    RequestError,
+)
+from proxy.events import ChoiceEnd, Done, Emit, Received
+from proxy.prompt.builder import Prompt
+from proxy.schema.validation import check, is_quick
 from proxy.trace import Trace
+from proxy.turn import plan
+from proxy.turn.admission import Item
+from proxy.turn.gate import Gate
 from proxy.turn.job import Job, Reply, Result
-from proxy.turn.turn import Turn
+from proxy.turn.lead import is_led
+from proxy.turn.loops import TextLoop
+from proxy.turn.meter import Meter, total_timings
+from proxy.turn.outcome import Outcome
+from proxy.turn.steps import Ask, Check, Count, Note, Read, Render, Send, Step, Written
+from proxy.turn.terms import Terms
+
+_RETRY_TEMPERATURE = 0.7
+
+# Takes a completion's next token, and says whether that was the last one of any use.
+Consumer = Callable[[Token], Awaitable[bool]]
 
 
 async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
-    trace.received.append(received := Received())
+    """Choices run one after another, so each finds the prompt in the server's cache."""
+    profile = job.target.profile
+    if job.conversation.logprobs is not None and not profile.abilities.logprobs:
+        raise RequestError(f"the {job.target.backend.kind} backend gives no logprobs")
+    led = is_led(job.target.settings.lead, profile)
+    terms = Terms(job.conversation, job.prompt, profile, job.settings, led)
+    drivers = [_Driver(job, terms, trace, emit, index) for index in range(job.conversation.choices)]
+    replies = []
+    for driver in drivers:
+        ended = await driver.run()
+        replies.append(Reply(trace.received[-1].message(), _raw(job.prompt, ended.said)))
+        if driver is not drivers[-1]:
+            await emit([ChoiceEnd(ended.reason)])
+    meters = [driver.meter for driver in drivers]
+    prompt = meters[0].prompt if meters[0].prompt.prompt else await _count_prompt(job, trace)
+    trace.usage = usage = replace(prompt, completion=sum(meter.tokens for meter in meters))
+    timings = total_timings([each for meter in meters for each in meter.timings])
+    return Result(Done(ended.reason, usage, ended.stop_string, timings), tuple(replies))
 
-    def noted(events: Iterable[TurnEvent]) -> Iterator[TurnEvent]:
-        for event in events:
-            received.add(event)
-            yield event
 
-    turn = Turn(job, trace, lambda events: emit(noted(events)))
-    done = await turn.run()
-    return Result(done, (Reply(received.message(), None),))
+def _raw(prompt: Prompt, said: Prompt | None) -> str | None:
+    if said is None or not said.text.startswith(prompt.text):
+        return None
+    return said.text[len(prompt.text) :]
+
+
+async def _count_prompt(job: Job, trace: Trace) -> Usage:
+    """A completion that we ended early reports nothing."""
+    prompt = job.prompt
+    counted = await job.target.backend.count(job.target.completion(prompt.text, prompt.media))
+    trace.guessed |= not counted
+    return Usage(counted or estimate_tokens(prompt.text, prompt.media))
+
+
+class _Driver:
+    """Runs the plan for one choice."""
+
+    def __init__(self, job: Job, terms: Terms, trace: Trace, emit: Emit, index: int) -> None:
+        self.meter = Meter(job.conversation.max_tokens, job.settings.max_output_chars)
+        self._job = job
+        self._terms = terms
+        self._trace = trace
+        self._emit = emit
+        self._index = index
+        self._received = Received()
+
+    async def run(self) -> plan.Ended:
+        self._trace.received.append(self._received)
+        steps = plan.turn(self._terms)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    result = await self._carry_out(step)
+                except CallwrightError as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(result)
+        except StopIteration as end:
+            ended: plan.Ended = end.value
+            return ended
+
+    async def _carry_out(self, step: Step[Any]) -> object:
+        match step:
+            case Read():
+                return await self._read(step)
+            case Ask():
+                return await self._ask(step)
+            case Render():
+                return await self._job.render(step.conversation)
+            case Check() if is_quick(step.json):
+                return check(step.schema, step.json, strict=step.strict)
+            case Check():
+                return await asyncio.to_thread(check, step.schema, step.json, strict=step.strict)
+            case Send():
+                await self._deliver(step.events)
+            case Note() | Count():
+                await self._deliver([step])
+        return None
+
+    async def _deliver(self, items: Iterable[Item]) -> None:
+        events = []
+        for item in items:
+            if isinstance(item, Note):
+                self._trace.note(item.kind, item.text)
+            elif isinstance(item, Count):
+                self._trace.calls[item.verdict] += 1
+            else:
+                self._received.add(item)
+                events.append(item)
+        if events:
+            await self._emit(events)
+
+    async def _read(self, step: Read) -> Outcome:
+        gate = Gate(self._terms, step)
+
+        async def consume(token: Token) -> bool:
+            if items := gate.feed(token):
+                await self._deliver(items)
+            return gate.halted
+
+        request = self._request(step.prompt, step.opening)
+        request = replace(request, logprobs=self._job.conversation.logprobs)
+        cut = await self._complete(step.purpose, request, consume)
+        await self._deliver(gate.finish(cut=cut))
+        if spans := gate.spans():
+            self._trace.steps[-1].spans = spans
+        return gate.outcome()
+
+    async def _ask(self, step: Ask) -> Written:
+        tokens: list[Token] = []
+
+        async def consume(token: Token) -> bool:
+            tokens.append(token)
+            return step.until is not None and step.until(token.text)
+
+        request = self._request(step.prompt, retry=step.retry)
+        request = replace(request, schema=step.constraint, logprobs=step.logprobs)
+        cut = await self._complete(step.purpose, request, consume)
+        return Written(tuple(tokens), cut)
+
+    def _request(self, prompt: Prompt, opening: str = "", retry: int = 0) -> Completion:
+        job = self._job
+        options = {**job.target.profile.sampling, **job.conversation.options}
+        if retry:
+            options["temperature"] = max(options.get("temperature", 0), _RETRY_TEMPERATURE)
+        if "seed" in options:  # no two tries and no two choices may share one
+            options["seed"] += retry * job.conversation.choices + self._index
+        request = job.target.completion(prompt.text + opening, prompt.media)
+        return replace(request, max_tokens=self.meter.tokens_left, options=options)
+
+    async def _complete(self, purpose: str, request: Completion, consume: Consumer) -> bool:
+        """Run one completion, and say whether a limit cut it."""
+        meter = self.meter
+        if meter.tokens_left == 0:
+            return True
+        trace, server = self._trace, self._job.target.server
+        record = trace.begin_step(purpose, request.prompt, constrained=request.schema is not None)
+        server.active += 1
+        try:
+            return await self._stream(request, consume, record)
+        except ContextOverflowError:
+            if not meter.chars:
+                raise
+            trace.note("stopped", "the turn's own output filled the context")
+            return True
+        except (BackendError, NotFoundError, NotReadyError):
+            server.doubt()
+            raise
+        finally:
+            server.active -= 1
+            record.seconds = trace.elapsed() - record.started
+
+    async def _stream(self, request: Completion, consume: Consumer, record: tracing.Step) -> bool:
+        settings, trace, meter = self._job.settings, self._trace, self.meter
+        watches_loops = settings.loop_guard and request.max_tokens is None
+        loop = TextLoop(settings.loop_seconds) if watches_loops else None
+        usage, received, cut = Usage(), 0, False
+        try:
+            async with aclosing(self._job.target.backend.complete(request)) as pieces:
+                async for piece in pieces:
+                    if isinstance(piece, Usage):
+                        usage = piece
+                    elif isinstance(piece, Finish):
+                        cut = piece.reason == "length"
+                        meter.add_timings(piece.timings)
+                    else:
+                        received += 1
+                        trace.add_output(piece.text)
+                        meter.chars += len(piece.text)
+                        if await consume(piece):
+                            return False
+                        if cause := _overrun(meter, loop, piece.text):
+                            trace.note("stopped", cause)
+                            return True
+            return cut
+        finally:
+            # A completion that we ended early reports nothing, but servers send a token at a time.
+            record.usage = replace(usage, completion=usage.completion or received)
+            record.guessed = record.usage != usage
+            meter.add(record.usage)
+            trace.usage = replace(meter.prompt, completion=meter.tokens)
+
+
+def _overrun(meter: Meter, loop: TextLoop | None, text: str) -> str | None:
+    if meter.has_too_many_chars:
+        return "the output passed max_output_chars"
+    if loop and loop.feed(text):
+        return "the model repeated itself without end"
+    return None

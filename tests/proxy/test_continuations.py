@@ -28,11 +28,11 @@ def test_a_malformed_call_with_no_marker_is_mended_unless_that_would_lose_the_ne
 
 
 def test_forcing_and_mending_on_a_server_that_drops_markers(proxy):
-    script = ("{}", '[TOOL_CALLS]brew[ARGS]{"tea": "mint"}', json.dumps(MINT))
+    script = ("{}", '[TOOL_CALLS]brew[ARGS]{"tea": "mint"}', "2")
     client = proxy(*script, kind="ollama", server=DROPPING, format="mistral")
     assert client.chat(tool_choice=named("ring")) == RUNG
     assert client.chat() == BREWED
-    assert client.backend.seen[-1].prompt.endswith("[TOOL_CALLS]brew[ARGS]")
+    assert client.backend.seen[-1].prompt.endswith('[TOOL_CALLS]brew[ARGS]{"tea": "mint", "cups":')
 
 
 def test_a_marker_stays_inert_in_a_mending_prompt(proxy):

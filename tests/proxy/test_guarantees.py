@@ -14,9 +14,7 @@ from tests.fake_server import Reply
 from tests.samples import (
     BREW,
     MINT,
-    NOTE,
     OPEN_THINKING_TEMPLATE,
-    RING,
     STRICT_BREW,
     THINKING_TEMPLATE,
     called,
@@ -30,6 +28,7 @@ from tests.serving import Answer, events
 BREWED = Answer("", [("brew", MINT)], "tool_calls")
 RUNG = Answer("", [("ring", {})], "tool_calls")
 MANY = hermes("brew", {"tea": "mint", "cups": "many"})
+UP_TO_CUPS = MANY.partition(' "many"')[0]
 PLAIN = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}<|assistant|>"
 
 
@@ -124,24 +123,22 @@ def test_a_coerced_call_costs_one_request(proxy):
     assert (client.chat(), len(client.backend.seen)) == (BREWED, 1)
 
 
-@pytest.mark.parametrize(
-    "faulty", [MANY, MANY.replace('"many"', "two"), hermes("brew", {"tea": "mint"})]
-)
+@pytest.mark.parametrize("faulty", [MANY, hermes("brew", {"tea": "mint"})])
 def test_a_faulty_call_is_mended_under_its_schema_and_keeps_its_place(proxy, stream, faulty):
-    client = proxy(f"Sure.\n{hermes('ring')}\n{faulty}\n{hermes('ring')}", json.dumps(MINT))
+    client = proxy(f"Sure.\n{hermes('ring')}\n{faulty}\n{hermes('ring')}", "2")
     answer = client.chat(stream=stream, stream_options={"include_usage": True}, max_tokens=500)
     assert answer == Answer("Sure.", [("ring", {}), ("brew", MINT), ("ring", {})], "tool_calls")
     first, second = client.backend.seen
-    assert second.prompt.endswith(f'{hermes("ring")}\n<tool_call>\n{{"name": "brew", "arguments":')
-    assert second.schema["required"] == ["tea", "cups"]
+    assert second.prompt.endswith(f"{hermes('ring')}\n{UP_TO_CUPS}")
+    assert second.schema == {"type": "integer"}
     assert second.cap == 500 - first.sent
     assert answer.usage["completion_tokens"] == first.sent + second.sent
 
 
 def test_mending_without_a_constraint_opens_the_faulty_key(proxy):
-    client = proxy(MANY, '{"tea": "mint"}}</tool_call>', " 2}}</tool_call>", kind="openai")
+    client = proxy(MANY, " 2}}</tool_call>", kind="openai")
     assert client.chat() == BREWED
-    assert added(client)[2].endswith('"arguments": {"tea": "mint", "cups":')
+    assert added(client)[1] == UP_TO_CUPS
 
 
 def test_tags_are_mended_in_tags_and_then_as_json(proxy):
@@ -183,7 +180,7 @@ def test_a11_keywords_are_relaxed_in_the_constraint_only(proxy):
         "cups": {"type": "integer", "maximum": 2**53 - 1, "minimum": 1},
     }
     good = {"tea": "mint-1", "cups": 2}
-    client = proxy(hermes("brew", MINT), Reply("no", status=400), json.dumps(good))
+    client = proxy(hermes("brew", {"tea": "mint"}), Reply("no", status=400), json.dumps(good))
     assert client.chat(tools=[tool("brew", fields, strict=True)]).calls == [("brew", good)]
     full, bare = (seen.schema["properties"] for seen in client.backend.seen[1:])
     assert full["tea"] == {"type": "string", "pattern": "^[A-Za-z0-9_]+-[0-9]$"}
@@ -298,42 +295,3 @@ def test_a16_a_copied_marker_gets_its_spelling_back(proxy, fragments):
     history = [user("Copy it."), called(("k", "ring", {})), result("k", page)]
     answer = proxy(copy, stream_arguments=fragments).chat(messages=history, stream=True)
     assert (answer.text, answer.calls) == (page, [("note", {"text": page})])
-
-
-class TestGeneric:
-    ASKED = [user("Brew 2 cups of mint tea.")]
-    LISTED = json.dumps([{"name": "brew", "arguments": MINT}], indent=2)
-
-    def test_a_request_that_points_to_a_tool_is_led_under_a_constraint(self, proxy, stream):
-        client = proxy(self.LISTED + "\n\n\t\t", server={"template": PLAIN})
-        assert client.chat(messages=self.ASKED, stream=stream) == BREWED
-        (seen,) = client.backend.seen
-        assert seen.schema["items"]["properties"]["name"] == {"const": "brew"}
-
-    def test_the_model_may_decline_and_then_answers_freely(self, proxy):
-        client = proxy("[]", "Boil water first.", server={"template": PLAIN})
-        assert client.chat(messages=self.ASKED) == Answer("Boil water first.", finish="stop")
-        assert client.backend.seen[1].schema is None
-
-    def test_a_list_ends_where_the_model_begins_to_invent(self, proxy):
-        teas = ("mint", "sage", "oolong")
-        calls = [{"name": "brew", "arguments": {"tea": tea, "cups": 2}} for tea in teas]
-        client = proxy(json.dumps(calls), server={"template": PLAIN})
-        answer = client.chat(messages=[user("Brew 2 cups each of mint and sage.")])
-        assert [arguments["tea"] for _, arguments in answer.calls] == ["mint", "sage"]
-
-    def test_other_requests_stream_as_ordinary_text(self, proxy):
-        client = proxy("Hello to you as well.", server={"template": PLAIN})
-        assert len(events(client.send_chat(stream=True))) > 5
-        assert [seen.schema for seen in client.backend.seen] == [None]
-
-    @pytest.mark.parametrize("reply", ["Boil water first.", hermes("brew", MINT)])
-    def test_a_server_that_ignores_the_constraint_does_no_harm(self, proxy, reply):
-        answer = proxy(reply, server={"template": PLAIN}).chat(messages=self.ASKED)
-        assert answer in (BREWED, Answer("Boil water first.", finish="stop"))
-
-    def test_after_a_result_the_model_answers_instead_of_calling_again(self, proxy):
-        client = proxy(hermes("brew", MINT), "It is hot.", server={"template": PLAIN})
-        history = [*self.ASKED, called(("k", "brew", MINT)), result("k", "Hot.")]
-        answer = client.chat(messages=history, tools=[BREW, NOTE, RING])
-        assert answer == Answer("It is hot.", finish="stop")

@@ -1,0 +1,156 @@
+"""The part of a gate that decides whether the client gets a call now, later or never."""
+
+from collections.abc import Iterator
+
+from parsers import Call, CallStart, Fragment, Malformed
+from proxy.errors import GuaranteeError
+from proxy.events import CallEnd, TurnEvent
+from proxy.prompt.guard import Restorer
+from proxy.schema.validation import Checked, check, is_quick
+from proxy.turn.loops import CallLoop
+from proxy.turn.outcome import Ending, Passed
+from proxy.turn.release import call_start, explain, whole_call
+from proxy.turn.steps import Count, Note
+from proxy.turn.terms import Terms
+
+# What a gate hands its driver: an event for the client, or something for the trace.
+Item = TurnEvent | Note | Count
+
+
+class Admission:
+    """Its fields are for the gate to read, and only it writes them."""
+
+    def __init__(self, terms: Terms) -> None:
+        self.passed: list[Passed] = []
+        self.held: list[Call | Malformed] = []
+        self.refused: str | None = None
+        self.left_out = False
+        self.halt: Ending | None = None
+        self._terms = terms
+        self._loop = CallLoop(terms.settings.max_repeats)
+        self._repeats = 0  # how many of the last held calls wait only because they are repeats
+        self._streaming: Restorer | None = None
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self.passed or self.held)
+
+    def start(self, call: CallStart) -> Iterator[Item]:
+        if not self._terms.permits(call.name):
+            if self._terms.forced and not self.has_calls:
+                self.halt = Ending.NO_CALL
+                yield from self._refuse(call.name)
+        elif self._is_one_too_many():
+            yield from self._end_at_one()
+        elif self._may_stream(call.name):
+            self._streaming = Restorer(self._terms.prompt.guarded, in_json=True)
+            yield call_start(call.name, call.id)
+
+    def fragment(self, fragment: Fragment) -> Iterator[Item]:
+        if self._streaming:
+            yield Fragment(self._streaming(fragment.text))
+
+    def end(self, call: Call | Malformed) -> Iterator[Item]:
+        if self._streaming:
+            self._streaming = None
+            yield from self._end_streamed(call)
+        elif isinstance(call, Malformed) and call.cut:
+            self.left_out = True
+            yield Note("dropped", "the token limit cut a call, and clients would run its stump")
+        elif not self._may_be_meant(call):
+            yield from self._refuse(call.name)
+        elif self._is_one_too_many():
+            yield from self._end_at_one()
+        elif isinstance(call, Malformed):
+            self._hold(call)
+        else:
+            yield from self._end_whole(call)
+
+    def drop_repeats(self) -> Iterator[Item]:
+        """For a reply that was cut: nothing shows that its last repeats were meant."""
+        if self._repeats:
+            del self.held[-self._repeats :]
+            self.left_out = True
+            yield Note("dropped", f"the reply was cut after {self._repeats} further repeats")
+
+    def _may_be_meant(self, call: Call | Malformed) -> bool:
+        """A wreck may have been meant for a tool that is allowed, whatever is left of its name."""
+        if self._terms.permits(call.name):
+            return True
+        is_garbled = isinstance(call, Malformed) and call.name not in self._terms.schemas
+        return is_garbled and bool(self._terms.tools)
+
+    def _refuse(self, name: str) -> Iterator[Item]:
+        self.refused, self.left_out = name, True
+        yield Note("dropped", f"tool_choice rules out a call to {name or 'a tool'}")
+
+    def _is_one_too_many(self) -> bool:
+        if self._terms.conversation.parallel_calls:
+            return False
+        # A wreck may be a false start, after which the real call comes.
+        return bool(self.passed) or any(isinstance(call, Call) for call in self.held)
+
+    def _end_at_one(self) -> Iterator[Item]:
+        self.halt = Ending.ENOUGH
+        yield Note("stopped", "the model began a second call, and the request allows one")
+
+    def _may_stream(self, name: str) -> bool:
+        terms = self._terms
+        if not (terms.settings.stream_arguments and terms.conversation.stream):
+            return False
+        may_be_dropped = terms.settings.loop_guard and self._loop.is_at_limit()
+        if self.held or may_be_dropped:
+            return False
+        tool = terms.tools.get(name)
+        return tool is None or not (tool.strict or tool.sent_whole)
+
+    def _end_streamed(self, call: Call | Malformed) -> Iterator[Item]:
+        """It was sent as it was written, and is beyond mending."""
+        yield CallEnd(whole=isinstance(call, Call))
+        if isinstance(call, Malformed):
+            yield Count("failed")
+            if not call.cut:
+                raise GuaranteeError(f"the streamed call to tool {call.name!r} is malformed")
+            return
+        self._loop.add(call)
+        self.passed.append(Passed(call.name, call.arguments, call, bool(call.repairs)))
+        if is_quick(call.arguments) and (fault := self._check(call).fault):
+            yield Note("unmended", f"{call.name} was streamed, though it is invalid at {fault}")
+            yield Count("failed")
+        else:
+            yield Count("parsed")
+
+    def _end_whole(self, call: Call) -> Iterator[Item]:
+        self._loop.add(call)
+        if self._terms.settings.loop_guard and self._loop.is_past_limit():
+            yield from self._hold_repeat(call)
+            return
+        if self.held or not is_quick(call.arguments):
+            self._hold(call)
+            return
+        checked = self._check(call)
+        if checked.fault:
+            self._hold(call)
+            return
+        rewritten = bool(call.repairs or checked.changes)
+        self.passed.append(Passed(call.name, checked.json, call, rewritten))
+        yield from explain(call, checked, offered=call.name in self._terms.tools)
+        yield Count("parsed")
+        yield from whole_call(call.name, checked.json, call)
+
+    def _hold(self, call: Call | Malformed) -> None:
+        self.held.append(call)
+        self._repeats = 0
+
+    def _hold_repeat(self, call: Call) -> Iterator[Item]:
+        self.held.append(call)
+        self._repeats += 1
+        if self._loop.is_endless():
+            self.halt = Ending.LOOP
+            yield Note("stopped", "the model went on repeating the same calls")
+
+    def _check(self, call: Call) -> Checked:
+        arguments = self._terms.restored(call.arguments)
+        if tool := self._terms.tools.get(call.name):
+            return check(tool.parameters, arguments, strict=tool.strict)
+        return Checked(arguments)

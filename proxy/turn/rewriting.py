@@ -1,0 +1,86 @@
+"""Texts that we write in the model's own format, for it to go on from."""
+
+import json
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from parsers import Call, Envelope, Format, Invocation, Json, Literal, Malformed, Span, write_calls
+from parsers.writer import write_arguments, write_opening
+from proxy.prompt.builder import Prompt
+from proxy.turn import members
+from proxy.turn.members import Members
+from proxy.turn.outcome import Outcome, Passed
+from proxy.turn.steps import continued
+from proxy.turn.terms import Terms
+
+_LONGEST_HEADER = 512
+
+
+def writes_json(fmt: Format) -> bool:
+    return isinstance(fmt.arguments, Json | Envelope)
+
+
+def opening(terms: Terms, name: str | None, earlier: Sequence[Passed] = ()) -> str:
+    """The `earlier` calls, and a new one up to its arguments or, with no `name`, up to that."""
+    fmt = terms.format
+    before = ""
+    if earlier:
+        section = fmt.section or Span()
+        before = _calls(terms, earlier).removesuffix(section.close) + fmt.separator
+        fmt = replace(fmt, section=None, first_index=fmt.first_index + len(earlier))
+    written = write_opening(fmt, terms.guarded(name), _new_id())
+    # A final space would split a token that the model knows with its space in front.
+    return before + written.rstrip(" ")
+
+
+def before_calls(outcome: Outcome) -> Prompt:
+    first = outcome.passed[0].found if outcome.passed else outcome.held[0]
+    return outcome.up_to(first.start)
+
+
+def before_arguments(
+    terms: Terms, outcome: Outcome, earlier: Sequence[Passed], call: Call | Malformed
+) -> Prompt:
+    """The model's own text up to the call's arguments if that is sound, and otherwise ours."""
+    header = outcome.reply[max(call.arguments_at - _LONGEST_HEADER, 0) : call.arguments_at]
+    lost_markers = terms.profile.info.drops_control_tokens
+    follows_damage = any(passed.rewritten for passed in earlier)
+    if call.name not in header or lost_markers or follows_damage:
+        return continued(before_calls(outcome), opening(terms, call.name, earlier))
+    # The parser's offset lies before the padding that the format writes after a header.
+    ours = opening(terms, call.name)
+    padding = ours[len(ours.rstrip()) :]
+    return continued(outcome.up_to(len(outcome.reply[: call.arguments_at].rstrip())), padding)
+
+
+def arguments_so_far(fmt: Format, sound: Members, key: str) -> str:
+    """The `sound` arguments, and then the opening of `key` if there is one."""
+    if writes_json(fmt):
+        unfinished = sound | {key: ""} if key else sound
+        return members.join(unfinished).removesuffix("}").rstrip()
+    written = write_arguments(fmt, json.loads(members.join(sound)), key or None)
+    if isinstance(fmt.arguments, Literal) and not key:
+        return written.removesuffix(fmt.arguments.close)
+    return written
+
+
+def final_form(terms: Terms, outcome: Outcome, calls: Sequence[Passed]) -> Prompt:
+    """The prompt and the reply, as if the model had written `calls` in the first place."""
+    return continued(before_calls(outcome), _calls(terms, calls))
+
+
+def _calls(terms: Terms, calls: Sequence[Passed]) -> str:
+    invocations = []
+    for call in calls:
+        arguments = json.loads(call.arguments)
+        if terms.prompt.guarded:  # they hold the client's spelling of any markers
+            arguments = terms.guarded(arguments)
+        written_id = call.found.id if isinstance(call.found, Call) else ""
+        invocations.append(Invocation(terms.guarded(call.name), arguments, written_id or _new_id()))
+    return write_calls(terms.format, invocations)
+
+
+def _new_id() -> str:
+    """Nine letters and digits, which is the one shape that every format with ids accepts."""
+    return secrets.token_hex(5)[:9]

@@ -1,0 +1,70 @@
+"""Finds the logprobs that belong to the text which the client gets."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from parsers import Text
+from proxy.backends.base import Logprob, Token
+from proxy.events import ScoredText
+
+
+class Scores:
+    """The client's text is the completion less reasoning, calls and markup, in the same order."""
+
+    def __init__(self) -> None:
+        self._unused: deque[tuple[int, Logprob]] = deque()  # each with its offset in bytes
+        self._scored_bytes = 0
+        self._text_bytes = 0
+        self._rest: list[str] = []  # the completion after what has been taken
+        self._taken_chars = 0
+        self._taken_bytes = 0
+
+    def add(self, token: Token) -> None:
+        # Scores may run ahead of the text, which servers hold back while it may be a stop string.
+        self._scored_bytes = max(self._scored_bytes, self._text_bytes)
+        for logprob in token.logprobs:
+            self._unused.append((self._scored_bytes, logprob))
+            self._scored_bytes += len(logprob.raw)
+        self._text_bytes += _size(token.text)
+        self._rest.append(token.text)
+
+    def take(self, text: str, not_before: int = 0) -> ScoredText:
+        """A token that is split between two texts goes with the first."""
+        rest = "".join(self._rest)
+        start, end = _locate(text, rest, max(not_before - self._taken_chars, 0))
+        first_byte = self._taken_bytes + _size(rest[:start])
+        self._rest = [rest[end:]]
+        self._taken_chars += end
+        self._taken_bytes += _size(rest[:end])
+        found = []
+        while self._unused and self._unused[0][0] < self._taken_bytes:
+            offset, logprob = self._unused.popleft()
+            if offset + len(logprob.raw) > first_byte:
+                found.append(logprob)
+        return ScoredText(text, tuple(found))
+
+
+def _size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
+def _locate(text: str, within: str, start: int) -> tuple[int, int]:
+    if (found := within.find(text, start)) >= 0:
+        return found, found + len(text)
+    # Something was taken out of its middle, such as a stray marker.
+    first, end = None, start
+    for char in text:
+        if (found := within.find(char, end)) >= 0:
+            first = found if first is None else first
+            end = found + 1
+    return (start if first is None else first), end
+
+
+def scored(text: str, tokens: Iterable[Token], wanted: bool) -> Text | ScoredText:
+    """For a text that goes out whole, after its completion has ended."""
+    if not wanted:
+        return Text(text)
+    scores = Scores()
+    for token in tokens:
+        scores.add(token)
+    return scores.take(text)
