@@ -1,7 +1,7 @@
 """Sorts out the fields that no dialect declares. Most are the server's own sampling options."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from proxy.api.notes import Notes, quoted
@@ -39,12 +39,10 @@ _OF_A_DIALECT = frozenset(
         *("thinking_budget_tokens", "reasoning_budget_tokens"),
     }
 )
-# Servers' own options that hold named texts. Any other such field is taken for a hosted service's.
-_NESTED_OPTIONS = frozenset({"vllm_xargs", "kv_transfer_params", "custom_params", "lora"})
 
 
 def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
-    """Those of a request's remaining fields that go to the server."""
+    """Those of a request's remaining fields that may be options. Each backend takes its own."""
     options = {}
     for key, value in fields.items():
         if value is None or key in _BOOKKEEPING:
@@ -52,7 +50,7 @@ def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
         if key in _OURS:
             if value not in (False, "", []):
                 raise RequestError(f"{key!r} is not supported: callwright sets it for the backend")
-        elif key in _HOSTED or key in _OF_A_DIALECT or _may_hold_a_key(key, value):
+        elif key in _HOSTED or key in _OF_A_DIALECT:
             notes.add(f"the field {quoted(key)} has no meaning here, and is not passed on")
         else:
             refuse_infinite(value, key)
@@ -60,27 +58,14 @@ def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
     return options
 
 
-def _may_hold_a_key(key: str, value: object) -> bool:
-    """Sampling options are numbers, words and lists. Addresses and keys come inside objects."""
-    if key in _NESTED_OPTIONS:
-        return False
-    objects = (node for node in _nodes(value) if isinstance(node, dict))
-    return any(isinstance(item, str | list) for node in objects for item in node.values())
-
-
 def refuse_infinite(value: object, key: str) -> None:
     """JSON has no spelling for what `1e999` becomes, so no server could be sent it."""
-    for node in _nodes(value):
-        if isinstance(node, float) and not math.isfinite(node):
-            raise RequestError(f"{key}: a number is too large")
-
-
-def _nodes(value: object) -> Iterator[object]:
     waiting = [value]
     while waiting:
         node = waiting.pop()
-        yield node
         if isinstance(node, dict):
             waiting += node.values()
         elif isinstance(node, list):
             waiting += node
+        elif isinstance(node, float) and not math.isfinite(node):
+            raise RequestError(f"{key}: a number is too large")
