@@ -6,10 +6,11 @@ import anthropic
 import openai
 import pytest
 from anthropic.types import Message, RawMessageStreamEvent
-from openai.types.responses import Response, ResponseStreamEvent
+from openai.types.responses import Response
 from pydantic import TypeAdapter
 
 from tests.fake_server import CACHED, Reply, count
+from tests.proxy.dialects.exchange import check_responses_events
 from tests.samples import (
     BREW,
     MINT,
@@ -49,8 +50,7 @@ def message(client, path="/v1/messages", **fields):
 def test_the_responses_event_sequence(proxy, fragments):
     client = proxy(FULL, server=THINKING, stream_arguments=fragments)
     stream = events(respond(client, stream=True))
-    for event in stream:
-        TypeAdapter(ResponseStreamEvent).validate_python(event)
+    check_responses_events(stream)
     kinds = [event["type"].removeprefix("response.") for event in stream]
     parts = [
         ["content_part.added", f"{kind}.delta", f"{kind}.done", "content_part.done"]
@@ -90,8 +90,7 @@ def test_codex_tools_come_back_in_their_own_shapes(proxy):
         {"type": "web_search"},
     ]
     stream = events(respond(client, tools=tools, stream=True))
-    for event in stream:
-        TypeAdapter(ResponseStreamEvent).validate_python(event)
+    check_responses_events(stream)
     custom, function = stream[-1]["response"]["output"]
     assert (custom["type"], custom["input"]) == ("custom_tool_call", patch)
     assert (function["namespace"], function["name"]) == ("mcp__tea__", "brew")
