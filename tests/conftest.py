@@ -1,4 +1,5 @@
 import json
+import logging
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,17 @@ from tests.serving import Client, in_thread
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def loggers_as_they_were():
+    """A command that runs in this process takes the loggers over, which would blind `caplog`."""
+    loggers = [logging.getLogger(name) for name in ("callwright", "uvicorn")]
+    before = [(logger.handlers[:], logger.propagate, logger.level) for logger in loggers]
+    yield
+    for logger, (handlers, propagate, level) in zip(loggers, before, strict=True):
+        logger.handlers, logger.propagate = handlers, propagate
+        logger.setLevel(level)
 
 
 @pytest.fixture
