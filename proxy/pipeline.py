@@ -12,6 +12,7 @@ from proxy.rendering import render
 from proxy.settings import ModelSettings
 from proxy.store.base import Store
 from proxy.trace import Trace
+from proxy.truncation import run_truncated
 from proxy.turn.job import Job
 from proxy.turn.run import run_turn
 
@@ -35,6 +36,12 @@ class Pipeline:
         return Job(target, conversation, prompt, self.settings, partial(render, target))
 
     async def run(self, job: Job, trace: Trace, emit: Emit) -> None:
+        if job.conversation.truncate:
+            await run_truncated(job, trace, emit, self.prepare, self._answer)
+        else:
+            await self._answer(job, trace, emit)
+
+    async def _answer(self, job: Job, trace: Trace, emit: Emit) -> None:
         result = await run_turn(job, trace, emit)
         await emit([result.done])
 
