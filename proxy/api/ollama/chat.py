@@ -22,7 +22,8 @@ class OllamaChat(Dialect):
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._relay = Passthrough(registry)
-        self._defaults: dict[tuple[str | None, str], tuple[Served | None, ModelDefaults]] = {}
+        # By server and model, beside the listing that they were read for.
+        self._defaults: dict[tuple[str, str], tuple[Served | None, ModelDefaults | None]] = {}
 
     def error(self, error: CallwrightError) -> Json:
         return error_record(error)

@@ -61,7 +61,7 @@ class _Request(Fields):
     messages: list[ChatMessage] = Field(min_length=1)
     tools: list[Json] = []
     format: Any = ""
-    options: _Options = Field(default_factory=_Options)
+    options: _Options = Field(default_factory=_Options.model_construct)
     think: StrictBool | str = ""
     keep_alive: int | float | str | None = None
     stream: bool = True
