@@ -19,12 +19,45 @@ _COMMANDS = {
     "inspect": "show what callwright makes of a chat template",
     "chat": "chat with the model in the terminal",
     "doctor": "check a backend and its model, and say how to fix what fails",
+    "launch": "start a coding agent against callwright, and the proxy too if need be",
 }
+_AGENTS = ("claude", "codex", "opencode")
 _SERVICE_SETTINGS = [name for name in Settings.model_fields if name != "models"]
 
 # As a shell reports a program that SIGINT or SIGPIPE has ended.
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    """With `passes_on`, it leaves the first argument that is not its own, and all after it."""
+
+    passes_on = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        if not self.passes_on:
+            return super().parse_known_args(args, namespace)
+        end = self._count_own(args)
+        parsed, unknown = super().parse_known_args(args[:end], namespace)
+        has_separator = args[end : end + 1] == ["--"]
+        parsed.arguments = args[end + 1 :] if has_separator else args[end:]
+        return parsed, unknown
+
+    def _count_own(self, args: Sequence[str]) -> int:
+        """Its own are its flags, their values, and one word."""
+        has_word = False
+        count = 0
+        while count < len(args):
+            flag, equals, _ = args[count].partition("=")
+            action = self._option_string_actions.get(flag)
+            if action is None:
+                if has_word:
+                    break
+                has_word = not flag.startswith("-")
+            elif action.nargs != 0 and not equals:
+                count += 1
+            count += 1
+        return count
 
 
 def _flag_options(field: FieldInfo) -> dict[str, Any]:
@@ -76,20 +109,30 @@ def _define_doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "callwright", description="Reliable function calling for any local model."
+def _define_launch(parser: _Parser) -> None:
+    parser.passes_on = True
+    parser.usage = f"%(prog)s {'|'.join(_AGENTS)} [options] [--] [the agent's own arguments]"
+    parser.add_argument("agent", type=str.lower, choices=_AGENTS, help="the agent to start")
+    parser.add_argument("--url", help="the address of a callwright that is already running")
+    parser.add_argument(
+        "--print", dest="print_only", action="store_true", help="only show the agent's settings"
     )
+    _add_settings(parser, _SERVICE_SETTINGS)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser("callwright", description="Reliable function calling for any local model.")
     parser.add_argument("--version", action="store_true", help="print the version")
     group = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    def command(name: str) -> argparse.ArgumentParser:
+    def command(name: str) -> _Parser:
         return group.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
 
     _add_settings(command("serve"), _SERVICE_SETTINGS)
     _define_inspect(command("inspect"))
     _define_chat(command("chat"))
     _define_doctor(command("doctor"))
+    _define_launch(command("launch"))
     return parser
 
 

@@ -1,0 +1,190 @@
+"""Finds a running proxy or starts one, and asks it about the model."""
+
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from proxy.commands.launch.connection import Connection
+from proxy.commands.launch.private import PrivateProxy
+from proxy.commands.terminal import visible
+from proxy.errors import ConfigError, NotFoundError, NotReadyError
+from proxy.settings import Settings, server_root
+
+# These make sense for a proxy that is already running. Any other setting describes a new one.
+_FOR_A_CLIENT = {"host", "port", "api_key", "model", "context_size"}
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_PROBE_SECONDS = 10
+_POLL_SECONDS = 0.1
+_NO_KEY = "none"  # agents insist on one
+
+
+@dataclass(frozen=True)
+class Proxy:
+    url: str
+    private: PrivateProxy | None = None  # if it was started for this agent
+
+
+def tell(text: str) -> None:
+    """Standard output belongs to the agent."""
+    print("callwright:", visible(text), file=sys.stderr)
+
+
+def address(host: str, port: int) -> str:
+    host = host.strip("[]")
+    return str(httpx.URL(scheme="http", host=_LOOPBACK_FOR.get(host, host), port=port))
+
+
+@contextmanager
+def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[Proxy]:
+    for_a_new_one = sorted(settings.model_fields_set - _FOR_A_CLIENT)
+    names_a_port = "port" in settings.model_fields_set
+    usual = address(settings.host, settings.port)
+    if url:
+        url = _checked(url)
+    elif (names_a_port or not for_a_new_one) and _is_callwright(usual):
+        url = usual
+    if url:
+        if for_a_new_one:
+            tell(f"the proxy at {url} keeps its own settings for: {', '.join(for_a_new_one)}")
+        yield Proxy(url)
+        return
+    # On the usual port, another agent could take it for a proxy that stays.
+    port = _free_port(settings.host, settings.port if names_a_port else 0)
+    settings = settings.model_copy(update={"port": port})
+    with PrivateProxy(settings, folder / "proxy.log") as private:
+        yield Proxy(address(settings.host, settings.port), private)
+
+
+def _checked(url: str) -> str:
+    try:
+        return server_root(url)
+    except ValueError as error:
+        raise ConfigError(f"bad --url: {error}") from error
+
+
+def _free_port(host: str, port: int) -> int:
+    """`port` itself, or any if it is 0. On a taken one we would be talking to a stranger."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        with socket.create_server((host.strip("[]"), port), family=family) as listener:
+            return int(listener.getsockname()[1])
+    except OSError as error:
+        raise ConfigError(f"cannot start a proxy on port {port}: {error.strerror}") from error
+
+
+def _client(url: str, key: str, seconds: float) -> httpx.Client:
+    return httpx.Client(
+        base_url=url,
+        headers={"authorization": f"Bearer {key}"},
+        timeout=httpx.Timeout(seconds, connect=_PROBE_SECONDS),
+        verify=url.startswith("https:"),  # loading the certificate store is slow
+        trust_env=False,
+    )
+
+
+def _is_callwright(url: str) -> bool:
+    try:
+        with _client(url, _NO_KEY, _PROBE_SECONDS) as client:
+            return _ask(client, "/ready") == {"status": "ready"}
+    except NotReadyError:
+        return True
+    except (httpx.HTTPError, ConfigError, NotFoundError):
+        return False
+
+
+def _ask(client: httpx.Client, path: str, body: object = None) -> dict[str, Any]:
+    response = client.request("GET" if body is None else "POST", path, json=body)
+    try:
+        reply = dict(response.json())
+        if response.status_code == 200:
+            return reply
+        code, message = reply["error"]["code"], reply["error"]["message"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"the server at {client.base_url} is not callwright") from error
+    if code == NotReadyError.code:
+        raise NotReadyError(message)
+    if code == NotFoundError.code:
+        raise NotFoundError(message)
+    if response.status_code == 401:
+        raise ConfigError(f"the proxy at {client.base_url} needs its key. Give it with --api-key")
+    raise ConfigError(message)
+
+
+def ask_connection(proxy: Proxy, settings: Settings) -> Connection:
+    key = settings.api_key or _NO_KEY
+    with _client(proxy.url, key, settings.backend_timeout) as client:
+        model = _await_model(client, proxy, settings)
+    sizes = [size for size in (model.get("context_length"), settings.context_size) if size]
+    sees = "vision" in model.get("capabilities", ())
+    return Connection(proxy.url, key, model["id"], min(sizes, default=None), sees)
+
+
+def _await_model(client: httpx.Client, proxy: Proxy, settings: Settings) -> dict[str, Any]:
+    """Waits while the proxy starts and while its model loads, and says each new reason."""
+    deadline = time.monotonic() + settings.backend_timeout
+    reason = "the proxy does not answer"
+    while time.monotonic() < deadline:
+        try:
+            return _load_model(client, settings.model)
+        except NotReadyError as error:
+            if error.message != reason:
+                reason = error.message
+                tell(f"waiting: {reason}")
+        except (httpx.HTTPError, ConfigError) as error:
+            if proxy.private:
+                proxy.private.check_running()
+            still_starting = proxy.private and isinstance(error, httpx.ConnectError)
+            if not still_starting:
+                raise _explained(error, proxy.url) from error
+        time.sleep(_POLL_SECONDS)
+    raise NotReadyError(f"gave up after backend_timeout: {reason}")
+
+
+def _explained(error: Exception, url: str) -> ConfigError:
+    if isinstance(error, ConfigError):
+        return error
+    return ConfigError(f"cannot reach callwright at {url}: {error}")
+
+
+def _load_model(client: httpx.Client, name: str | None) -> dict[str, Any]:
+    """The model's entry in `/v1/models`, under the name that the agent is to use."""
+    entries = _listed_models(client)
+    if name is None:
+        name = _default_model(entries)["id"]
+    # A render fails now if the model has no template. A router loads the model for it,
+    # and only then knows the context size.
+    greeting = {"model": name, "messages": [{"role": "user", "content": "Hello."}]}
+    _ask(client, "/apply-template", greeting)
+    try:
+        return _ask(client, "/v1/models/" + quote(name, safe=""))
+    except NotFoundError:  # since the render worked, the default model answers to this name
+        with suppress(NotFoundError):
+            return _default_model(_listed_models(client)) | {"id": name}
+    return {"id": name}
+
+
+def _listed_models(client: httpx.Client) -> list[dict[str, Any]]:
+    """llama-server has every route that we ask, so its address would pass for ours."""
+    entries: list[dict[str, Any]] | None = _ask(client, "/v1/models").get("data")
+    if entries is None or any(entry.get("owned_by") != "callwright" for entry in entries):
+        raise ConfigError(
+            f"the server at {client.base_url} is not callwright. "
+            "Give a model server's address with --backend"
+        )
+    return entries
+
+
+def _default_model(entries: list[dict[str, Any]]) -> dict[str, Any]:
+    for entry in entries:
+        if entry.get("default"):
+            return entry
+    names = ", ".join(entry["id"] for entry in entries)
+    raise NotFoundError(f"choose a model with --model. There are: {names or 'none'}")
