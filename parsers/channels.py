@@ -1,117 +1,267 @@
-"""Replies made of addressed messages, as gpt-oss writes them."""
+"""Replies made of addressed messages, as gpt-oss and Muse write them.
+
+    <|start|>assistant to=functions.brew<|channel|>commentary json<|message|>{"cups": 2}<|call|>
+
+A message's header gives a channel, a recipient or both, and they say what its body is.
+"""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
+from parsers.answer import AnswerReader
 from parsers.arguments import code, envelope
 from parsers.arguments.draft import Draft
-from parsers.cursor import Cursor, Mismatch, Reader, Sink, markers
-from parsers.events import Malformed, Skipped
-from parsers.format import Channels, Code
-from parsers.output import Output
-from parsers.pattern import NAMESPACE, follows
+from parsers.cursor import Mismatch, Reader, Sink, discard, markers
+from parsers.events import Skipped
+from parsers.format import Channels, Code, Format, Span
+from parsers.grammar import grammar_of, message_grammar
+from parsers.names import tool_name, words_of
+from parsers.pattern import MARKER, NAMESPACE, follows
+from parsers.quoting import is_mentioned
+from parsers.runs import marked_calls
+from parsers.source import Source
 
 _MAX_HEADER = 256
+_HEADER_WORDS = 3  # a channel or an author, a recipient, and a content type
 _ADDRESS = re.compile(r"[\w.:/-]*")
+_ADDRESSED = re.compile(
+    rf"(?P<start>{MARKER.pattern})(?P<author>\w+) (?P<recipient>\w+=)"
+    rf"(?P<address>\w+|\{{name\}})(?P<body>{MARKER.pattern})"
+)
+
+
+@lru_cache(maxsize=256)
+def channels_of(fmt: Format) -> Channels | None:
+    """The format's channels, or those implied by addresses in its reasoning and its calls."""
+    if fmt.channels or not fmt.reasoning:
+        return fmt.channels
+    call, thought = _ADDRESSED.match(fmt.call.open), _ADDRESSED.fullmatch(fmt.reasoning.open)
+    if not call or not thought:
+        return None
+    start, author, recipient, address, body = thought.groups()
+    return Channels(start, "", body, (fmt.reasoning.close.strip(),), recipient, author, address)
+
+
+@dataclass(frozen=True)
+class _Header:
+    channel: str = ""
+    recipient: str = ""
 
 
 class ChannelReader:
-    def __init__(
-        self, cursor: Cursor, channels: Channels, tools: Mapping[str, Any], output: Output
-    ) -> None:
-        self.cursor = cursor
-        self.channels = channels
-        self.tools = tools
-        self.output = output
-        self.ends = (*channels.ends, channels.start, *cursor.stops)
+    def __init__(self, source: Source, channels: Channels) -> None:
+        fmt, reads_calls = source.grammar.format, bool(source.grammar.shapes)
+        self._cursor = source.cursor
+        self._output = source.output
+        self._channels = channels
+        self._reads_calls = reads_calls
+        self._ends = (*channels.ends, channels.start)
+        self._source = replace(
+            source, grammar=message_grammar(fmt, reads_calls=reads_calls), ends=self._ends
+        )
+        self._answer = AnswerReader(self._source)
+        self._answer_header = self._parse((fmt.content or Span()).open)
+        self._call_channel = self._parse(fmt.call.open).channel
+        self._words = words_of(fmt.call.open + channels.reasoning)
+        # Some formats write a whole marked call as the message's body.
+        self._marked: Source | None = None
+        if opener := fmt.call.open.partition(channels.body)[2].strip():
+            body = Format(call=Span(opener, fmt.call.close), arguments=fmt.arguments)
+            self._marked = replace(self._source, grammar=grammar_of(body, reads_calls=reads_calls))
 
     def read(self) -> Reader[None]:
-        cursor, channels = self.cursor, self.channels
+        cursor = self._cursor
         while not (yield from cursor.at_end()):
             start = cursor.tell()
-            channel, recipient = yield from self._header()
-            if recipient and recipient != channels.author:
-                yield from self._addressed(recipient, start)
-            elif channel == channels.reasoning:
-                yield from self._body(self.output.reasoning)
-                self.output.end_reasoning(cursor.tell())
-            else:
-                yield from self._body(self.output.text)
+            if (yield from self._header_follows()):
+                yield from self._message(start)
+            elif not (yield from self._marked_calls(start)):
+                yield from self._answer.begin()  # with no header, even bare JSON may be a call
+                yield from self._body(self._output.text, self._answer)
 
-    def _header(self) -> Reader[tuple[str, str]]:
-        """The channel and the recipient. Text with no header is an answer."""
-        cursor, channels = self.cursor, self.channels
-        if not (yield from self._header_follows()):
-            return "", ""
-        start = cursor.tell()
+    def _message(self, start: int) -> Reader[None]:
+        cursor, channels = self._cursor, self._channels
         yield from cursor.spaces()
         yield from cursor.take(channels.start)
-        closed = yield from cursor.scan(markers(channels.body, *self.ends), lambda _: None)
-        header = cursor.slice(start, cursor.tell())
-        channel = _after(channels.channel, header)
-        if (yield from cursor.take(channels.body)):
-            return channel, _after(channels.recipient, header[:_MAX_HEADER])
-        if channels.recipient in header:
-            self.output.emit(Malformed(header, start=start, cut=cursor.cut and not closed))
-        else:  # the model ran from the channel's name straight into its text
-            text = header.rpartition(channels.channel)[2].removeprefix(channel)
-            write = self.output.reasoning if channel == channels.reasoning else self.output.text
-            write(text if channels.channel in header else "")
-        return "", ""
+        until = markers(channels.body, *self._ends, *cursor.stops)
+        text = yield from cursor.preview(until, _MAX_HEADER)
+        header, at = self._parse(text), cursor.tell()
+        cursor.advance(len(text))
+        if not (yield from cursor.take(channels.body)):
+            cursor.seek(at)
+            yield from self._without_body(header, start)
+        elif (header.recipient or header.channel) == channels.reasoning:
+            yield from self._reasoning()
+        elif not header.recipient:
+            if not (yield from self._marked_calls(start)):
+                yield from self._text()
+        elif header.recipient == self._answer_header.recipient or not self._reads_calls:
+            yield from self._text()
+        elif not (yield from self._marked_calls(start)):
+            yield from self._addressed(header.recipient, start)
+
+    def _parse(self, text: str) -> _Header:
+        channels = self._channels
+        recipient = _after(channels.recipient, text)
+        if not recipient and NAMESPACE in text:
+            recipient = NAMESPACE + _after(NAMESPACE, text)
+        if recipient == channels.author:
+            recipient = ""
+        return _Header(_after(channels.channel, text), recipient)
 
     def _header_follows(self) -> Reader[bool]:
-        channels = self.channels
-        for opener in (channels.start, channels.channel, channels.recipient, channels.body):
-            if (yield from follows(self.cursor, opener)):
-                return True
-        return False
+        channels = self._channels
+        return self._cursor.comes(
+            channels.start, channels.channel, channels.recipient, channels.body
+        )
 
-    def _body(self, sink: Sink) -> Reader[None]:
-        """A message's text. Its closer counts only before a header or the end of the turn."""
-        cursor = self.cursor
-        while (yield from cursor.scan(markers(*self.ends), sink)):
-            closer = yield from cursor.take(*self.channels.ends)
-            if not closer or (yield from cursor.at_end()) or (yield from self._header_follows()):
+    def _without_body(self, header: _Header, start: int) -> Reader[None]:
+        """A header that runs straight into its text, or that is junk."""
+        cursor, channels = self._cursor, self._channels
+        name = self._tool(header.recipient)
+        if self._reads_calls and (name in self._source.tools or NAMESPACE in header.recipient):
+            draft = Draft(self._source.tools, self._output.emit, start)
+            draft.name = name
+            yield from self._give_up(draft, "the message has no body")
+            return
+        yield from cursor.take(channels.author)
+        known = (channels.reasoning, self._answer_header.recipient)
+        addresses = [f" {channels.recipient}{address}" for address in known if address]
+        address = yield from cursor.take(*addresses)
+        is_reasoning = address.endswith(channels.reasoning)
+        if (yield from cursor.take(channels.channel)):
+            is_reasoning = yield from self._skip_channel()
+        if is_reasoning:
+            yield from self._reasoning()
+        else:
+            yield from self._text()
+
+    def _skip_channel(self) -> Reader[bool]:
+        """Consume a channel's name, or the junk in its place. True if reasoning follows it."""
+        cursor, reasoning = self._cursor, self._channels.reasoning
+        answer = self._answer_header.channel
+        channel = yield from cursor.take(answer, reasoning, self._call_channel)
+        if channel in (answer, reasoning) and channel:
+            return channel == reasoning
+        junk = yield from cursor.preview(
+            markers(" ", "\n", *self._ends, *cursor.stops), _MAX_HEADER
+        )
+        cursor.advance(len(junk))
+        return bool(junk)
+
+    def _marked_calls(self, start: int) -> Reader[bool]:
+        """A body that begins with a marked call is one, whatever its header says."""
+        cursor, source, at = self._cursor, self._marked, self._cursor.tell()
+        if source is None:
+            return False
+        origin: int | None = start
+        while (yield from cursor.comes(*source.grammar.triggers)):
+            yield from cursor.spaces()
+            if not (yield from marked_calls(source, self._output.emit, origin)):
+                cursor.seek(at)
+                break
+            at, origin = cursor.tell(), None
+        if origin is not None:
+            return False
+        yield from self._text()
+        return True
+
+    def _reasoning(self) -> Reader[None]:
+        self._source.quoting.restart()
+        yield from self._body(self._output.reasoning, None)
+        self._output.end_reasoning(self._cursor.tell())
+
+    def _text(self) -> Reader[None]:
+        self._source.quoting.restart()
+        yield from self._body(self._output.text, self._answer)
+
+    def _body(self, sink: Sink, answer: AnswerReader | None) -> Reader[None]:
+        """A message's text, and its closer. With `answer`, other markup in it is read too."""
+        cursor, channels = self._cursor, self._channels
+        own = (*self._ends, channels.channel, channels.body)
+        until = markers(*own, *cursor.stops, *(answer.markers() if answer else ()))
+        while (yield from cursor.scan(until, sink)) and not (yield from cursor.at_end()):
+            start = cursor.tell()
+            marker = yield from cursor.take(*own)
+            if not marker and answer:
+                yield from answer.markup()
+            elif (yield from self._is_text(marker, start)):
+                sink(marker)
+            elif marker in channels.ends:
                 return
-            sink(closer)
+            elif marker != channels.body:  # the next header, with no closer before it
+                cursor.seek(start)
+                return
+
+    def _is_text(self, marker: str, start: int) -> Reader[bool]:
+        """Whether the marker that has just been read is only quoted or spoken of."""
+        cursor, channels, quoting = self._cursor, self._channels, self._source.quoting
+        quoting.reach(start)
+        if (yield from quoting.span_closes()):
+            return True
+        if marker in channels.ends:
+            if (yield from cursor.at_end()) or (yield from self._header_follows()):
+                return False
+        elif marker != channels.body and not quoting.fence:
+            ahead = yield from cursor.preview(markers(channels.body, *self._ends), _MAX_HEADER)
+            is_header = len(ahead.split()) <= _HEADER_WORDS and len(ahead) < _MAX_HEADER
+            return not is_header and cursor.behind(start, 1) == " "
+        return bool(quoting.fence) or (yield from is_mentioned(cursor, start))
+
+    def _tool(self, recipient: str) -> str:
+        """Where a marker was dropped, the header's next word has stuck to the name."""
+        return tool_name(recipient, self._source.tools, "|".join(sorted(self._words)))
 
     def _addressed(self, recipient: str, start: int) -> Reader[None]:
-        cursor = self.cursor
-        name = recipient if recipient in self.tools else recipient.removeprefix(NAMESPACE)
-        at = cursor.tell()
-        if not self.tools:
-            yield from self._body(self.output.text)
-        elif name not in self.tools and name == recipient:  # a built-in tool that nobody runs
+        cursor, name = self._cursor, self._tool(recipient)
+        is_built_in = not recipient.startswith(NAMESPACE)
+        if name not in self._source.tools and is_built_in:  # a tool that nobody runs
             parts: list[str] = []
-            yield from self._body(parts.append)
-            self.output.emit(Skipped("".join(parts)))
-        else:
-            draft = Draft(self.tools, self.output.emit, start, name, arguments_at=at)
-            try:
-                yield from self._arguments(draft)
-            except Mismatch:
-                closed = yield from cursor.scan(markers(*self.ends), lambda _: None)
-                text = cursor.slice(at, cursor.tell())
-                self.output.emit(Malformed(text, name, start, at, cursor.cut and not closed))
-            else:
-                self.output.emit(draft.finish(cursor.tell()))
-            yield from cursor.spaces()
-            yield from cursor.take(*self.channels.ends)
+            yield from self._body(parts.append, None)
+            self._output.emit(Skipped("".join(parts)))
+            return
+        draft = Draft(self._source.tools, self._output.emit, start)
+        draft.name, draft.arguments_at = name, cursor.tell()
+        draft.has_own_header = self._marked is None and name == recipient.removeprefix(NAMESPACE)
+        try:
+            yield from self._arguments(draft)
+        except Mismatch as fault:
+            yield from self._give_up(draft, str(fault))
+            return
+        self._output.emit(draft.finish(cursor.tell()))
+        yield from cursor.spaces()
+        yield from cursor.take(*self._channels.ends)
 
     def _arguments(self, draft: Draft) -> Reader[None]:
-        cursor = self.cursor
-        if draft.name in Code().tools and not (yield from follows(cursor, "{")):
-            yield from code.read(cursor, Code(), draft, self.ends)
+        cursor = self._cursor
+        if draft.name in Code().tools and not (yield from cursor.comes("{")):
+            yield from code.read(cursor, Code(), draft, self._ends)
             return
         yield from envelope.read_object(cursor, draft)
         while (yield from cursor.take("}", "]")):
-            pass
+            draft.repair("a spare bracket")
         if (yield from follows(cursor, ',"')):
-            raise Mismatch
+            raise Mismatch("the arguments go on after their closing brace")
+
+    def _give_up(self, draft: Draft, reason: str) -> Reader[None]:
+        """Report the message as malformed. Its text is the body alone, which is no markup."""
+        cursor, start = self._cursor, draft.arguments_at or self._cursor.tell()
+        if not (yield from cursor.at_cut()):
+            if (yield from self._source.at_end()):
+                draft.confirm_last()
+            if draft.open_string is not None:  # it may have run over the end of the message
+                cursor.seek(draft.open_string)
+        is_closed = yield from cursor.scan(markers(*self._ends, *cursor.stops), discard)
+        text = cursor.slice(start, cursor.tell())
+        reason = reason or "the arguments cannot be read"
+        self._output.emit(draft.fail(text, reason, cut=cursor.cut and not is_closed))
+        yield from cursor.take(*self._channels.ends)
 
 
 def _after(marker: str, header: str) -> str:
-    _, found, rest = header.rpartition(marker)
-    word = _ADDRESS.match(rest.lstrip())
-    return word.group() if found and word else ""
+    """The address or the channel that follows the last `marker` in `header`."""
+    if not marker or marker not in header:
+        return ""
+    word = _ADDRESS.match(header.rpartition(marker)[2].lstrip())
+    return word.group() if word else ""

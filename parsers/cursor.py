@@ -17,8 +17,12 @@ Sink = Callable[[str], object]
 _SPACES = re.compile(r"[ \t\r\n]*")
 
 
+def discard(_: object) -> None:
+    """A sink for what is skipped."""
+
+
 class Mismatch(Exception):  # noqa: N818 - control flow, not a fault
-    """The text at the cursor is not what the reader reads."""
+    """The text at the cursor is not what the reader reads. Its message, if any, says why."""
 
 
 class Markers:
@@ -79,6 +83,10 @@ class Cursor:
         text = self._log.read(end - start)
         self._log.seek(0, io.SEEK_END)
         return text
+
+    def behind(self, offset: int, size: int) -> str:
+        """Up to `size` characters that end at `offset`."""
+        return self.slice(max(offset - size, 0), offset)
 
     def peek(self) -> Reader[str]:
         """The next character, or "" at the end of input."""
@@ -143,6 +151,33 @@ class Cursor:
             elif at == len(self._window):
                 return False
 
+    def preview(self, until: Markers, limit: int) -> Reader[str]:
+        """The text before the next marker, or its first `limit` characters. Consumes nothing."""
+        while True:
+            ahead = self._window[self._at : self._at + limit + until.longest]
+            at, whole = until.find(ahead, 0)
+            if whole or at >= limit:
+                return ahead[: min(at, limit)]
+            if self.ended:
+                return ahead[:limit]
+            yield
+
+    def line(self, limit: int) -> Reader[str]:
+        """The rest of the line, or its first `limit` characters. Consumes nothing."""
+        return self.preview(markers("\n", *self.stops), limit)
+
+    def advance(self, size: int) -> None:
+        """Consume text that has been previewed."""
+        self._at += size
+
+    def comes(self, *literals: str) -> Reader[bool]:
+        """Whether one of `literals` is next, whitespace aside. Consumes nothing."""
+        start = self.tell()
+        yield from self.spaces()
+        found = yield from self.take(*literals)
+        self.seek(start)
+        return bool(found)
+
     def at_end(self) -> Reader[bool]:
         """Whether nothing but whitespace is left of the model's turn. Consumes nothing."""
         start = self.tell()
@@ -150,6 +185,10 @@ class Cursor:
         over = not (yield from self.peek()) or bool((yield from self.take(*self.stops)))
         self.seek(start)
         return over
+
+    def at_cut(self) -> Reader[bool]:
+        """Whether the token limit ended the text here."""
+        return (yield from self.at_end()) and self.cut
 
     def attempt(self, reader: Reader[T]) -> Reader[T | None]:
         """What `reader` reads; or None, with nothing consumed."""

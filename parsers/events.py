@@ -36,10 +36,11 @@ class Call:
     arguments: str  # a JSON object, with numbers spelled as the model wrote them
     id: str = ""  # the model's own, in formats that have one
     start: int = 0
-    arguments_at: int = 0
+    arguments_at: int = 0  # 0 unless the text before the arguments is in the format's own spelling
     end: int = 0
     # How the text differed from a well-formed call, each in a phrase. It had only one reading.
     repairs: tuple[str, ...] = field(default=(), compare=False)
+    first: bool = field(default=True, compare=False)  # `start` lies before the section's opener
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +50,13 @@ class Malformed:
     text: str
     name: str = ""  # empty if even that could not be read
     start: int = 0
-    arguments_at: int = 0
+    arguments_at: int = 0  # as in `Call`
     cut: bool = False  # the token limit ended it
     # A JSON object of the arguments that stand whole and beyond doubt before the damage.
     sound: str = field(default="{}", compare=False)
     key: str = field(default="", compare=False)  # the argument that the damage is in, if known
     reason: str = field(default="", compare=False)  # what is wrong, in a phrase
+    first: bool = field(default=True, compare=False)  # `start` lies before the section's opener
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from parsers.events import Call, Event, Fragment, Reasoning, Text
+from parsers.events import Call, Event, Fragment, Malformed, Reasoning, Text
 
 
 class Output:
@@ -11,13 +11,13 @@ class Output:
         self.reasoning_end = 0
         self._gap: list[str] = []  # whitespace that counts only if more text follows
         self._reasoning_gap: list[str] = []
-        self._has_text = False
+        self.has_text = False
         self._has_reasoning = False
         self._has_markup = False
-        self.called = False
+        self.called = False  # a call has been read, whole or not
 
     def emit(self, event: Event) -> None:
-        if isinstance(event, Call):
+        if isinstance(event, Call | Malformed):
             self._has_markup = self.called = True
         if not isinstance(event, Fragment) or event.text:
             self.events.append(event)
@@ -30,10 +30,9 @@ class Output:
         tail = text[len(body) :]
         if self._gap:
             body = "".join(self._gap) + body
-        if self._has_markup and not self._has_text:
-            gap = body[: len(body) - len(body.lstrip())]
-            body = body[gap.rfind("\n") + 1 if "\n" in gap else len(gap) :]  # indentation stays
-        self._has_text = True
+        if self._has_markup and not self.has_text:
+            body = _without_gap(body)
+        self.has_text = True
         self._gap = [tail] if tail else []
         self.events.append(Text(body))
 
@@ -48,13 +47,14 @@ class Output:
         self._reasoning_gap.append(text[len(body) :])
 
     def end_reasoning(self, offset: int) -> None:
-        self.reasoning_end = offset
+        if not (self.has_text or self.called):  # a later thought is part of the answer
+            self.reasoning_end = offset
         self._has_markup = True
         self._reasoning_gap = ["\n"] if self._has_reasoning else []
 
     def finish(self) -> None:
         gap = "".join(self._gap)
-        if gap and self._has_text and not self.called:
+        if gap and self.has_text and not self.called:
             self.events.append(Text(gap))
         self._gap = []
 
@@ -63,11 +63,19 @@ class Output:
         return events
 
 
+def _without_gap(text: str) -> str:
+    """`text` less the whitespace that parts it from markup. Indentation stays."""
+    body = text.lstrip()
+    _, newline, indentation = text.removesuffix(body).rpartition("\n")
+    return indentation + body if newline else body
+
+
 class Run:
     """The events of calls that may yet turn out to be prose. After `sure` whole calls they flow."""
 
     def __init__(self, emit: Callable[[Event], object], sure: int | None = None) -> None:
         self.released = False
+        self.is_damaged = False
         self._emit = emit
         self._sure = sure
         self._calls = 0
@@ -75,7 +83,10 @@ class Run:
 
     def add(self, event: Event) -> None:
         self._held.append(event)
-        self._calls += isinstance(event, Call)
+        if isinstance(event, Call):
+            self._calls += 1
+        elif isinstance(event, Malformed):
+            self.is_damaged = True
         if self.released or self._calls == self._sure:
             self.release()
 

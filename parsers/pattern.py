@@ -1,7 +1,7 @@
 """A format's literal text with holes: how it is cut into markers, matched and filled."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from parsers.cursor import Cursor, Mismatch, Reader
@@ -19,6 +19,7 @@ MAX_HOLE = 256
 
 _ATOM = re.compile(rf"{HOLE.pattern}|{MARKER.pattern}|\w+|\S")
 _ALPHANUMERIC = re.compile(r"[A-Za-z0-9]*")
+_SPACED_NAME = re.compile(r"\s\{name\}")
 _NAME_CHAR = re.compile(r"[\w.-]")
 
 
@@ -36,6 +37,15 @@ def trigger(pattern: str) -> str:
     return marker.group() if marker else lead[0]
 
 
+def leading_markers(pattern: str) -> str:
+    """`pattern` up to the end of the last marker before its first hole, if it begins with one."""
+    literal = HOLE.split(pattern)[0].lstrip()
+    if not (literal.startswith("<") or MARKER.match(literal)):
+        return ""
+    ends = [marker.end() for marker in MARKER.finditer(literal)]
+    return literal[: max(ends, default=literal.rfind(">") + 1)]
+
+
 @lru_cache(maxsize=1024)
 def pieces(closer: str, opener: str = "") -> tuple[str, ...]:
     """Cut before each marker, so that a missing one does not hide the rest.
@@ -51,18 +61,25 @@ def pieces(closer: str, opener: str = "") -> tuple[str, ...]:
     return tuple(found)
 
 
-@lru_cache(maxsize=1024)
-def _atoms(pattern: str) -> tuple[str, ...]:
-    return tuple(atom.group() for atom in _ATOM.finditer(pattern.replace(NAMESPACE, "")))
-
-
 @lru_cache(maxsize=256)
 def _hole_chars(hole: str, following: str) -> re.Pattern[str]:
-    allowed = r"[^\n<>/\"]" if hole == "{key}" else r"[\w.:/-]"
-    if hole == "{key}" and following in ('"', "<"):
+    """What may fill `hole`, given the first character after it."""
+    if hole != "{key}":
+        allowed = r"[\w.:/-]"
+    elif following in ('"', "<"):
         allowed = r"[^\n<>\"]"  # a slash cannot be the start of a closing tag here
-    ending = "" if following.isalnum() or following in ("", "{") else re.escape(following)
-    return re.compile(f"(?:(?!{ending}){allowed})*" if ending else f"{allowed}*")
+    else:
+        allowed = r"[^\n<>/\"]"
+    if following.isalnum() or following in ("", "{"):
+        return re.compile(f"{allowed}*")
+    return re.compile(f"(?:(?!{re.escape(following)}){allowed})*")
+
+
+@lru_cache(maxsize=1024)
+def _steps(pattern: str) -> tuple[tuple[str, str, str], ...]:
+    """Each atom of `pattern`, between the one before it and the one after it."""
+    atoms = [atom.group() for atom in _ATOM.finditer(pattern.replace(NAMESPACE, ""))]
+    return tuple(zip(["", *atoms], atoms, [*atoms[1:], ""], strict=False))
 
 
 def match(
@@ -73,23 +90,27 @@ def match(
     `{name}` takes one of `tools` (longest first), or with `any_name` whatever looks like a name.
     """
     holes: dict[str, str] = {}
-    atoms = _atoms(pattern)
-    for position, atom in enumerate(atoms):
+    for previous, atom, following in _steps(pattern):
         gap = yield from cursor.spaces()
-        following = atoms[position + 1] if position + 1 < len(atoms) else ""
         if not HOLE.fullmatch(atom):
             yield from cursor.expect(atom)
             continue
         chars = _hole_chars(atom, following[:1])
-        quote = (yield from cursor.take('"')) if atoms[position - 1 : position] == ("=",) else ""
+        quote = ""
+        if previous == "=":  # models quote an attribute that the format leaves bare
+            quote = yield from cursor.take('"')
         if atom == "{name}":
+            value = yield from _offered_name(cursor, tools, following)
             # `>>> x` in a pasted Python session is no call to `x`.
-            exact = not gap or " {name}" in pattern or "\n{name}" in pattern
-            value = yield from _name(cursor, chars, tools, any_name and exact, following)
-        elif position and HOLE.fullmatch(atoms[position - 1]):  # the marker between was dropped
-            value = "" if gap else (yield from cursor.run(_ALPHANUMERIC, MAX_HOLE))
-        else:
+            is_in_place = not gap or bool(_SPACED_NAME.search(pattern))
+            if any_name and is_in_place and not value:
+                value = (yield from cursor.run(chars, MAX_HOLE)).removeprefix(NAMESPACE)
+        elif not HOLE.fullmatch(previous):
             value = (yield from cursor.run(chars, MAX_HOLE)).strip()
+        elif gap:
+            raise Mismatch
+        else:  # the marker between two holes was dropped
+            value = yield from cursor.run(_ALPHANUMERIC, MAX_HOLE)
         if not value:
             raise Mismatch
         yield from cursor.expect(quote)
@@ -97,36 +118,34 @@ def match(
     return holes
 
 
-def _name(
-    cursor: Cursor, chars: re.Pattern[str], tools: Sequence[str], any_name: bool, following: str
-) -> Reader[str]:
+def _offered_name(cursor: Cursor, tools: Sequence[str], following: str) -> Reader[str]:
+    """Consume the name of one of `tools`, if it stands here whole."""
     initial = yield from cursor.peek()
     start = cursor.tell()
     for tool in tools:
         for spelling in (tool, NAMESPACE + tool):
-            if spelling[:1] == initial and (yield from cursor.take(spelling)):
-                after = yield from cursor.peek()
-                if HOLE.match(following) or after == following[:1] or not _NAME_CHAR.match(after):
-                    return tool
-                cursor.seek(start)
-    if not any_name:
-        raise Mismatch
-    return (yield from cursor.run(chars, MAX_HOLE)).removeprefix(NAMESPACE)
+            if spelling[:1] != initial or not (yield from cursor.take(spelling)):
+                continue
+            after = yield from cursor.peek()
+            goes_on = _NAME_CHAR.match(after) and after != following[:1]
+            if HOLE.match(following) or not goes_on:
+                return tool
+            cursor.seek(start)
+    return ""
 
 
-def follows(cursor: Cursor, pattern: str, tools: Sequence[str] = ()) -> Reader[bool]:
+def follows(
+    cursor: Cursor, pattern: str, tools: Sequence[str] = (), *, any_name: bool = False
+) -> Reader[bool]:
     """Whether `pattern` comes next. Consumes nothing."""
     start = cursor.tell()
-    found = yield from cursor.attempt(match(cursor, pattern, tools))
+    found = yield from cursor.attempt(match(cursor, pattern, tools, any_name=any_name))
     cursor.seek(start)
     return found is not None
 
 
 def skip(cursor: Cursor, pattern: str) -> Reader[bool]:
     """Consume `pattern` if it comes next."""
-    return bool(pattern.strip()) and (yield from cursor.attempt(match(cursor, pattern))) is not None
-
-
-def clean_name(name: str, tools: Mapping[str, object]) -> str:
-    """A tool's name without the namespace or channel that a model glued to it."""
-    return name if name in tools else name.partition("<|")[0].strip().removeprefix(NAMESPACE)
+    if not pattern.strip():
+        return False
+    return (yield from cursor.attempt(match(cursor, pattern))) is not None

@@ -28,21 +28,33 @@ def write_calls(fmt: Format, calls: Sequence[Invocation]) -> str:
     return section.open + fmt.separator.join(written) + section.close
 
 
-def write_opening(fmt: Format, name: str | None, call_id: str = "call00001") -> str:
-    """A reply's first call up to its arguments or, with no `name`, up to its name."""
-    before, _ = _frame(fmt, name or _UNNAMED, call_id, 0)
-    return ((fmt.section or Span()).open + before).partition(_UNNAMED)[0]
+def write_opening(
+    fmt: Format, name: str | None, call_id: str = "call00001", *, first: bool = True
+) -> str:
+    """A call up to its arguments or, with no `name`, up to its name.
+
+    The `first` call of a reply has the section's opener before it.
+    """
+    opening, _ = _frame(fmt, name or _UNNAMED, call_id, 0)
+    if first and fmt.section:
+        opening = fmt.section.open + opening
+    return opening.partition(_UNNAMED)[0]
 
 
 def write_arguments(fmt: Format, arguments: Mapping[str, Any], open_key: str | None = None) -> str:
-    """The arguments; or, with `open_key`, the arguments up to that one's value."""
+    """The arguments; or, with `open_key`, the arguments up to that one's value.
+
+    An empty `open_key` leaves them open after the last value, for the model to add more or close.
+    """
     if isinstance(fmt.arguments, Tags):
         return tags.write(fmt.arguments, arguments, open_key)
     if isinstance(fmt.arguments, Literal):
         return literal.write(fmt.arguments, arguments, open_key)
-    if open_key is not None:
-        return tojson({**arguments, open_key: None}).removesuffix(" null}")
-    return tojson(arguments)
+    if open_key is None:
+        return tojson(arguments)
+    if not open_key:
+        return tojson(arguments).removesuffix("}")
+    return tojson({**arguments, open_key: None}).removesuffix(" null}")
 
 
 def _frame(fmt: Format, name: str, call_id: str, index: int) -> tuple[str, str]:

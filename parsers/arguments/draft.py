@@ -1,44 +1,193 @@
 """A call while it is being read."""
 
+import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
-from parsers.events import Call, CallStart, Event, Fragment
+from parsers.arguments.values import Listener, to_json
+from parsers.events import Call, CallStart, Event, Fragment, Malformed
 from parsers.schema import Schema
+from parsers.spelling import tojson
+
+# Keys under which models wrap the arguments once more. Any other key may carry meaning.
+_WRAPPERS = ("arguments", "parameters", "args", "params", "kwargs", "input", "properties")
 
 
 @dataclass
-class Draft:
-    tools: Mapping[str, Any]  # each offered tool's parameter schema, by name
-    emit: Callable[[Event], object]
-    start: int
-    name: str = ""
-    id: str = ""
-    arguments_at: int = 0
-    begun: bool = False  # the text has shown enough to be a call, whole or not
-    announced: bool = False
-    parts: list[str] = field(default_factory=list)
+class _Member:
+    """One argument, as a range of the pieces that have been written."""
 
+    key: str
+    start: int
+    end: int | None = None
+
+
+class Draft(Listener):
+    """Collects the arguments as JSON, passes them on, and knows which are beyond doubt."""
+
+    def __init__(
+        self,
+        tools: Mapping[str, Any],
+        emit: Callable[[Event], object],
+        start: int,
+        *,
+        first: bool = True,
+    ) -> None:
+        self.tools = tools
+        self.start = start
+        self.first = first
+        self.name = ""
+        self.id = ""
+        self.arguments_at = 0
+        self.has_own_header = True  # the model can go on from `arguments_at` in the format's syntax
+        self.begun = False  # the text has shown enough to be a call, whole or not
+        self.announced = False
+        self._emit = emit
+        self._parts: list[str] = []
+        self._sent = 0  # how many of the parts have gone out as fragments
+        self._may_be_wrapped = False
+        self._members: list[_Member] = []
+        self._sound = 0  # how many of the members are beyond doubt
+        self._blamed = ""
+        self._repairs: dict[str, None] = {}
+        self._schemas: dict[str, Schema] = {}
+        self._keys: dict[str, frozenset[str]] = {}
+
+    @property
     def schema(self) -> Schema:
-        return Schema.of(self.tools.get(self.name))
+        if self.name not in self._schemas:
+            self._schemas[self.name] = Schema.of(self.tools.get(self.name))
+        return self._schemas[self.name]
+
+    @property
+    def has_arguments(self) -> bool:
+        return bool(self._parts)
+
+    def _declared(self) -> frozenset[str]:
+        if self.name not in self._keys:
+            self._keys[self.name] = frozenset(self.schema.keys())
+        return self._keys[self.name]
+
+    def declares(self, key: str) -> bool:
+        return key in self._declared()
+
+    def may_take(self, key: str) -> bool:
+        """Whether the tool declares `key`, or does not say what it takes."""
+        return self.declares(key) or not self._lists_its_keys()
+
+    def has(self, key: str) -> bool:
+        return any(member.key == key for member in self._members)
+
+    def begin(self, key: str) -> None:
+        if not self._members:
+            self._may_be_wrapped = key in (*_WRAPPERS, "name", self.name) and not self.declares(key)
+        if self.may_take(key):  # a stray quote can make any text look like a key
+            self.confirm()
+        self._members.append(_Member(key, len(self._parts)))
+
+    def end(self) -> None:
+        self._members[-1].end = len(self._parts)
+
+    def confirm(self) -> None:
+        """The arguments so far are beyond doubt."""
+        self._sound = len(self._members)
+
+    def confirm_last(self) -> None:
+        """Only brackets are missing. That leaves no doubt, unless the last value has some too."""
+        if self._members and self._members[-1].end is not None:
+            is_container = self._value(self._members[-1]).startswith(("{", "["))
+            if not is_container:
+                self.confirm()
+
+    def blame(self, key: str) -> None:
+        """The damage is in the argument `key`, or in its absence."""
+        keys = [member.key for member in self._members]
+        if key in keys:
+            self._sound = min(self._sound, keys.index(key))
+        elif self.declares(key):
+            self.confirm_last()
+            self._blamed = key
+
+    def repair(self, phrase: str) -> None:
+        self._repairs[phrase] = None
 
     def write(self, json_text: str) -> None:
         """Add to the arguments, and pass them on once the tool's name is known."""
-        self.parts.append(json_text)
-        if self.announced:
-            self.emit(Fragment(json_text))
-        elif self.name and json_text.strip() not in ("", "{"):  # a brace alone proves little
+        self._parts.append(json_text)
+        if not self.announced:
+            if not self.name or json_text.strip() in ("", "{"):  # a brace alone proves little
+                return
             self._announce()
+        if not self._may_be_wrapped:
+            self._send()
 
     def finish(self, end: int) -> Call:
-        if not self.parts:
-            self.write("{}")
+        if self._may_be_wrapped and (inner := self._unwrapped()):
+            self.repair("arguments wrapped once more")
+            self._parts = [inner]
+        if not self._parts:
+            self._parts = ["{}"]
         if not self.announced:
             self._announce()
-        return Call(self.name, "".join(self.parts), self.id, self.start, self.arguments_at, end)
+        self._send()
+        arguments, repairs = "".join(self._parts), tuple(self._repairs)
+        at = self._own_arguments_at()
+        return Call(self.name, arguments, self.id, self.start, at, end, repairs, self.first)
+
+    def fail(self, text: str, reason: str, *, cut: bool) -> Malformed:
+        sound, doubtful = self._members[: self._sound], self._members[self._sound :]
+        key = doubtful[0].key if doubtful else self._blamed
+        sound = list(takewhile(lambda member: member.key != key, sound))  # it may be given twice
+        if self._may_be_wrapped:
+            sound, key = [], ""
+        return Malformed(
+            text,
+            self.name,
+            self.start,
+            self._own_arguments_at(),
+            cut,
+            sound="{" + ", ".join(map(self._text, sound)) + "}",
+            key=key if self.may_take(key) else "",
+            reason="the token limit cut it" if cut else reason,
+            first=self.first,
+        )
+
+    def _own_arguments_at(self) -> int:
+        return self.arguments_at if self.has_own_header else 0
+
+    def _lists_its_keys(self) -> bool:
+        return any("properties" in branch for branch in self.schema.branches)
+
+    def _text(self, member: _Member) -> str:
+        return "".join(self._parts[member.start : member.end])
+
+    def _value(self, member: _Member) -> str:
+        return self._text(member).removeprefix(tojson(member.key) + ":").lstrip()
+
+    def _unwrapped(self) -> str | None:
+        """The real arguments, if the only argument is a wrapper that the tool does not take."""
+        values = {member.key: self._value(member) for member in self._members}
+        if values.get("name") == tojson(self.name):
+            del values["name"]
+        if len(values) != 1:
+            return None
+        [(key, value)] = values.items()
+        if key not in (*_WRAPPERS, self.name) or self.may_take(key):
+            return None
+        inner = to_json(json.loads(value)) if value.startswith('"') else value
+        if inner is None or not inner.startswith("{"):
+            return None
+        keys = json.loads(inner).keys()
+        if keys and self._declared().isdisjoint(keys):
+            return None
+        return inner
 
     def _announce(self) -> None:
         self.begun = self.announced = True
-        self.emit(CallStart(self.name, self.id))
-        self.emit(Fragment("".join(self.parts)))
+        self._emit(CallStart(self.name, self.id))
+
+    def _send(self) -> None:
+        self._emit(Fragment("".join(self._parts[self._sent :])))
+        self._sent = len(self._parts)

@@ -2,75 +2,126 @@
 
 from parsers.arguments.draft import Draft
 from parsers.arguments.values import ValueReader, to_json
-from parsers.cursor import Cursor, Mismatch, Reader
+from parsers.cursor import Cursor, Mismatch, Reader, discard, read_all
 from parsers.format import Envelope
-from parsers.pattern import clean_name
+from parsers.names import tool_name
 from parsers.spelling import tojson
 
-_ARGUMENT_KEYS = ("arguments", "parameters")
+ARGUMENT_KEYS = ("arguments", "parameters")
 # Any other key might be an argument in the wrong place, which must not vanish.
 _BOOKKEEPING_KEYS = ("type", "id", "index", "call_id", "tool_call_id")
+_CALL_TYPES = ("function", "function_call", "tool", "tool_call", "tool_use")
 
 
 def read_object(cursor: Cursor, draft: Draft) -> Reader[None]:
     """The arguments as an object, or as a string that holds one."""
     yield from cursor.spaces()
-    reader = ValueReader(cursor, draft.write)
     if (yield from cursor.sees("{")):
-        yield from reader.value()
-    elif not (yield from cursor.take("null", "None")):
-        inner = yield from reader.text()
-        decoded = None if inner is None else to_json(inner.strip() or "{}")
-        if decoded is None or not decoded.startswith("{"):
-            raise Mismatch
-        draft.write(decoded)
+        yield from ValueReader(cursor, draft.write, listener=draft).value()
+        return
+    if (yield from cursor.take("null", "None")):
+        return
+    inner = yield from ValueReader(cursor, discard).text()
+    decoded = None if inner is None else to_json(inner.strip() or "{}")
+    if decoded is None or not decoded.startswith("{"):
+        raise Mismatch("the arguments are not an object")
+    draft.repair("the arguments as a string")
+    read_all(decoded, lambda within: read_object(within, draft))
 
 
-def read(cursor: Cursor, syntax: Envelope, draft: Draft, *, trusted: bool) -> Reader[None]:
-    """An envelope. Unless `trusted`, it must name an offered tool and have arguments."""
-    yield from _members(cursor, syntax, draft, trusted, outermost=True)
-    if not draft.name or not (trusted or draft.arguments_at):
-        raise Mismatch
+class EnvelopeReader:
+    """Reads one envelope. Unless `trusted`, it must name an offered tool and have arguments."""
 
+    def __init__(self, cursor: Cursor, syntax: Envelope, draft: Draft, *, trusted: bool) -> None:
+        self._cursor = cursor
+        self._syntax = syntax
+        self._draft = draft
+        self._trusted = trusted
+        self._has_arguments = False
+        self._beside: dict[str, str | None] = {}  # the other keys, with values that are strings
 
-def _members(
-    cursor: Cursor, syntax: Envelope, draft: Draft, trusted: bool, *, outermost: bool
-) -> Reader[None]:
-    ignoring = ValueReader(cursor, lambda _: None)
-    yield from cursor.spaces()
-    yield from cursor.expect("{")
-    yield from cursor.spaces()
-    while not (yield from cursor.take("}")):
-        key = yield from ignoring.key(":")
-        draft.begun |= trusted
+    def read(self) -> Reader[None]:
+        yield from self._members(outermost=True)
+        if not self._draft.name:
+            raise Mismatch("the call names no tool")
+        if not (self._trusted or self._has_arguments):
+            raise Mismatch("the call has no arguments")
+        for key, value in self._beside.items():
+            if self._may_be_argument(key, value):
+                self._draft.blame(key)
+                raise Mismatch(f"{key!r} stands outside the arguments")
+
+    def _members(self, *, outermost: bool) -> Reader[None]:
+        cursor = self._cursor
         yield from cursor.spaces()
-        if key == "function" and outermost and (yield from cursor.sees("{")):
-            yield from _members(cursor, syntax, draft, trusted, outermost=False)
-        elif key in (syntax.arguments_key, *_ARGUMENT_KEYS) and not draft.arguments_at:
-            draft.arguments_at = cursor.tell()
-            yield from read_object(cursor, draft)
-        elif key in (syntax.name_key, "name"):
-            name = clean_name((yield from ignoring.text()) or "", draft.tools)
-            # A header may have named the tool already, and then the two have to agree.
-            if (not trusted and name not in draft.tools) or draft.name not in ("", name):
-                raise Mismatch
-            draft.name = name
-        elif key == syntax.id_key and (written_id := (yield from ignoring.text())) is not None:
-            draft.id = written_id
-        elif key in (syntax.id_key, *_BOOKKEEPING_KEYS):
-            yield from ignoring.value()
-        else:
-            raise Mismatch
+        yield from cursor.expect("{")
         yield from cursor.spaces()
-        if not (yield from cursor.sees("}")):
-            yield from cursor.expect(",")
+        while not (yield from cursor.take("}")):
+            key = yield from ValueReader(cursor, discard).key(":")
+            self._draft.begun |= self._trusted
             yield from cursor.spaces()
+            if key == "function" and outermost and (yield from cursor.sees("{")):
+                yield from self._members(outermost=False)
+            else:
+                yield from self._member(key)
+            yield from cursor.spaces()
+            if (yield from cursor.take(",")):
+                yield from cursor.spaces()
+            elif not (yield from cursor.sees("}")):
+                raise Mismatch("a closing brace is missing")
+
+    def _member(self, key: str) -> Reader[None]:
+        syntax, draft = self._syntax, self._draft
+        if key in (syntax.arguments_key, *ARGUMENT_KEYS) and not self._has_arguments:
+            self._has_arguments = True
+            if draft.name:
+                draft.arguments_at = self._cursor.tell()
+            yield from read_object(self._cursor, draft)
+        elif key in (syntax.name_key, "name"):
+            yield from self._name()
+        elif self._trusted or draft.name or self._is_bookkeeping(key):
+            yield from self._other(key)
+        else:  # a JSON answer must not be held back to its end
+            raise Mismatch
+
+    def _name(self) -> Reader[None]:
+        draft = self._draft
+        written = yield from ValueReader(self._cursor, discard).text()
+        name = tool_name(written or "", draft.tools)
+        if not self._trusted and name not in draft.tools:
+            raise Mismatch("the call names no offered tool")
+        if draft.name not in ("", name):
+            raise Mismatch("the call has two names")
+        if name != written:
+            draft.repair("a decorated name")
+        draft.name = name
+
+    def _other(self, key: str) -> Reader[None]:
+        reader = ValueReader(self._cursor, discard)
+        text = self._beside[key] = yield from reader.text()
+        if text is None:
+            yield from reader.value()
+        elif key == self._syntax.id_key:
+            self._draft.id = text
+
+    def _is_bookkeeping(self, key: str) -> bool:
+        return key in _BOOKKEEPING_KEYS or key == self._syntax.id_key
+
+    def _may_be_argument(self, key: str, value: str | None) -> bool:
+        draft = self._draft
+        if not self._is_bookkeeping(key):
+            return True
+        if draft.has(key) or (key == "type" and value in _CALL_TYPES):
+            return False
+        if not self._has_arguments:
+            return draft.may_take(key)
+        is_own_id = key == self._syntax.id_key and value is not None
+        return draft.declares(key) and not is_own_id
 
 
 def write(syntax: Envelope, name: str, call_id: str) -> tuple[str, str]:
     """The envelope's text before and after the arguments."""
-    identity = f", {tojson(syntax.id_key)}: {tojson(call_id)}" if syntax.id_key else ""
-    return (
-        f"{{{tojson(syntax.name_key)}: {tojson(name)}, {tojson(syntax.arguments_key)}: ",
-        identity + "}",
-    )
+    before = f"{{{tojson(syntax.name_key)}: {tojson(name)}, {tojson(syntax.arguments_key)}: "
+    if not syntax.id_key:
+        return before, "}"
+    return before, f", {tojson(syntax.id_key)}: {tojson(call_id)}}}"

@@ -13,30 +13,46 @@ from parsers.spelling import tojson
 
 def read(cursor: Cursor, syntax: Literal, draft: Draft) -> Reader[None]:
     yield from match(cursor, syntax.open)
-    reader = ValueReader(cursor, draft.write, syntax.quote)
+    reader = ValueReader(cursor, draft.write, syntax.quote, draft)
     yield from reader.members(syntax.close.strip(), syntax.assign.strip(), syntax.separator.strip())
 
 
 def write(syntax: Literal, arguments: Mapping[str, Any], open_key: str | None = None) -> str:
     """The arguments; or, with `open_key`, the arguments up to that one's value."""
     pairs = [key + syntax.assign + _value(syntax, value) for key, value in arguments.items()]
-    if open_key is not None:
-        return syntax.open + syntax.separator.join([*pairs, open_key + syntax.assign])
-    return syntax.open + syntax.separator.join(pairs) + syntax.close
+    if open_key is None:
+        return syntax.open + syntax.separator.join(pairs) + syntax.close
+    if open_key:
+        pairs.append(open_key + syntax.assign)
+    return syntax.open + syntax.separator.join(pairs)
 
 
 def _value(syntax: Literal, value: Any) -> str:
-    python = syntax.quote in ("'", '"')
-    if isinstance(value, str):
-        if not python:
-            return syntax.quote + value + syntax.quote
-        return tojson(value) if syntax.quote == '"' else repr(value)
     if isinstance(value, list):
         return "[" + syntax.separator.join(_value(syntax, item) for item in value) + "]"
     if isinstance(value, dict):
-        pairs = (
-            (f"{_value(syntax, key)}: " if python else f"{key}:") + _value(syntax, item)
-            for key, item in value.items()
-        )
+        pairs = (_key(syntax, key) + _value(syntax, item) for key, item in value.items())
         return "{" + syntax.separator.join(pairs) + "}"
-    return repr(value) if python else tojson(value)
+    if isinstance(value, str):
+        return _string(syntax, value)
+    if _is_python(syntax):
+        return repr(value)
+    return tojson(value)
+
+
+def _key(syntax: Literal, key: str) -> str:
+    if _is_python(syntax):
+        return _string(syntax, key) + ": "
+    return key + ":"
+
+
+def _string(syntax: Literal, text: str) -> str:
+    if syntax.quote == '"':
+        return tojson(text)
+    if syntax.quote == "'":
+        return repr(text)
+    return syntax.quote + text + syntax.quote
+
+
+def _is_python(syntax: Literal) -> bool:
+    return syntax.quote in ("'", '"')

@@ -27,16 +27,16 @@ def xml(name, **values):
         ("lfm", "[ring()]"),
     ],
 )
-def test_b1_a_call_that_lost_its_markers(fmt, text):
+def test_a_call_that_lost_its_markers(fmt, text):
     assert read_any_split(fmt, text) == Reply(calls=RING)
 
 
 @pytest.mark.parametrize("fmt", ["qwen3-coder", "hermes", "functionary-v3.1"])
-def test_b2_a_call_with_no_wrapper(fmt):
+def test_a_call_with_no_wrapper(fmt):
     assert read_any_split(fmt, "On it. <function=ring></function>") == Reply("On it.", RING)
 
 
-def test_b2_only_declared_tools_are_recovered_and_no_closer_strays():
+def test_only_declared_tools_are_recovered_and_no_closer_strays():
     text = "<function=steep></function>"
     assert read_any_split("qwen3-coder", text) == Reply(text)
     assert read_any_split("qwen3-coder", "<function=ring></function>\n</tool_call>") == Reply(
@@ -48,7 +48,7 @@ def test_b2_only_declared_tools_are_recovered_and_no_closer_strays():
 @pytest.mark.parametrize(
     "text", [BARE_RING, f"```json\n{BARE_RING}\n```\n", f"```\n[{BARE_RING}]```"]
 )
-def test_b2_a_reply_that_is_only_json(fmt, text):
+def test_a_reply_that_is_only_json(fmt, text):
     assert read_any_split(fmt, text) == Reply(calls=RING)
 
 
@@ -69,27 +69,27 @@ def test_b2_a_reply_that_is_only_json(fmt, text):
         "  indented, with a space at the end ",
     ],
 )
-def test_b3_prose_stays_as_it_is(fmt, text):
+def test_prose_stays_as_it_is(fmt, text):
     assert read_any_split(fmt, text) == Reply(text)
 
 
-def test_b3_nothing_is_a_call_when_no_tool_is_offered():
+def test_nothing_is_a_call_when_no_tool_is_offered():
     assert read_any_split("hermes", hermes("ring"), tools={}) == Reply(hermes("ring"))
 
 
-def test_b3_a_python_session_in_a_functionary_answer():
+def test_a_python_session_in_a_functionary_answer():
     text = "Try:\n>>> row\n{'a': 1}"
     assert read_any_split("functionary-v3.2", f"all\n{text}", prompt="\n>>>") == Reply(text)
 
 
-def test_b4_a_marker_in_an_argument():
+def test_a_marker_in_an_argument():
     value = "a </tool_call> b </parameter> c </function>"
     expected = Reply(calls=[("note", {"text": value})])
     assert read_any_split("hermes", hermes("note", {"text": value})) == expected
     assert read_any_split("qwen3-coder", xml("note", text=value)) == expected
 
 
-def test_b5_only_the_formats_padding_is_removed():
+def test_only_the_formats_padding_is_removed():
     assert read_any_split("qwen3-coder", xml("note", text="\t- milk\n")).calls == [
         ("note", {"text": "\t- milk\n"})
     ]
@@ -115,7 +115,7 @@ def test_b5_only_the_formats_padding_is_removed():
         ({}, "2.5", 2.5),
     ],
 )
-def test_b6_the_schema_decides_the_type(schema, text, value):
+def test_the_schema_decides_the_type(schema, text, value):
     definitions = {"Count": {"type": "integer"}, "Code": {"type": "string"}}
     tools = {"f": {"properties": {"x": schema}, "$defs": definitions}}
     assert read_any_split("qwen3-coder", xml("f", x=text), tools=tools).calls == [
@@ -132,10 +132,10 @@ def test_b6_the_schema_decides_the_type(schema, text, value):
         ('{"tea":"mint","cups":2}}]</tool_call>', MINT),
         ('{"tea":"mint","cups":2}}', MINT),
         ('"{\\"tea\\":\\"mint\\",\\"cups\\":2}"}</tool_call>', MINT),
-        ('{"tea":"\\d\\x41",cups:None}}</tool_call>', {"tea": "\\dA", "cups": None}),
+        ('{"tea":"\\d+",cups:None}}</tool_call>', {"tea": "\\d+", "cups": None}),
     ],
 )
-def test_b7_syntax_with_one_reading_is_repaired(rest, arguments):
+def test_syntax_with_one_reading_is_repaired(rest, arguments):
     text = '<tool_call>{"name":"brew","arguments":' + rest
     assert read_any_split("hermes", text) == Reply(calls=[("brew", arguments)])
 
@@ -153,12 +153,12 @@ def test_b7_syntax_with_one_reading_is_repaired(rest, arguments):
     ],
     ids=lambda rest: rest[:24],
 )
-def test_b7_anything_else_comes_back_as_text(rest):
+def test_anything_else_comes_back_as_text(rest):
     text = '<tool_call>{"name":"brew","arguments":' + rest
     assert read_any_split("hermes", text) == Reply(text)
 
 
-def test_b7_a_broken_call_does_not_harm_the_next():
+def test_a_broken_call_does_not_harm_the_next():
     broken = '<tool_call>{"name":"brew","arguments":{"cups": two}}</tool_call>'
     assert read_any_split("hermes", broken + hermes("ring")) == Reply(broken, RING)
 
@@ -174,39 +174,39 @@ def test_b7_a_broken_call_does_not_harm_the_next():
         (f"</think>{hermes('brew')}", Reply("", [("brew", {})], f"Ring. {hermes('ring')}")),
     ],
 )
-def test_b8_a_call_in_reasoning_counts_only_at_the_end(prompt, opener, after, expected):
+def test_a_call_in_reasoning_counts_only_at_the_end(prompt, opener, after, expected):
     text = f"{opener}Ring. {hermes('ring')}{after}"
     assert read_any_split("qwen3", text, prompt=prompt) == expected
 
 
-def test_b8_an_unfinished_draft_does_not_swallow_the_answer():
+def test_an_unfinished_draft_does_not_swallow_the_answer():
     text = "<think>Use <function=note><parameter=text>so</think>" + xml("note", text="hi")
     assert read_any_split("qwen3.5", text).calls == [("note", {"text": "hi"})]
 
 
-def test_b9_a_cut_call_is_left_out_and_earlier_ones_are_kept():
+def test_a_cut_call_is_left_out_and_earlier_ones_are_kept():
     text = hermes("ring") + '<tool_call>{"name":"note","arguments":{"text":"Buy more'
     assert read_any_split("hermes", text, reason="length") == Reply(calls=RING)
 
 
 @pytest.mark.parametrize("name", ["functions.brew", "brew<|channel|>commentary"])
-def test_b11_a_decorated_name(name):
+def test_a_decorated_name(name):
     assert read_any_split("hermes", hermes(name)).calls == [("brew", {})]
 
 
-def test_b11_a_marked_call_to_an_undeclared_tool_is_forwarded():
+def test_a_marked_call_to_an_undeclared_tool_is_forwarded():
     assert read_any_split("hermes", hermes("steep")).calls == [("steep", {})]
     assert read_any_split("mistral", "[TOOL_CALLS]brewer[ARGS]{}").calls == [("brewer", {})]
 
 
-def test_b12_no_arguments():
+def test_no_arguments():
     text = (
         "<tool_call>ring</tool_call><tool_call>brew<arg_key>cups</arg_key><arg_value>2</arg_value>"
     )
     assert read_any_split("glm-4.7", text + "</tool_call>").calls == [*RING, ("brew", {"cups": 2})]
 
 
-def test_b13_only_what_may_be_a_marker_is_held_back():
+def test_only_what_may_be_a_marker_is_held_back():
     parser = Parser(PRESETS["hermes"], TOOLS)
     assert parser.feed("Sure <to") == [Text("Sure")]
     assert isinstance(parser.feed(f"ol_call>{BARE_RING}</tool_call>")[-1], Call)
@@ -260,7 +260,7 @@ def test_functionary_v32_goes_on_from_the_prompt():
         ('<tool_call>\n<function="ring">\n</function>\n</tool_call>', 1),
     ],
 )
-def test_b7_slips_inside_the_markers(text, count):
+def test_slips_inside_the_markers(text, count):
     assert read_any_split("hermes", text) == Reply(calls=RING * count)
 
 
@@ -269,12 +269,12 @@ def test_a_call_after_a_code_block_is_a_call():
     assert read_any_split("hermes", f"{code}\n{hermes('ring')}") == Reply(code, RING)
 
 
-def test_b9_whole_calls_with_no_marker_survive_a_cut():
+def test_whole_calls_with_no_marker_survive_a_cut():
     text = BARE_RING + '; {"name":"note","arguments":{"text":"Buy'
     assert read_any_split("llama3", text, reason="length") == Reply(calls=RING)
 
 
-def test_b10_a_long_run_with_no_markers_is_not_held_to_its_end():
+def test_a_long_run_with_no_markers_is_not_held_to_its_end():
     events = Parser(PRESETS["llama3"], TOOLS).feed(f"{BARE_RING}; " * 6)
     assert sum(isinstance(event, Call) for event in events) == 6
 

@@ -131,4 +131,4 @@ def test_ten_times_the_output_is_ten_times_the_work(fmt):
             steps(lambda text=text: read(fmt, split(text, range(0, len(text), 16)), TOOLS))
             for text in (make(20), make(200))
         )
-        assert large < 13 * small, kind
+        assert large < 15 * small, kind

@@ -1,0 +1,128 @@
+"""The strings to look for in one format's replies, worked out once."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property, lru_cache
+
+from parsers.format import Format, Span, Tags
+from parsers.names import words_of
+from parsers.pattern import HOLE, MARKER, pieces
+from parsers.phases import content_markers, reasoning_pairs
+from parsers.tolerance import Shape, common_shapes, shapes
+
+_ELEMENT = re.compile(r"</?[a-z][\w:-]*>")
+_ALIKE = 0.7
+_STEM = 3  # characters of a wrapper that a variant has to share with a known one
+
+
+def is_element(marker: str) -> bool:
+    """Whether `marker` is spelled like a tag of HTML or XML, which an answer may well hold."""
+    return bool(_ELEMENT.fullmatch(marker.strip()))
+
+
+def resembles(text: str, marker: str) -> bool:
+    """Whether `text` may be `marker`, misspelt."""
+    if "\u2060" in text:  # a marker in a client's text is broken by this, and the model copies it
+        return False
+    return SequenceMatcher(None, text.strip(), marker.strip()).ratio() >= _ALIKE
+
+
+def is_markup(text: str) -> bool:
+    """Whether `text` holds a marker, as opposed to only words, brackets or a fence."""
+    return "<" in text or bool(MARKER.search(text))
+
+
+def _longest_first(strings: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(filter(None, strings)), key=lambda text: (-len(text), text)))
+
+
+@dataclass(frozen=True)
+class Grammar:
+    format: Format
+    shapes: tuple[Shape, ...]
+
+    @cached_property
+    def marked(self) -> tuple[Shape, ...]:
+        return tuple(shape for shape in self.shapes if not shape.bare)
+
+    @cached_property
+    def bare(self) -> tuple[Shape, ...]:
+        return tuple(shape for shape in self.shapes if shape.bare)
+
+    @cached_property
+    def triggers(self) -> tuple[str, ...]:
+        """The text by which a marked call is spotted."""
+        return _longest_first(shape.trigger for shape in self.marked)
+
+    @cached_property
+    def openings(self) -> tuple[str, ...]:
+        """Patterns that show beyond doubt that a marked call begins."""
+        found = (shape.opener or shape.section.open + shape.heads[0] for shape in self.marked)
+        return _longest_first(found)
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        """The markers that close an argument, a call or a section, whole and in pieces."""
+        found: list[str] = []
+        for fmt in (self.format, *self.format.variants) if self.shapes else ():
+            closers, opener = [fmt.call.close, (fmt.section or Span()).close], ""
+            if isinstance(fmt.arguments, Tags):
+                closers, opener = [*closers, fmt.arguments.close], fmt.arguments.open
+            found += closers
+            found += [piece for closer in closers for piece in pieces(closer, opener)]
+        usable = (text.strip() for text in found if not HOLE.search(text))
+        return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
+
+    @cached_property
+    def wrapper_stems(self) -> tuple[str, ...]:
+        """How a variant of the tag around the calls may begin."""
+        tags = [trigger for trigger in self.triggers if trigger.startswith("<")]
+        if not tags:
+            return ()
+        return _longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
+
+    @cached_property
+    def header_words(self) -> frozenset[str]:
+        """The words that the markup before a call's arguments is made of."""
+        formats = (self.format, *self.format.variants)
+        return words_of(" ".join((fmt.section or Span()).open + fmt.call.open for fmt in formats))
+
+    @cached_property
+    def idle_openers(self) -> tuple[str, ...]:
+        """Noise that can open a call. It is dropped only once no call has followed it."""
+        return tuple(text for text in self.format.noise if text in self.triggers)
+
+    @cached_property
+    def noise(self) -> tuple[str, ...]:
+        return _longest_first(set(self.format.noise) - set(self.idle_openers))
+
+    @cached_property
+    def content(self) -> tuple[str, ...]:
+        """The opener and the closer of an answer, as far as the format has them."""
+        return content_markers(self.format)
+
+    @cached_property
+    def thoughts(self) -> tuple[Span, ...]:
+        """Each pair of reasoning markers, and then each with only its opener's first marker."""
+        pairs = [Span(p.open.strip(), p.close.strip()) for p in reasoning_pairs(self.format)]
+        others = " ".join((*self.openings, *self.content))
+        halves = [
+            Span(first.group(), pair.close)
+            for pair in pairs
+            if (first := MARKER.match(pair.open)) and first.group() not in others
+        ]
+        return tuple(dict.fromkeys((*pairs, *halves)))
+
+
+@lru_cache(maxsize=256)
+def grammar_of(fmt: Format, *, reads_calls: bool) -> Grammar:
+    return Grammar(fmt, shapes(fmt) if reads_calls else ())
+
+
+@lru_cache(maxsize=256)
+def message_grammar(fmt: Format, *, reads_calls: bool) -> Grammar:
+    """For the body of an answer, in a format whose own calls are messages of their own."""
+    body = Format(noise=fmt.noise, stops=fmt.stops)
+    return Grammar(body, tuple(dict.fromkeys(common_shapes(body))) if reads_calls else ())
