@@ -1,36 +1,19 @@
 """deploy/nginx.conf in real nginx, over two replicas with a scripted backend each."""
 
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 
-from tests.fake_server import FakeServer, Reply
-from tests.samples import ROOT, user
-from tests.serving import Client, callwright, free_port, in_process, in_thread, wait_for
-
-NAMES = ("first", "second")
-FOLDERS = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+from tests.fake_server import Reply
+from tests.live.replicas import NAMES, behind_nginx
+from tests.samples import user
+from tests.serving import wait_for
 
 
 @pytest.fixture
-def site(stack, tmp_path):
-    text = (ROOT / "deploy" / "nginx.conf").read_text()
-    address = f"127.0.0.1:{free_port()}"
-    text = text.replace("127.0.0.1:8080", address)
-    backends, replicas = {}, {}
-    for name, port in zip(NAMES, (8484, 8485), strict=True):
-        backends[name] = FakeServer(script=[name])
-        backend = stack.enter_context(in_thread(backends[name]))
-        url, replicas[name] = stack.enter_context(callwright("--backend", backend))
-        text = text.replace(f"127.0.0.1:{port} ", f"{url.removeprefix('http://')} ")
-    folders = "".join(f"{folder}_temp_path {folder};" for folder in FOLDERS)
-    main = f"daemon off; pid pid; events {{}} http {{ access_log off; {folders}\n{text} }}"
-    (tmp_path / "nginx.conf").write_text(main)
-    command = ["nginx", "-e", "stderr", "-p", tmp_path, "-c", tmp_path / "nginx.conf"]
-    stack.enter_context(in_process(command, f"http://{address}/ready"))
-    client = stack.enter_context(Client(f"http://{address}"))
-    return SimpleNamespace(client=client, backends=backends, replicas=replicas)
+def site(tmp_path):
+    with behind_nginx(tmp_path) as started:
+        yield started
 
 
 def conversation(number, turns):
