@@ -1,0 +1,1 @@
+"""Keeps a server from reading the same text twice: replay, warming, and a count of what is left."""

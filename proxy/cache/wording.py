@@ -1,0 +1,172 @@
+"""Decides whether a model's raw text may stand in a prompt again.
+
+Raw text does not pass the control-token guard, since its markers have to work. So it may hold no
+marker but those that its own reasoning, answer and calls need.
+"""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+
+from parsers import Call, Format, Invocation, Reasoning, Span, Text, parse, write_calls
+from parsers.pattern import MARKER
+from parsers.phases import lead, reasoning_pairs
+from parsers.spelling import from_json
+from parsers.tolerance import literal_text
+from proxy.cache.entries import Wording
+from proxy.cache.seams import ENDING_SIZE, turn_ends
+from proxy.conversation import Message
+from proxy.profile import Profile
+from proxy.prompt.guard import BREAK
+
+
+def own_wording(
+    profile: Profile, prompt: str, prefill: str, reply: Message, raw: str | None
+) -> Wording | None:
+    """`reply` begins with the prefill, and `raw` is what the model wrote after it."""
+    if raw is None or not prompt.endswith(prefill) or loses_markers(profile):
+        return None
+    ending = prompt[-ENDING_SIZE - len(prefill) :].removesuffix(prefill)
+    raw = prefill + raw
+    for end in turn_ends(profile):
+        if raw.rstrip().endswith(end):
+            raw = raw.rstrip().removesuffix(end)
+    wording = Wording(ending, raw)
+    if any(spelling in raw for spelling in profile.abilities.reserved):
+        return None
+    if _has_stray_markers(profile, reply, raw) or _has_live_markers(profile, reply, wording):
+        return None
+    return wording
+
+
+def written_wording(profile: Profile, ending: str, reply: Message) -> Wording | None:
+    """How the model would have written `reply`, for reasoning that only the client has kept."""
+    invocations = _invocations(reply)
+    if invocations is None or _spells_markers(profile, reply):
+        return None
+    fmt = profile.builder.format
+    raw = ""
+    if reply.reasoning:
+        thought = reasoning_pairs(fmt)[0]
+        raw = thought.open + reply.reasoning + thought.close
+    if reply.text:
+        content = fmt.content or Span()
+        raw += content.open + reply.text + content.close
+    if invocations:
+        if reply.text and fmt.channels:
+            raw += fmt.channels.ends[0]
+        raw += write_calls(fmt, invocations)
+    opened = lead(fmt, ending)
+    if raw.startswith(opened.rstrip()):
+        return Wording(ending, raw.removeprefix(opened.rstrip()))
+    return Wording(ending.removesuffix(opened), raw)
+
+
+def loses_markers(profile: Profile) -> bool:
+    """Whether the server leaves tokens out of a reply that the model did write."""
+    info, fmt = profile.info, profile.builder.format
+    if not info.drops_control_tokens:
+        return False
+    markup = literal_text(fmt, stops=False) + _reasoning_markup(fmt)
+    if not info.vocabulary_size:
+        return True
+    return any(token in markup for token in info.control_tokens)
+
+
+def _reasoning_markup(fmt: Format) -> str:
+    pairs = dict.fromkeys(pair.open.strip() + pair.close.strip() for pair in reasoning_pairs(fmt))
+    return "".join(pairs)
+
+
+def _invocations(reply: Message) -> list[Invocation] | None:
+    try:
+        calls = [Invocation(call.name, from_json(call.arguments), call.id) for call in reply.calls]
+    except (ValueError, RecursionError):
+        return None
+    return calls if all(isinstance(call.arguments, dict) for call in calls) else None
+
+
+def _has_stray_markers(profile: Profile, reply: Message, raw: str) -> bool:
+    """The parser drops a stray marker, so the client's history would never have brought it back."""
+    fmt, markers = profile.builder.format, profile.builder.markers
+    if fmt.channels:
+        start, author = map(re.escape, (fmt.channels.start, fmt.channels.author))
+        if re.search(f"{start}(?!{author})", raw):
+            return True
+        raw = _without_header_notes(fmt, raw)
+    found = Counter(_unbroken(profile, raw))
+    if not found:
+        return False
+    content = fmt.content or Span()
+    needed = [_reasoning_markup(fmt), content.open, content.close, *fmt.noise]
+    if fmt.channels:
+        needed += fmt.channels.ends * (len(reply.calls) + 1)
+    if reply.calls:
+        invocations = _invocations(reply)
+        if invocations is None:
+            return True
+        written = write_calls(fmt, [_blanked(call) for call in invocations])
+        others = set(markers.findall(literal_text(fmt, stops=False))) - set(
+            markers.findall(written)
+        )
+        others -= set(markers.findall(_reasoning_markup(fmt)))
+        needed += [written, *list(others) * len(invocations)]  # the variants' own markers
+    return bool(found - Counter(markers.findall("\n".join(needed))))
+
+
+def _without_header_notes(fmt: Format, raw: str) -> str:
+    """A header may end in a note on its body, such as `<|constrain|>json`."""
+    assert fmt.channels
+    channel, body = map(re.escape, (fmt.channels.channel, fmt.channels.body))
+    note = re.compile(rf"(?!{channel})(?:{MARKER.pattern}) ?\w+ ?(?={body})")
+    return note.sub("", raw)
+
+
+def _blanked(call: Invocation) -> Invocation:
+    """The call with its shape and none of its text."""
+
+    def blank(value: object) -> object:
+        if isinstance(value, dict):
+            return {f"k{index}": blank(item) for index, item in enumerate(value.values())}
+        if isinstance(value, list):
+            return [blank(item) for item in value]
+        return "v" if isinstance(value, str) else value
+
+    arguments = {f"k{index}": blank(item) for index, item in enumerate(call.arguments.values())}
+    return replace(call, arguments=arguments)
+
+
+def _spells_markers(profile: Profile, reply: Message) -> bool:
+    texts = [reply.text, reply.reasoning]
+    for call in reply.calls:
+        texts += [call.name, call.arguments, _unescaped(call.arguments)]
+    said = "\n".join(texts)
+    if any(spelling in said for spelling in profile.abilities.reserved):
+        return True
+    return profile.builder.markers.search(said) is not None
+
+
+def _unescaped(arguments: str) -> str:
+    if "\\u" not in arguments:
+        return ""
+    return json.dumps(json.loads(arguments), ensure_ascii=False)
+
+
+def _has_live_markers(profile: Profile, reply: Message, wording: Wording) -> bool:
+    """Whether a marker that the client got as text stands unbroken in the raw text."""
+    if not _spells_markers(profile, reply):
+        return False
+    tools = {call.name: {"type": "object"} for call in reply.calls}
+    texts = []
+    for event in parse(profile.format, wording.raw, tools, wording.ending):
+        if isinstance(event, Text | Reasoning):
+            texts.append(event.text)
+        elif isinstance(event, Call):
+            texts += [event.name, event.arguments]
+    return bool(_unbroken(profile, "".join(texts)))
+
+
+def _unbroken(profile: Profile, text: str) -> list[str]:
+    """The guard's pattern also finds its own breaks, which do no harm."""
+    return [marker for marker in profile.builder.markers.findall(text) if marker != BREAK]
