@@ -4,10 +4,11 @@ import json
 import logging
 import os
 from datetime import UTC, datetime
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from proxy.trace import Trace
+from proxy.trace import RereadCause, Trace
 
 log = logging.getLogger("callwright")
 
@@ -59,6 +60,8 @@ class Metrics:
         self._requests = counter("backend_requests", "Completions asked of the backend")
         self._prompt = counter("prompt_tokens", "Prompt tokens, cached ones included")
         self._cached = counter("cached_tokens", "Prompt tokens that the backend had cached")
+        reread = counter("reread_tokens", "Prompt tokens that the backend read again", "cause")
+        self._reread = {cause: reread.labels(cause) for cause in get_args(RereadCause)}
         self._completion = counter("completion_tokens", "Generated tokens")
         calls = counter("tool_calls", "Tool calls, by what became of them", "outcome")
         self._calls = {outcome: calls.labels(outcome) for outcome in ("parsed", "mended", "failed")}
@@ -74,6 +77,8 @@ class Metrics:
         self._prompt.inc(usage.prompt)
         self._cached.inc(usage.cached)
         self._completion.inc(usage.completion)
+        if trace.reread:
+            self._reread[trace.reread.cause].inc(trace.reread.tokens)
         for outcome, count in trace.calls.items():
             self._calls[outcome].inc(count)
         if trace.first_token is not None:
@@ -89,7 +94,7 @@ class Metrics:
 
 
 def log_turn(trace: Trace) -> None:
-    fields = {
+    fields: dict[str, object] = {
         "request_id": trace.id,
         "route": trace.route,
         "model": trace.model,
@@ -103,6 +108,9 @@ def log_turn(trace: Trace) -> None:
         "requests": len(trace.steps),
         **{f"calls_{outcome}": count for outcome, count in trace.calls.items()},
     }
-    log.log(
-        logging.WARNING if trace.status >= 500 else logging.INFO, "turn", extra={"fields": fields}
-    )
+    if trace.reread:
+        fields |= {"reread_tokens": trace.reread.tokens, "reread_cause": trace.reread.cause}
+    if trace.unseen:
+        fields["unseen_media"] = trace.unseen
+    level = logging.WARNING if trace.status >= 500 else logging.INFO
+    log.log(level, "turn", extra={"fields": fields})
