@@ -92,7 +92,7 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
 def _define_inspect(parser: argparse.ArgumentParser) -> None:
     about = Settings.model_fields["template"].description
     parser.add_argument("template", metavar="SOURCE", help=about)
-    _add_flags(parser, ("format", "bos_token", "eos_token"))
+    _add_flags(parser, ("format", "bos_token", "eos_token", "replay", "keep_reasoning"))
     parser.add_argument("--print-format", action="store_true", help="print only a format file")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 

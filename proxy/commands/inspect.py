@@ -5,16 +5,18 @@ import textwrap
 from typing import Any
 
 from parsers import Invocation, write_calls
+from proxy.cache.rehearsal import Rehearsal, rehearse
 from proxy.commands.terminal import show
 from proxy.models.format_file import dump_format
 from proxy.models.info import ModelInfo
 from proxy.profile import Profile, build_profile
-from proxy.settings import Settings
+from proxy.settings import ModelSettings, Settings
 
 
-def report(profile: Profile) -> dict[str, Any]:
+def report(profile: Profile, settings: ModelSettings) -> dict[str, Any]:
     fmt, prober = profile.format, profile.builder.prober
     sample = Invocation("get_weather", {"city": "Oslo", "days": 2})
+    rehearsal = rehearse(profile, settings)
     return {
         "format": fmt.name,
         "found_by": prober.detection.method,
@@ -28,14 +30,34 @@ def report(profile: Profile) -> dict[str, Any]:
         "stops": list(fmt.stops),
         "sampling": dict(profile.sampling),
         "quirks": profile.builder.quirks.describe(),
-        "extends_previous_prompt": prober.extends(),
+        "extends_previous_prompt": rehearsal.extends,
+        "cache": _cache_notes(rehearsal, settings),
         "warnings": list(profile.warnings),
         "definition": dump_format(fmt),
     }
 
 
+def _cache_notes(rehearsal: Rehearsal, settings: ModelSettings) -> list[str]:
+    notes = []
+    if not settings.replay:
+        notes.append(
+            "Replay is off, so a yes holds only if the model spells its reply as the template "
+            "does, and the client sends it back unchanged."
+        )
+    elif not rehearsal.replays:
+        notes.append("Replies cannot be replayed in this template, so it renders them anew.")
+    elif not rehearsal.replays_several_calls:
+        notes.append("A reply with several calls is rendered anew, one call to a turn.")
+    if rehearsal.drops_reasoning:
+        notes.append(
+            "If the model has reasoned, a user turn drops that reasoning and the last task is read "
+            "again. --warm-cache does that ahead of time, and --keep-reasoning avoids it."
+        )
+    return notes
+
+
 def run(settings: Settings, *, json: bool, print_format: bool) -> int:
-    found = report(build_profile(ModelInfo(), settings, settings.render_timeout))
+    found = report(build_profile(ModelInfo(), settings, settings.render_timeout), settings)
     if json or print_format:
         value = found["definition"] if print_format else found
         show(json_module.dumps(value, indent=2, ensure_ascii=False))
@@ -48,9 +70,12 @@ def run(settings: Settings, *, json: bool, print_format: bool) -> int:
         "Stop strings": [", ".join(map(repr, found["stops"])) or "none"],
         "Quirks and their adaptations": [f"{k}: {v}" for k, v in found["quirks"].items()]
         or ["none"],
-        "Each prompt extends the previous one": [
-            f"{step}: {'yes' if extends else 'no, the template rewrites earlier turns'}"
-            for step, extends in found["extends_previous_prompt"].items()
+        "Each prompt extends the previous prompt and reply": [
+            *(
+                f"{step}: {'yes' if extends else 'no, the template rewrites earlier turns'}"
+                for step, extends in found["extends_previous_prompt"].items()
+            ),
+            *found["cache"],
         ],
         "Warnings": found["warnings"],
     }

@@ -1,0 +1,99 @@
+"""Plays a short task against a template, to see where the server's cache would hold."""
+
+from dataclasses import dataclass, replace
+
+from parsers.phases import may_reason
+from proxy.cache.entries import Entry
+from proxy.cache.outline import outline
+from proxy.cache.replay import Planner
+from proxy.cache.seams import ENDING_SIZE, PROBE_TOOL, SeamError, probe_kept, probe_seams
+from proxy.cache.wording import own_wording, written_wording
+from proxy.conversation import Conversation, Message, ToolCall
+from proxy.profile import Profile
+from proxy.settings import ModelSettings
+
+_LAST_WORD = "Qzlast"
+
+
+def _call(call_id: str) -> Message:
+    arguments = f'{{"qzkey": "{call_id} {_LAST_WORD}"}}'
+    return Message("assistant", calls=(ToolCall(call_id, PROBE_TOOL.name, arguments),))
+
+
+# Each reply of the model's, and the message that follows it.
+_STEPS = {
+    "after a tool result": (_call("qzid00001"), Message("tool", ("One.",), call_id="qzid00001")),
+    "after a second result": (_call("qzid00002"), Message("tool", ("Two.",), call_id="qzid00002")),
+    "after a user turn": (Message("assistant", (_LAST_WORD,)), Message("user", ("Again.",))),
+}
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    extends: dict[str, bool]  # whether each step's prompt begins with the last prompt and reply
+    replays: bool
+    replays_several_calls: bool
+    drops_reasoning: bool  # at a user turn, if the model is allowed to reason
+
+
+def rehearse(profile: Profile, settings: ModelSettings) -> Rehearsal:
+    conversation = Conversation(
+        (Message("system", ("Be brief.",)), Message("user", ("Go.",))),
+        tools=(PROBE_TOOL,),
+        reasoning_effort=settings.reasoning_effort,
+        template_kwargs=settings.chat_template_kwargs,
+    )
+    builder = profile.builder
+    seams, kept = probe_seams(profile, builder), probe_kept(builder, conversation)
+    planner = Planner(profile, seams, kept, settings.keep_reasoning)
+    can_reason = may_reason(profile.format, seams.endings["user"])
+    if_reasoning = probe_kept(builder, replace(conversation, reasoning_effort="high"))
+    keeps = settings.keep_reasoning or (if_reasoning.calls and if_reasoning.answers)
+    return Rehearsal(
+        extends=_play(planner, conversation, replay=settings.replay),
+        replays=all(seams.fits(reply) for reply, _ in _STEPS.values()),
+        replays_several_calls=seams.parallel,
+        drops_reasoning=can_reason and not keeps,
+    )
+
+
+def _play(planner: Planner, conversation: Conversation, *, replay: bool) -> dict[str, bool]:
+    profile = planner.profile
+    prompt = profile.builder.build(conversation).text
+    reasons = may_reason(profile.format, prompt)
+    entries: list[Entry | None] = []
+    extends = {}
+    for step, (plain, following) in _STEPS.items():
+        reply = replace(plain, reasoning="Qzthought") if reasons else plain
+        conversation = replace(conversation, messages=(*conversation.messages, reply))
+        raw = _as_written(profile, conversation, prompt, like_template=not replay)
+        wording = own_wording(profile, prompt, "", reply, raw)
+        entries.append(Entry(reply, wording) if replay else None)
+        conversation = replace(conversation, messages=(*conversation.messages, following))
+        held, prompt = prompt + raw, _prompt(planner, conversation, entries)
+        extends[step] = prompt.startswith(held)
+    return extends
+
+
+def _as_written(
+    profile: Profile, conversation: Conversation, prompt: str, *, like_template: bool
+) -> str:
+    """What the model would write after `prompt` to make the conversation's last message."""
+    reply = conversation.messages[-1]
+    if like_template:
+        text = profile.builder.build(conversation, add_generation_prompt=False).text
+        if text.startswith(prompt) and reply.reasoning in text[len(prompt) :]:
+            return text[len(prompt) : text.rfind(_LAST_WORD)]
+    ending = prompt[-ENDING_SIZE:]
+    wording = written_wording(profile, ending, reply)
+    assert wording is not None
+    return (wording.ending + wording.raw).removeprefix(ending)
+
+
+def _prompt(planner: Planner, conversation: Conversation, entries: list[Entry | None]) -> str:
+    builder = planner.profile.builder
+    plan = planner.plan(conversation, outline(conversation, "").replies, entries)
+    try:
+        return planner.seams.splice(builder.build(plan.conversation).text, plan.patches)
+    except SeamError:
+        return builder.build(conversation).text

@@ -1,0 +1,129 @@
+"""Replay on every shared template, and what `inspect` says of it."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from parsers import Invocation, write_calls
+from parsers.phases import close_reasoning, enter_answer, enter_calls, lead, may_reason
+from proxy.cache.rehearsal import rehearse
+from proxy.cli import main
+from proxy.settings import ModelSettings
+from tests.profiles import profile_of
+from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, respelled
+from tests.samples import SHARED, SHARED_TEMPLATES, needs_shared
+
+# Apertus reopens its list of results, and Command R+ ends each prompt with its instructions.
+CANNOT_CONTINUE = {"Apertus-8B-Instruct", "CohereForAI-c4ai-command-r-plus-tool_use"}
+
+
+def writing(fmt, word, reasons, call=None):
+    """What a model of this format writes after a prompt: reasoning, and a call or an answer."""
+
+    def write(prompt):
+        text = ""
+        if reasons and may_reason(fmt, prompt):
+            if closer := close_reasoning(fmt, prompt):
+                text = f"I want {word}. {closer}"
+            else:
+                text = fmt.reasoning.open.removeprefix(lead(fmt, prompt))
+                text += f"I want {word}. {fmt.reasoning.close}"
+        if call is None:
+            closer = fmt.content.close if fmt.content else ""
+            return text + enter_answer(fmt, prompt + text) + f"Here is {word}." + closer
+        text += enter_calls(fmt, prompt + text)
+        written = write_calls(fmt, [Invocation("brew", call, f"{word}00001")])
+        return text + written.removeprefix(lead(fmt, prompt + text)).replace('": ', '":')
+
+    return write
+
+
+@needs_shared
+@pytest.mark.parametrize("path", SHARED_TEMPLATES, ids=lambda path: path.stem)
+def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(agent_on, path):
+    template = path.read_text()
+    profile = profile_of(template)
+    agent = agent_on(respelled, template=template)
+    model, fmt = agent.model, profile.format
+    opening = agent.runner.run(agent.pipeline.prompt(agent.conversation("Tea?"))).text
+    reasons = may_reason(fmt, opening)
+
+    first = agent.ask("Tea?", writing(fmt, "mint", reasons, {"tea": "mint", "cups": 2}))
+    assert json.loads(first.calls[0].arguments) == {"tea": "mint", "cups": 2}
+    agent.give_results("Qzone", writing(fmt, "sage", reasons, {"tea": "sage", "cups": 3}))
+    continued = [model.continued]
+    agent.give_results("Qztwo", writing(fmt, "both", reasons))
+    continued.append(model.continued)
+    agent.ask("Qzthanks", writing(fmt, "more", reasons))
+    continued.append(model.continued)
+
+    for word in ("Tea?", "mint", "Qzone", "sage", "Qztwo", "Here is both.", "Qzthanks"):
+        assert word in model.prompt
+    assert all(continued[:2]) == (path.stem not in CANNOT_CONTINUE)
+    assert continued == list(rehearse(profile, ModelSettings()).extends.values())
+
+
+OWN_HEADERS = {
+    "openai-gpt-oss-120b": "<|channel|>analysis<|message|>Mint.<|end|><|start|>assistant"
+    "<|channel|>commentary to=functions.brew <|constrain|>json<|message|>"
+    '{"tea":"mint","cups":2}',
+    "meta-llama-Llama-3.1-8B-Instruct": '<|python_tag|>{"type": "function", "name": "brew", '
+    '"parameters": {"tea": "mint", "cups": 2}}',
+    "Qwen3-Coder": '<tool_call>\n{"name": "brew", "arguments": {"tea": "mint", "cups": 2}}\n'
+    "</tool_call>",
+    "google-gemma-4-31B-it": 'One moment.<|tool_call>call:brew{tea:<|"|>mint<|"|>,cups:2}'
+    "<tool_call|>",
+}
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "output"), OWN_HEADERS.items(), ids=OWN_HEADERS)
+def test_a_call_in_a_form_that_the_template_never_writes_is_replayed(agent_on, name, output):
+    agent = agent_on(respelled, template=(SHARED / "templates" / f"{name}.jinja").read_text())
+    agent.ask("Tea?", output)
+    agent.give_results(
+        "Brewed.", writing(agent.pipeline.registry.target.profile.format, "it", False)
+    )
+    assert agent.model.continued
+
+
+@needs_shared
+def test_a_printed_end_token_stands_once(agent_on):
+    name = "openai-gpt-oss-120b"
+    agent = agent_on(template=(SHARED / "templates" / f"{name}.jinja").read_text())
+    agent.ask("Tea?", OWN_HEADERS[name] + "<|call|>")
+    agent.give_results("Brewed.", "<|channel|>final<|message|>Enjoy.")
+    assert agent.model.continued
+    assert agent.model.prompt.count("<|call|>") == 1
+
+
+@needs_shared
+def test_a_result_has_the_id_that_the_model_wrote_although_the_client_made_up_its_own(agent_on):
+    def renamed(reply):
+        return replace(reply, calls=tuple(replace(call, id="mine") for call in reply.calls))
+
+    path = SHARED / "templates" / "Mistral-Small-3.2-24B-Instruct-2506.jinja"
+    agent = agent_on(renamed, template=path.read_text())
+    agent.ask("Tea?", '[TOOL_CALLS]brew[CALL_ID]a1b2c3d4e[ARGS]{"tea":"mint","cups":2}')
+    agent.give_results("Brewed.", "Enjoy.")
+    assert agent.model.continued
+    assert agent.model.prompt.count("a1b2c3d4e") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "after_user", "advice"),
+    [
+        ((), False, "--warm-cache"),
+        (("--keep-reasoning",), True, ""),
+        (("--no-replay",), False, "off"),
+    ],
+)
+def test_inspect_says_where_the_cache_holds(tmp_path, capsys, flags, after_user, advice):
+    (path := tmp_path / "chat.jinja").write_text(FORGETFUL_TEMPLATE)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["inspect", str(path), "--json", *flags])
+    found = json.loads(capsys.readouterr().out)
+    assert list(found["extends_previous_prompt"].values()) == [True, True, after_user]
+    assert bool(found["cache"]) == bool(advice)
+    assert advice in " ".join(found["cache"])
