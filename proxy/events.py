@@ -63,6 +63,7 @@ class Received:
     """One choice's events, folded into the message that the client holds so far."""
 
     def __init__(self) -> None:
+        self.ended_calls = 0
         self._text = Written()
         self._reasoning = Written()
         self._calls: list[tuple[CallStart, Written]] = []
@@ -76,6 +77,8 @@ class Received:
             self._calls.append((event, Written()))
         elif isinstance(event, Fragment):
             self._calls[-1][1].add(event.text)
+        elif isinstance(event, CallEnd):
+            self.ended_calls += 1
 
     def message(self) -> Message:
         text = str(self._text)

@@ -3,17 +3,17 @@
 It is only ever written to while a turn runs: nothing in it steers the turn.
 """
 
-import os.path
 import re
 import secrets
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from proxy.backends.base import Usage
+from proxy.backends.base import Completion, Usage
 from proxy.conversation import Conversation
-from proxy.events import Received, Written
+from proxy.events import Reason, Received, Written
 
 NoteKind = Literal[
     "request",  # a part of the request that was read as something else, or left out
@@ -24,6 +24,7 @@ NoteKind = Literal[
     "rejected",  # why an attempt at mending was not taken
     "mended",
     "unmended",  # it went out faulty
+    "as_text",  # a call that nobody could read went out as text
     "unknown_tool",
     "dropped",
     "stopped",  # callwright ended a completion
@@ -37,6 +38,8 @@ class Note:
     kind: NoteKind
     text: str  # it may quote the conversation, so it is for the inspector and not for the log
     step: int | None = None  # the index of the step that it is about
+    choice: int = 0
+    call: int = 0  # how many calls of that choice had ended: the index of the one that goes out
 
 
 @dataclass(frozen=True)
@@ -49,19 +52,31 @@ class Reread:
 
 @dataclass
 class Step:
-    """One request to the backend. Its prompt is the start of the turn's, and then `added`."""
+    """One request to the backend. Its prompt is `start` and then `added`."""
 
     purpose: str
-    shared: int  # characters of the turn's prompt
+    start: str  # the turn's prompt itself and no copy; empty if this step's is another
     added: str
-    constrained: bool
+    choice: int = 0
+    constraint: Mapping[str, Any] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    max_tokens: int | None = None
     started: float = 0.0  # seconds after the turn's start, like `first_token`
     first_token: float | None = None
-    seconds: float = 0.0
+    seconds: float | None = None  # None while it runs
+    finish: Literal["stop", "length"] | None = None  # None unless the server ended it
     usage: Usage = field(default_factory=Usage)
     guessed: bool = False  # the server reported no count, so `usage` is our own
     output: Written = field(default_factory=Written)
     spans: list[tuple[int, int, str]] = field(default_factory=list)  # of the output, by kind
+
+    @property
+    def prompt(self) -> str:
+        return self.start + self.added
+
+    @property
+    def constrained(self) -> bool:
+        return self.constraint is not None
 
 
 @dataclass
@@ -81,9 +96,11 @@ class Trace:
     notes: list[Note] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     received: list[Received] = field(default_factory=list)  # what the client got, by choice
+    reasons: list[Reason] = field(default_factory=list)  # why each of those ended
+    finish: str = ""  # why the last one ended, in the dialect's own word
     calls: Counter[str] = field(default_factory=Counter)  # parsed, mended, failed
     usage: Usage = field(default_factory=Usage)
-    guessed: bool = False  # a count in `usage` is our own, since the server reported none
+    guessed: bool = False  # the prompt's count is our own, since the server reported none
     first_token: float | None = None  # seconds after the start
     seconds: float = 0.0
     outcome: str = "disconnected"  # until it is a finish reason or an error's code
@@ -94,13 +111,16 @@ class Trace:
 
     def note(self, kind: NoteKind, text: str) -> None:
         """Note something about the latest step, or about the request if there is none yet."""
-        self.notes.append(Note(kind, text, len(self.steps) - 1 if self.steps else None))
+        is_begun = bool(self.steps) and self.steps[-1].choice == self._choice
+        step = len(self.steps) - 1 if is_begun else None
+        call = self.received[-1].ended_calls if self.received else 0
+        self.notes.append(Note(kind, text, step, self._choice, call))
 
-    def begin_step(self, purpose: str, prompt: str, *, constrained: bool) -> Step:
-        shared = self.prompt
-        if not prompt.startswith(shared):
-            shared = os.path.commonprefix([shared, prompt])
-        step = Step(purpose, len(shared), prompt[len(shared) :], constrained, self.elapsed())
+    def begin_step(self, purpose: str, request: Completion) -> Step:
+        start = self.prompt if request.prompt.startswith(self.prompt) else ""
+        added = request.prompt[len(start) :]
+        asked = (request.schema, request.options, request.max_tokens)
+        step = Step(purpose, start, added, self._choice, *asked, started=self.elapsed())
         self.steps.append(step)
         return step
 
@@ -112,5 +132,6 @@ class Trace:
         if self.first_token is None:
             self.first_token = step.first_token
 
-    def prompt_of(self, step: Step) -> str:
-        return self.prompt[: step.shared] + step.added
+    @property
+    def _choice(self) -> int:
+        return max(len(self.received) - 1, 0)

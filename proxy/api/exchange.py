@@ -69,7 +69,7 @@ class Exchange:
                 await writer.settle(event)
                 writer.write(event)
                 body = writer.reply(event)
-                self._finish(event)
+                self._finish(writer, event)
                 await self._reply(body, 200)
             else:
                 writer.write(event)
@@ -81,15 +81,16 @@ class Exchange:
             if isinstance(event, Done):
                 await writer.settle(event)
                 stream.add(event)
-                self._finish(event)
+                self._finish(writer, event)
             else:
                 stream.add(event)
         await stream.flush(last=self._finished)
 
-    def _finish(self, done: Done) -> None:
+    def _finish(self, writer: Writer, done: Done) -> None:
         self._finished = True
         self.trace.status = 200
         self.trace.outcome = done.reason
+        self.trace.finish = writer.finish_reason(done)
 
     async def _reply(self, body: object, status: int) -> None:
         response = json_response(body, status, {"x-request-id": self.trace.id})

@@ -149,6 +149,10 @@ class Writer(ABC):
     def reply(self, done: Done) -> Json:
         """The whole reply, once every event is written."""
 
+    def finish_reason(self, done: Done) -> str:
+        """Why the reply ended, in the dialect's own word."""
+        return done.reason
+
     def streams_error(self, error: CallwrightError) -> bool:
         """Whether clients expect this error inside a stream, even before it has begun."""
         return False

@@ -92,7 +92,7 @@ class Chat:
         trace, message = exchange.trace, exchange.message
         self._seen = trace.prompt
         if trace.steps:
-            self._seen = trace.prompt_of(trace.steps[-1]) + str(trace.steps[-1].output)
+            self._seen = trace.steps[-1].prompt + str(trace.steps[-1].output)
         if exchange.done:
             self.messages.append(message)
         elif message.text:

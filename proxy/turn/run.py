@@ -46,8 +46,10 @@ async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
     terms = Terms(job.conversation, job.prompt, profile, job.settings, led)
     drivers = [_Driver(job, terms, trace, emit, index) for index in range(job.conversation.choices)]
     replies = []
+    trace.received.clear()  # a turn that overflowed the context may be run again, shorter
     for driver in drivers:
         ended = await driver.run()
+        trace.reasons.append(ended.reason)
         replies.append(Reply(trace.received[-1].message(), _raw(job.prompt, ended.said)))
         if driver is not drivers[-1]:
             await emit([ChoiceEnd(ended.reason)])
@@ -175,7 +177,7 @@ class _Driver:
         if meter.tokens_left == 0:
             return True
         trace, server = self._trace, self._job.target.server
-        record = trace.begin_step(purpose, request.prompt, constrained=request.schema is not None)
+        record = trace.begin_step(purpose, request)
         server.active += 1
         try:
             return await self._stream(request, consume, record)
@@ -195,14 +197,14 @@ class _Driver:
         settings, trace, meter = self._job.settings, self._trace, self.meter
         watches_loops = settings.loop_guard and request.max_tokens is None
         loop = TextLoop(settings.loop_seconds) if watches_loops else None
-        usage, received, cut = Usage(), 0, False
+        usage, received = Usage(), 0
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
                 async for piece in pieces:
                     if isinstance(piece, Usage):
                         usage = piece
                     elif isinstance(piece, Finish):
-                        cut = piece.reason == "length"
+                        record.finish = piece.reason
                         meter.add_timings(piece.timings)
                     else:
                         received += 1
@@ -213,7 +215,7 @@ class _Driver:
                         if cause := _overrun(meter, loop, piece.text):
                             trace.note("stopped", cause)
                             return True
-            return cut
+            return record.finish == "length"
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.
             record.usage = replace(usage, completion=usage.completion or received)

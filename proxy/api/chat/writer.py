@@ -98,6 +98,9 @@ class ChatWriter(Writer):
         body = {"choices": choices, "usage": _usage(done.usage)}
         return self._head("chat.completion") | body | _timings(done)
 
+    def finish_reason(self, done: Done) -> str:
+        return self._reason(done.reason)
+
     def _head(self, kind: str) -> Json:
         return {"id": self._id, "object": kind, "created": self._created, "model": self.model}
 

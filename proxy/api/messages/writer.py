@@ -78,6 +78,9 @@ class MessagesWriter(Writer):
         content = [_content(block, block.text) for block in self.blocks]
         return self._message(done.usage) | {"content": content} | _ending(done)
 
+    def finish_reason(self, done: Done) -> str:
+        return str(_ending(done)["stop_reason"])
+
     def _message(self, usage: Usage) -> Json:
         return {
             "id": new_id("msg_"),

@@ -97,12 +97,15 @@ class OllamaWriter(Writer):
             whole["logprobs"] = scores
         return whole
 
+    def finish_reason(self, done: Done) -> str:
+        return "length" if done.reason == "length" else "stop"
+
     def _totals(self, done: Done) -> Json:
         """Clients divide by these durations, so ours stand in where the server gives none."""
         total = self.trace.elapsed()
         waited = self.trace.first_token or 0.0
         return {
-            "done_reason": "length" if done.reason == "length" else "stop",
+            "done_reason": self.finish_reason(done),
             "total_duration": _nanoseconds(total * 1000),
             "load_duration": _nanoseconds((self.trace.rendered or 0.0) * 1000),
             "prompt_eval_count": done.usage.prompt,

@@ -118,13 +118,15 @@ class ResponsesWriter(Writer):
         return isinstance(error, ContextOverflowError)  # Codex compacts only on `response.failed`
 
     def reply(self, done: Done) -> Json:
-        response = self._response("completed")
+        response = self._response(self.finish_reason(done))
         if done.reason == "length":
-            response["status"] = "incomplete"
             response["incomplete_details"] = {"reason": "max_output_tokens"}
         response["output"] = [self._item(block, at) for at, block in enumerate(self.blocks)]
         response["usage"] = _usage(done.usage)
         return response
+
+    def finish_reason(self, done: Done) -> str:
+        return "incomplete" if done.reason == "length" else "completed"
 
     def _response(self, status: str) -> Json:
         return {
