@@ -106,19 +106,23 @@ class Admission:
 
     def _end_streamed(self, call: Call | Malformed) -> Iterator[Item]:
         """It was sent as it was written, and is beyond mending."""
-        yield CallEnd(whole=isinstance(call, Call))
         if isinstance(call, Malformed):
+            why = call.reason or "it cannot be read"
+            yield Note("unmended", f"{call.name} was streamed, and broke off: {why}")
+            yield CallEnd(whole=False)
             yield Count("failed")
             if not call.cut:
                 raise GuaranteeError(f"the streamed call to tool {call.name!r} is malformed")
             return
         self._loop.add(call)
         self.passed.append(Passed(call.name, call.arguments, call, bool(call.repairs)))
+        yield from explain(call.name, call.repairs, offered=call.name in self._terms.tools)
         if is_quick(call.arguments) and (fault := self._check(call).fault):
             yield Note("unmended", f"{call.name} was streamed, though it is invalid at {fault}")
             yield Count("failed")
         else:
             yield Count("parsed")
+        yield CallEnd()
 
     def _end_whole(self, call: Call) -> Iterator[Item]:
         self._loop.add(call)
@@ -132,9 +136,9 @@ class Admission:
         if checked.fault:
             self._hold(call)
             return
-        rewritten = bool(call.repairs or checked.changes)
-        self.passed.append(Passed(call.name, checked.json, call, rewritten))
-        yield from explain(call, checked, offered=call.name in self._terms.tools)
+        changes = (*call.repairs, *checked.changes)
+        self.passed.append(Passed(call.name, checked.json, call, bool(changes)))
+        yield from explain(call.name, changes, offered=call.name in self._terms.tools)
         yield Count("parsed")
         yield from whole_call(call.name, checked.json, call)
 

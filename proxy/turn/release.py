@@ -1,11 +1,10 @@
 """A call on its way to the client."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from parsers import Call, CallStart, Fragment, Malformed
 from proxy.events import CallEnd, TurnEvent
-from proxy.schema.validation import Checked
 from proxy.turn.steps import Note
 
 _LONGEST_CARRIED_ID = 16
@@ -25,9 +24,9 @@ def whole_call(name: str, arguments: str, found: Call | Malformed) -> tuple[Turn
     return call_start(name, written_id), Fragment(arguments), CallEnd()
 
 
-def explain(call: Call, checked: Checked, *, offered: bool) -> Iterator[Note]:
+def explain(name: str, changes: Iterable[str], *, offered: bool) -> Iterator[Note]:
     """Each way in which what the client gets is not simply what the model wrote."""
-    for change in (*call.repairs, *checked.changes):
-        yield Note("repaired", f"{call.name}: {change}")
+    for change in changes:
+        yield Note("repaired", f"{name}: {change}")
     if not offered:
-        yield Note("unknown_tool", f"{call.name} was not offered; the client can tell the model so")
+        yield Note("unknown_tool", f"{name} was not offered; the client can tell the model so")

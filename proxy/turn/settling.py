@@ -9,7 +9,6 @@ from parsers.pattern import trigger
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer
-from proxy.schema.validation import Checked
 from proxy.turn.mending import Draft, Mending, call_end, first_draft
 from proxy.turn.outcome import Outcome, Passed
 from proxy.turn.release import explain, whole_call
@@ -44,6 +43,8 @@ class Settling:
                 yield from self._wreck(call)
             else:
                 yield from self._named(call)
+        if self._waiting:
+            yield from Note("dropped", "the model wrote a second call, and the request allows one")
         return Settled(tuple(self._passed), self._as_text, self._cut)
 
     def _has_enough(self) -> bool:
@@ -154,10 +155,9 @@ class Settling:
             yield from Count("mended")
             yield from self._release(tool, found, draft, rewritten=True)
         elif isinstance(call, Call):
-            checked = Checked(call.arguments, None, draft.changes)
-            yield from explain(call, checked, offered=call.name in terms.tools)
+            draft = replace(draft, changes=(*call.repairs, *draft.changes))
             yield from Count("parsed")
-            yield from self._release(tool, call, draft, bool(call.repairs or draft.changes))
+            yield from self._release(tool, call, draft, bool(draft.changes))
 
     def _mend(self, tool: Tool, call: Call | Malformed, first: Draft, attempts: int) -> Plan[Draft]:
         terms, outcome = self._terms, self._outcome
@@ -203,7 +203,7 @@ class Settling:
             yield from Note("dropped", f"a call could not be mended: {why}")
             return
         self._as_text = True
-        yield from Note("unmended", f"a call went out as text: {why}")
+        yield from Note("as_text", f"a call went out as text: {why}")
         text = Restorer(terms.prompt.guarded)(call.text)
         yield from Send((scored(text, (), terms.conversation.logprobs is not None),))
 
@@ -211,5 +211,6 @@ class Settling:
         self, tool: Tool, found: Call | Malformed, draft: Draft, rewritten: bool
     ) -> Plan[None]:
         arguments = draft.json or "{}"
+        yield from explain(tool.name, draft.changes, offered=tool.name in self._terms.tools)
         self._passed.append(Passed(tool.name, arguments, found, rewritten))
         yield from Send(whole_call(tool.name, arguments, found))
