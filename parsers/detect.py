@@ -1,127 +1,164 @@
-"""Chooses a template's format: a preset, else an inferred one, else `generic`."""
+"""Chooses a model's format.
+
+The user's choice comes first. Then come the calls that the template renders, read by a preset or
+by an inferred format, and then the sample call in its tool prompt and weaker clues. Only a model
+with no sign of a format gets `generic`.
+"""
 
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from parsers.events import Call
-from parsers.format import Envelope, Format, Span
-from parsers.infer import InferenceError, find_reasoning, infer
-from parsers.pattern import HOLE, MARKER
+from parsers.format import Code, Envelope, Format, Span
+from parsers.infer import infer, is_bare
+from parsers.infer_arguments import InferenceError
+from parsers.infer_clues import Clue, Evidence, clues, from_example, stop_distance
+from parsers.infer_prose import named_prose, shown_reasoning
+from parsers.infer_stops import around_answers, with_stops
+from parsers.pattern import HOLE
 from parsers.phases import lead, reasoning_pairs
-from parsers.presets import DETECTED, GENERIC, PRESETS, SIGNS
-from parsers.probe import (
-    AWKWARD,
-    NEXT,
-    SAID,
-    SENTINEL,
-    TOOLS,
-    Reply,
-    Transcript,
-    common_prefix,
-    units,
-)
+from parsers.presets import DETECTED, GENERIC, PRESETS, UNASKED
+from parsers.probe import AWKWARD, SENTINEL, TOOLS, Agreement, Reply, Transcript, squash
 from parsers.stream import parse
 from parsers.tolerance import literal_text, respell
 from parsers.writer import write_arguments, write_calls, write_opening
 
-
-@dataclass(frozen=True)
-class Evidence:
-    """What is known of a model's format besides the calls that its template renders."""
-
-    given: Format | None = None  # the user's choice
-
+__all__ = ["Detection", "Evidence", "Method", "detect", "fit", "without"]
 
 _NO_EVIDENCE = Evidence()
+_REASONS = {
+    Agreement.EXACT: "it reads the template's own calls back",
+    Agreement.UNESCAPED: "it reads the template's own calls back",
+    Agreement.PARTIAL: "it reads the template's own calls back, but for some awkward ones",
+    Agreement.MISWRITTEN: "it reads the template's own calls, whose values the template changes",
+}
+
+
+class Method(StrEnum):
+    GIVEN = "given"
+    PRESET = "preset"
+    INFERRED = "inferred"
+    FALLBACK = "fallback"
 
 
 @dataclass(frozen=True)
 class Detection:
     format: Format
-    method: str  # "given", "preset", "inferred" or "fallback"
+    method: Method
     reason: str
     generic: bool = False  # the model has no format of its own, and gets our tool prompt
     faithful: bool = True  # the calls that the template renders, if any, are in this format
+
+
+@dataclass(frozen=True)
+class _Trial:
+    format: Format
+    method: Method
+    agreement: Agreement
 
 
 def detect(
     transcript: Transcript, tool_prompt: str, evidence: Evidence = _NO_EVIDENCE
 ) -> Detection:
     """`tool_prompt` is what the template adds to a prompt for tools; empty if it ignores them."""
+    found = _choose(transcript, tool_prompt, evidence)
+    prompts = evidence.chat + tool_prompt
+    return replace(found, format=_with_unasked(_with_named_prose(found.format, prompts), prompts))
+
+
+def _choose(transcript: Transcript, tool_prompt: str, evidence: Evidence) -> Detection:
     if given := evidence.given:
-        return Detection(fit(given, transcript), "given", "set by --format", given is GENERIC)
-    if not transcript.shows_calls:
-        for sign, name in SIGNS.items():
-            if sign in tool_prompt:
-                reason = f"the template renders no calls, but its tool prompt has {sign!r}"
-                return Detection(fit(PRESETS[name], transcript), "preset", reason)
-        return fall_back(transcript, "the template renders no tool calls")
-    if preset := _best(_likely_presets(transcript), transcript):
-        return Detection(preset, "preset", "it reads the template's own calls back")
+        return Detection(fit(given, transcript), Method.GIVEN, "set by --format", given is GENERIC)
+    example = from_example(tool_prompt, transcript)
     try:
-        inferred = _best(infer(transcript), transcript)
+        trial = _from_calls(transcript)
     except InferenceError as error:
-        return fall_back(transcript, str(error))
-    except ValueError as error:
-        return fall_back(transcript, f"the template's calls fit no format: {error}")
-    if inferred is None:
-        return fall_back(transcript, "no inferred format read the template's own calls back")
-    return Detection(inferred, "inferred", "it reads the template's own calls back")
+        return _without_calls(transcript, tool_prompt, evidence, example, str(error))
+    if example and _is_misleading(trial, example):
+        trouble = "the template renders calls in another way than it asks for them"
+        return _without_calls(transcript, tool_prompt, evidence, example, trouble)
+    faithful = trial.agreement is not Agreement.MISWRITTEN
+    return Detection(trial.format, trial.method, _REASONS[trial.agreement], faithful=faithful)
 
 
-def fall_back(transcript: Transcript, reason: str) -> Detection:
-    """`generic`, less the markers that the model itself writes around an answer."""
-    fmt = fit(GENERIC, transcript)
-    before, after = transcript.plain
-    thinking = "".join(pair.open + pair.close for pair in reasoning_pairs(fmt))
-    opening = MARKER.findall(before[len(common_prefix(before, transcript.prompt)) :])
-    around = [marker for marker in opening if marker not in thinking] + MARKER.findall(after)
-    noise = tuple(marker for marker in around if not any(marker in stop for stop in fmt.stops))
-    return Detection(replace(fmt, noise=noise), "fallback", reason, generic=True)
+def _is_misleading(trial: _Trial, example: Format) -> bool:
+    """Whether the model will follow its tool prompt, and not the template's past calls."""
+    if trial.agreement is Agreement.MISWRITTEN:
+        return True
+    return trial.method is Method.INFERRED and is_bare(trial.format) and not is_bare(example)
+
+
+def _from_calls(transcript: Transcript) -> _Trial:
+    if not transcript.shows_calls:
+        raise InferenceError("the template renders no tool calls")
+    trials = _try(_likely_presets(transcript), Method.PRESET, transcript)
+    trouble = "no format reads the template's own calls back"
+    if all(trial.agreement < Agreement.UNESCAPED for trial in trials):
+        try:
+            trials += _try(infer(transcript), Method.INFERRED, transcript)
+        except ValueError as error:  # also from `Format`, for parts that make none
+            trouble = f"{trouble} ({error})"
+    best = max(trials, key=lambda trial: trial.agreement, default=None)
+    if best is None:
+        raise InferenceError(trouble)
+    return best
+
+
+def _try(candidates: Iterable[Format], method: Method, transcript: Transcript) -> list[_Trial]:
+    """The candidates that read something back, up to the first that reads everything."""
+    trials = []
+    for candidate in candidates:
+        fmt = fit(candidate, transcript)
+        agreement = transcript.agreement(replace(fmt, variants=()))
+        if agreement is not Agreement.NONE:
+            trials.append(_Trial(fmt, method, agreement))
+        if agreement is Agreement.EXACT:
+            break
+    return trials
+
+
+def _without_calls(
+    transcript: Transcript, tool_prompt: str, evidence: Evidence, example: Format | None, why: str
+) -> Detection:
+    if example:
+        clue: Clue | None = Clue(example, "its tool prompt shows such a call")
+    else:
+        clue = next(clues(transcript, tool_prompt, evidence), None)
+    fmt = fit(clue.format if clue else GENERIC, transcript)
+    fmt = replace(fmt, noise=(*fmt.noise, *around_answers(fmt, transcript)))
+    if clue is None:
+        return Detection(fmt, Method.FALLBACK, why, generic=True)
+    method = Method.PRESET if clue.format in PRESETS.values() else Method.INFERRED
+    return Detection(fmt, method, f"{why}, but {clue.reason}", faithful=not transcript.shows_calls)
 
 
 def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> Format:
     """Complete a format with the template's reasoning markers and stop strings."""
-    reasoning, _ = find_reasoning(transcript)
-    known = {pair.close.strip() for pair in reasoning_pairs(fmt)}
-    if reasoning and (not fmt.reasoning or reasoning.close not in known):
-        fmt = replace(fmt, reasoning=reasoning)
-    markup = literal_text(fmt, stops=False)
-    after_text = transcript.plain[1]
-    before_user = transcript(Reply(text=SAID, followed=True)).partition(SAID)[2]
-    before_result = transcript(Reply((SENTINEL,), followed=True)).removeprefix(transcript.one_call)
-    glue = before_user.partition(NEXT)[0]
-    ends = [after_text, glue, glue.removeprefix(after_text)]
-    if transcript.shows_calls and SENTINEL.name not in before_result and not transcript.ending:
-        ends.append(before_result.partition(NEXT)[0])  # no turn has a closer, as in GLM
-    stops = [_stop(text, markup) for text in ends]
-    if not any(stops):  # a template of plain words
-        stops = [line.strip() for text in ends for line in text.strip().splitlines()[:1]]
-    found = (stop for stop in (*stops, *more_stops) if stop and stop not in markup)
-    return replace(fmt, stops=tuple(dict.fromkeys((*fmt.stops, *found))))
+    if reasoning := shown_reasoning(transcript):
+        known = {pair.close.strip() for pair in reasoning_pairs(fmt)}
+        if fmt.reasoning is None or reasoning.close not in known:
+            fmt = replace(fmt, reasoning=reasoning)
+    return with_stops(fmt, transcript, more_stops)
 
 
-def _stop(text: str, markup: str) -> str:
-    """The first marker of `text` that the parser does not need to see."""
-    for unit in units(text):
-        if marker := MARKER.match(unit):
-            whole = unit if len(MARKER.findall(unit)) > 1 else marker.group()
-            if whole not in markup:
-                return whole
-    return ""
+def _with_named_prose(fmt: Format, prompts: str) -> Format:
+    """Add the markers for reasoning and answers that only the prompts tell of."""
+    named = named_prose(prompts)
+    if fmt.reasoning is None:
+        fmt = replace(fmt, reasoning=named.reasoning)
+    if named.content is None or named.content.open in literal_text(fmt):
+        return fmt
+    if fmt.content is None:
+        return replace(fmt, content=named.content)
+    return replace(fmt, noise=(*fmt.noise, named.content.open, named.content.close))
 
 
-def _best(candidates: Iterable[Format], transcript: Transcript) -> Format | None:
-    passable = None
-    for candidate in candidates:
-        fmt = fit(candidate, transcript)
-        score = transcript.round_trip(replace(fmt, variants=()))
-        if score == 2:
-            return fmt
-        if score and passable is None:
-            passable = fmt
-    return passable
+def _with_unasked(fmt: Format, prompts: str) -> Format:
+    markers = [marker for sign in UNASKED if sign in prompts for marker in UNASKED[sign]]
+    new = [marker for marker in markers if marker not in literal_text(fmt)]
+    return replace(fmt, noise=(*fmt.noise, *new))
 
 
 def _likely_presets(transcript: Transcript) -> list[Format]:
@@ -129,33 +166,29 @@ def _likely_presets(transcript: Transcript) -> list[Format]:
 
     Reading alone proves little, because the parser is tolerant.
     """
-    thinks = find_reasoning(transcript)[0] is not None
-    likely = [fmt for fmt in DETECTED if _opens_alike(fmt, transcript)]
+    thinks = shown_reasoning(transcript) is not None
 
-    def distance(fmt: Format) -> tuple[bool, bool]:
+    def distance(fmt: Format) -> tuple[bool, bool, int]:
         start = write_opening(fmt, SENTINEL.name, SENTINEL.id) + write_arguments(fmt, {}, "qza")
-        return start not in transcript.one_call, (fmt.reasoning is not None) != thinks
+        spaced_otherwise = start not in transcript.one_call
+        thinks_otherwise = (fmt.reasoning is not None) != thinks
+        return spaced_otherwise, thinks_otherwise, stop_distance(fmt, transcript)
 
-    return sorted(likely, key=distance)
+    return sorted((fmt for fmt in DETECTED if _opens_alike(fmt, transcript)), key=distance)
 
 
 def _opens_alike(fmt: Format, transcript: Transcript) -> bool:
     prompt, text = transcript.as_generated(Reply(transcript.most_calls))
-    text = _squash(lead(fmt, prompt) + text)
+    text = squash(lead(fmt, prompt) + text)
     for span in (*reasoning_pairs(fmt), fmt.content or Span()):
-        text = text.removeprefix(_squash(span.open)).removeprefix(_squash(span.close))
+        text = text.removeprefix(squash(span.open)).removeprefix(squash(span.close))
     opening = write_opening(fmt, SENTINEL.name, SENTINEL.id)
     needed = [fmt.call.close, (fmt.section or Span()).close]
     if isinstance(fmt.arguments, Envelope):
         opening = opening.partition("{")[0] + "{"
         needed += [f'"{fmt.arguments.name_key}":', f'"{fmt.arguments.arguments_key}":']
-    return text.startswith(_squash(opening)) and all(
-        _squash(part) in text for part in needed if not HOLE.search(part)
-    )
-
-
-def _squash(text: str) -> str:
-    return "".join(text.split())
+    has_parts = all(squash(part) in text for part in needed if not HOLE.search(part))
+    return has_parts and text.startswith(squash(opening))
 
 
 def without(fmt: Format, dropped: Collection[str]) -> Format | None:
@@ -174,12 +207,13 @@ def without(fmt: Format, dropped: Collection[str]) -> Format | None:
         with suppress(ValueError):  # too little is left of this shape
             left = respell(replace(shape, reasoning=None, variants=()), strip)
             # Anything reads as raw code, so that shape goes with its marker.
-            if left.arguments.syntax != "code" or left == shape:
+            if not isinstance(left.arguments, Code) or left == shape:
                 remains.append(left)
     if not remains:
         return None
-    lossy = strip(write_opening(fmt, None)) != write_opening(fmt, None)
-    reader = replace(fmt, variants=(*fmt.variants, *remains), after_text=fmt.after_text or lossy)
+    opening = write_opening(fmt, None)
+    after_text = fmt.after_text or strip(opening) != opening
+    reader = replace(fmt, variants=(*fmt.variants, *remains), after_text=after_text)
     calls = AWKWARD if fmt.parallel else AWKWARD[:1]
     events = parse(reader, strip(write_calls(fmt, calls)), TOOLS)
     names = [event.name for event in events if isinstance(event, Call)]

@@ -26,6 +26,7 @@ _GLM = Format(
     Tags("<arg_key>{key}</arg_key><arg_value>", "</arg_value>"),
     reasoning=_THINK,
 )
+_FUNCTOOLS = Format("firefunction", section=Span("functools[", "]"), separator=", ")
 _MISTRAL_ARRAY = Format(
     "mistral-array",
     arguments=Envelope(id_key="id"),
@@ -94,6 +95,7 @@ _ALL = (
             _RAW_CODE,
         ),
     ),
+    replace(_PYTHONIC, name="pythonic"),
     replace(
         _PYTHONIC,
         name="llama4",
@@ -202,7 +204,20 @@ _ALL = (
         content=Span("<response>", "</response>"),
         variants=(Format(section=Span("<tool_call>[", "]"), separator=", "),),
     ),
-    Format("firefunction", section=Span("functools[", "]"), separator=", "),
+    _FUNCTOOLS,
+    Format(
+        "phi-4-mini",
+        section=Span("<|tool_call|>[", "]<|/tool_call|>"),
+        separator=", ",
+        variants=(_FUNCTOOLS,),
+    ),
+    Format("nemotron-mini", Span("<toolcall> ", " </toolcall>"), separator="\n"),
+    replace(
+        _PYTHONIC,
+        name="olmo3",
+        section=Span("<function_calls>", "</function_calls>"),
+        separator="\n",
+    ),
     Format(
         "generic",
         section=Span("<tool_call>[", "]</tool_call>"),
@@ -227,10 +242,19 @@ DETECTED = (
     ),
 )
 
-# For templates that list tools but never render a call: text in the tool prompt, and its preset.
+# Markup that no call holds, but that only one family has in its prompts or its vocabulary.
 SIGNS = {
-    "<|tool_call|>": "granite-3.3",
-    "<|tool_list_start|>": "lfm",
-    "List of tools: [": "lfm",
-    "<tool_call>": "hermes",
+    "<|tool_list_start|>": PRESETS["lfm"],
+    "List of tools: [": PRESETS["lfm"],
+    "available_tools<|end_of_role|>": PRESETS["granite-3.3"],
+    "<|/tool|>": PRESETS["phi-4-mini"],
+    "} </tool>": PRESETS["nemotron-mini"],
+    "<functions>[": PRESETS["olmo3"],
+    "[AVAILABLE_TOOLS]": PRESETS["mistral-array"],
+    "[SYSTEM_PROMPT]": PRESETS["mistral-array"],
+    _PYTHON_TAG: PRESETS["llama3"],
 }
+# For a template that has a place for results and says no more: what is usual with its turns.
+CUSTOMARY = {"<|im_start|>": PRESETS["hermes"]}
+# Markers around an answer that a model writes unasked, by a sign in its prompts.
+UNASKED = dict.fromkeys(("<|extra_0|>", "<｜hy_User｜>"), ("<answer>", "</answer>"))

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import takewhile
-from typing import Protocol
+from typing import Any, Protocol
 
 from parsers.events import Call, Malformed, Text
-from parsers.format import Format
+from parsers.format import Format, Tags
 from parsers.pattern import MARKER
 from parsers.schema import type_of
 from parsers.stream import parse
@@ -62,6 +63,26 @@ class Reply:
     followed: bool = False  # by `NEXT`, from the user or as each call's result
 
 
+class Agreement(IntEnum):
+    """How far a format accounts for the calls that a template renders, from worst to best."""
+
+    NONE = auto()
+    MISWRITTEN = auto()  # the template changes even simple values, as by quoting numbers
+    PARTIAL = auto()  # a simple call is read back, but some awkward one is not
+    UNESCAPED = auto()  # only `HARSH` cannot be read
+    EXACT = auto()
+
+
+class _Reading(IntEnum):
+    """What the parser makes of one probe, from best to worst."""
+
+    SAME = auto()
+    RETYPED = auto()  # the same keys and texts, but for other types or outer whitespace
+    NO_CALL = auto()
+    OTHER = auto()
+    GARBLED = auto()  # a text came back as another
+
+
 class Render(Protocol):
     def __call__(self, reply: Reply | None, *, thinking: bool | None = None) -> str | None:
         """The conversation with `TOOLS` offered; None if the template refuses it.
@@ -71,6 +92,7 @@ class Render(Protocol):
 
 
 def units(text: str) -> list[str]:
+    """Markers, words and single characters."""
     return _UNIT.findall(text)
 
 
@@ -88,6 +110,10 @@ def common_suffix(first: str, second: str) -> str:
     return "".join(_shared(units(first)[::-1], units(second)[::-1])[::-1])
 
 
+def squash(text: str) -> str:
+    return "".join(text.split())
+
+
 class Transcript:
     """A template's renders, from the end of the user's text on."""
 
@@ -98,7 +124,8 @@ class Transcript:
     def __call__(self, reply: Reply | None, *, thinking: bool | None = None) -> str:
         key = repr((reply, thinking))
         if key not in self._seen:
-            self._seen[key] = (self._render(reply, thinking=thinking) or "").rpartition(ASKED)[2]
+            whole = self._render(reply, thinking=thinking) or ""
+            self._seen[key] = whole.rpartition(ASKED)[2]
         return self._seen[key]
 
     @cached_property
@@ -133,9 +160,11 @@ class Transcript:
         calls = self(Reply(self.most_calls))
         ending = common_suffix(self.plain[1], calls)
         # Where a turn is a series of messages, each has a closer, and the turn's own follows it.
-        between = calls.partition(SENTINEL.name)[2].partition(SECOND.name)[0] * self.parallel
         found = [unit for unit in units(ending) if MARKER.match(unit)]
-        if len(found) > 1 and found[0] in between and found[-1] not in between:
+        if not self.parallel or len(found) < 2:
+            return ending
+        between = calls.partition(SENTINEL.name)[2].partition(SECOND.name)[0]
+        if found[0] in between and found[-1] not in between:
             return ending.partition(found[0])[2]
         return ending
 
@@ -144,32 +173,63 @@ class Transcript:
         """What begins a past turn, which need not be the generation prompt."""
         return common_prefix(self.plain[0], self.one_call)
 
+    @cached_property
+    def turn_start(self) -> int:
+        """Where the model's own text begins, in the render of a past turn."""
+        has_opener = bool(self.plain[0][len(self.header) :].strip())
+        if has_opener and self.header.startswith(self.prompt):
+            return len(self.prompt)
+        return len(self.header)
+
     def as_generated(self, reply: Reply) -> tuple[str, str]:
         """A past turn, as a prompt and the text that a model would write after it."""
         text = self(reply).removesuffix(self.ending)
-        starts = (self.prompt, self.header)
-        prompt = next((start for start in starts if text.startswith(start)), None)
-        prompt = common_prefix(self.header, text) if prompt is None else prompt
+        prompt = self.prompt
+        if not text.startswith(prompt):
+            prompt = common_prefix(self.header, text)
         return prompt, text[len(prompt) :]
 
-    def reads(self, fmt: Format, reply: Reply) -> bool | None:
-        """Whether the parser reads `reply` back. None if it finds no call at all."""
+    def agreement(self, fmt: Format) -> Agreement:
+        """How well the parser, given `fmt`, reads the probes back from the template."""
+        simple = self._read(fmt, Reply((SENTINEL,)))
+        if simple not in (_Reading.SAME, _Reading.RETYPED):
+            return Agreement.NONE
+        runs = [AWKWARD] if self.parallel else [(call,) for call in AWKWARD]
+        # A probe that the template refuses says nothing against the format.
+        replies = [reply for reply in (Reply(text=SAID), *map(Reply, runs)) if self(reply)]
+        awkward = {self._read(fmt, reply) for reply in replies}
+        harsh = self._read(fmt, Reply((HARSH,)))
+        # JSON and literals say where a string ends, so there the template is at fault. Between
+        # tags it may be an escape that the model writes too, and that would reach the client.
+        if _Reading.GARBLED in (*awkward, harsh) and isinstance(fmt.arguments, Tags):
+            return Agreement.NONE
+        if simple is _Reading.RETYPED:
+            return Agreement.MISWRITTEN
+        if awkward - {_Reading.SAME} or harsh not in (_Reading.SAME, _Reading.NO_CALL):
+            return Agreement.PARTIAL
+        return Agreement.EXACT if harsh is _Reading.SAME else Agreement.UNESCAPED
+
+    def _read(self, fmt: Format, reply: Reply) -> _Reading:
         prompt, text = self.as_generated(reply)
         events = parse(fmt, text, TOOLS, prompt)
-        calls = [
-            (call.name, json.loads(call.arguments)) for call in events if isinstance(call, Call)
-        ]
+        calls = [event for event in events if isinstance(event, Call)]
         if reply.calls and not calls:
-            return None
+            return _Reading.NO_CALL
         said = "".join(event.text for event in events if isinstance(event, Text | Malformed))
-        expected = [(call.name, call.arguments) for call in reply.calls]
-        same = json.dumps(calls, sort_keys=True) == json.dumps(expected, sort_keys=True)
-        return same and said.strip() == reply.text
+        same_names = [call.name for call in calls] == [call.name for call in reply.calls]
+        if not same_names or said.strip() != reply.text:
+            return _Reading.OTHER
+        pairs = zip(reply.calls, calls, strict=True)
+        readings = [_compare(sent.arguments, json.loads(read.arguments)) for sent, read in pairs]
+        return max(readings, default=_Reading.SAME)
 
-    def round_trip(self, fmt: Format) -> int:
-        """0 if `fmt` fails a probe; 2 if it reads even the harsh one; otherwise 1."""
-        runs = [AWKWARD] if self.parallel else [(call,) for call in AWKWARD]
-        replies = [Reply((SENTINEL,)), Reply(text=SAID), *map(Reply, runs)]
-        if not all(self.reads(fmt, reply) for reply in replies):
-            return 0
-        return {True: 2, None: 1, False: 0}[self.reads(fmt, Reply((HARSH,)))]
+
+def _compare(sent: Mapping[str, Any], read: Mapping[str, Any]) -> _Reading:
+    if json.dumps(sent, sort_keys=True) == json.dumps(read, sort_keys=True):
+        return _Reading.SAME
+    if sent.keys() != read.keys():
+        return _Reading.OTHER
+    texts = [key for key, value in sent.items() if isinstance(value, str)]
+    if any(str(read[key]).strip() != sent[key].strip() for key in texts):
+        return _Reading.GARBLED
+    return _Reading.RETYPED

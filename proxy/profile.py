@@ -2,27 +2,32 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
 from parsers import Format
-from parsers.detect import fit, without
+from parsers.detect import Evidence, fit, without
+from parsers.infer_stops import is_ordinary_markup, stray_tokens
 from parsers.pattern import HOLE, MARKER
 from parsers.phases import reasoning_pairs
 from parsers.presets import GENERIC
 from parsers.tolerance import literal_text
 from proxy.conversation import Conversation
-from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
-from proxy.models.families import FAMILIES, guess_family
+from proxy.models.builtin import FAMILIES
+from proxy.models.caveats import Caveat, Concern
+from proxy.models.choice import choose_template
+from proxy.models.families import named_format
 from proxy.models.format_file import load_format
 from proxy.models.info import ModelInfo
-from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
+from proxy.prompt.failures import RenderError
 from proxy.prompt.template import ChatTemplate
 from proxy.settings import ModelSettings
+
+__all__ = ["Caveat", "Concern", "Profile", "build_profile"]
 
 # Where a vocabulary has one of these, and the format no use for it, it ends the turn.
 _END_TOKENS = (
@@ -34,24 +39,9 @@ _END_TOKENS = (
     "<|endoftext|>",
     "<|end_of_text|>",
 )
-_MAX_NOISE = 64
+_USUAL_BOS_AND_EOS = ("<s>", "</s>")
+_THINKING_ON = dict.fromkeys(("enable_thinking", "thinking"), True)
 _NO_SERVER = Abilities()
-
-
-class Concern(Enum):
-    """What a caveat is about."""
-
-    UNREADABLE_LOCATION = auto()
-    GUESSED_TEMPLATE = auto()
-    GENERIC_FORMAT = auto()
-    DROPPED_TOKENS = auto()
-    UNKNOWN_EOS = auto()
-
-
-@dataclass(frozen=True)
-class Caveat:
-    concern: Concern
-    text: str
 
 
 @dataclass(frozen=True)
@@ -96,127 +86,114 @@ def build_profile(
     abilities: Abilities = _NO_SERVER,
 ) -> Profile:
     """`served` is what the backend tells; the user's settings win over it."""
-    caveats: list[Caveat] = []
-    info = _find_template(served, settings, caveats)
-    family = FAMILIES.get(info.source.removeprefix("built-in "))
-    control = info.control_tokens | {info.bos, info.eos} - {""}
-
-    def builder_of(name: str, given: Format | None) -> PromptBuilder:
-        source = info.templates.get(name) or info.templates.get("default")
-        template = ChatTemplate(source or next(iter(info.templates.values())), info, render_timeout)
-        return PromptBuilder(template, given, control, abilities)
-
-    given = load_format(settings.format) if settings.format else None
-    builder = builder_of("tool_use", given)
+    info, caveats = choose_template(served, settings)
+    control = (info.control_tokens | {info.bos, info.eos}) - {""}
+    template = ChatTemplate(_source(info, "tool_use"), info, render_timeout)
+    evidence = _evidence(template, info, settings)
+    builder = PromptBuilder(template, evidence, control, abilities)
     detection = builder.prober.detection
-    generic = given is GENERIC or detection.method == "fallback"
-    if detection.method == "fallback":
-        caveats.append(
-            Caveat(
-                Concern.GENERIC_FORMAT, f"using the generic tool prompt, because {detection.reason}"
-            )
-        )
-    fmt = builder.format
-    if info.drops_control_tokens:
-        native = builder
-        builder, fmt = _without_markers(native, info, caveats)
-        generic = generic or builder is not native
-    if builder.template.uses("eos_token") and not info.eos:
-        caveats.append(
-            Caveat(
-                Concern.UNKNOWN_EOS,
-                "the template prints an EOS token that is not known here: set --eos-token",
-            )
-        )
-    ends = (info.eos, *(family.stops if family else ()), *(t for t in _END_TOKENS if t in control))
-    fmt = fit(fmt, builder.prober.transcript, ends)
-    markup = literal_text(fmt) + "".join(p.open + p.close for p in reasoning_pairs(fmt))
-    stray = sorted(t for t in control if t not in markup and MARKER.fullmatch(t))
-    noise = [token for token in stray if not re.search(r"\d", token)][:_MAX_NOISE]
-    sampling = {**(family.sampling if family else {}), **info.sampling, **settings.sampling}
-    separate = {"tool_use", "default"} <= info.templates.keys()
-    return Profile(
-        info,
-        builder,
-        builder_of("default", builder.format) if separate else builder,
-        replace(fmt, noise=(*fmt.noise, *noise)),
-        {key: value for key, value in sampling.items() if value is not None},
-        tuple(caveats),
-        abilities,
-        generic,
+    if detection.generic and not settings.format:
+        text = f"using the generic tool prompt, because {detection.reason}"
+        caveats.append(Caveat(Concern.GENERIC_FORMAT, text))
+
+    fmt: Format | None = builder.format
+    if lost := _lost_tokens(builder.format, info):
+        fmt = without(builder.format, lost)
+        caveats += _dropped_caveats(builder.format, lost, is_readable=fmt is not None)
+    if fmt is None:
+        builder = PromptBuilder(template, replace(evidence, given=GENERIC), control, abilities)
+        fmt = builder.format
+    if template.uses("eos_token") and not info.eos:
+        text = "the template prints an EOS token that is not known here: set --eos-token"
+        caveats.append(Caveat(Concern.UNKNOWN_EOS, text))
+
+    generic = builder.prober.detection.generic
+    chat_builder = builder
+    if _source(info, "default") != _source(info, "tool_use"):
+        chat = ChatTemplate(_source(info, "default"), info, render_timeout)
+        same_format = Evidence(given=GENERIC if generic else builder.format)
+        chat_builder = PromptBuilder(chat, same_format, control, abilities)
+    fmt = _with_tokens(fit(fmt, builder.prober.transcript, _end_tokens(info)), info, control)
+    sampling = _sampling(info, settings)
+    return Profile(info, builder, chat_builder, fmt, sampling, tuple(caveats), abilities, generic)
+
+
+def _source(info: ModelInfo, name: str) -> str:
+    """The template of that name, or else the nearest that there is."""
+    templates = info.templates
+    names = (name, "default", "tool_use", *templates)
+    return next(templates[each] for each in names if each in templates)
+
+
+def _evidence(template: ChatTemplate, info: ModelInfo, settings: ModelSettings) -> Evidence:
+    def render(*roles: str) -> str:
+        messages = [{"role": role, "content": f"Qz{at}"} for at, role in enumerate(roles)]
+        with suppress(RenderError):
+            return template.render(messages, variables=_THINKING_ON)
+        return ""
+
+    with_result = render("user", "assistant", "tool")
+    with_unknown = render("user", "assistant", "qzrole")
+    family = FAMILIES.get(info.family)
+    return Evidence(
+        given=load_format(settings.format) if settings.format else None,
+        named=named_format(info),
+        usual=family.format if family else None,
+        vocabulary=info.control_tokens | info.added_tokens,
+        foreign_template=info.go_template,
+        chat=render("user") + render("system", "user"),
+        takes_results="Qz2" in with_result and "Qz2" not in with_unknown,
     )
 
 
-def _find_template(served: ModelInfo, settings: ModelSettings, caveats: list[Caveat]) -> ModelInfo:
-    info = served
-    if settings.template:
-        given = load_source(settings.template)
-        # What the server itself does with a prompt is not the template's to say.
-        facts = ModelInfo(bos=served.bos, adds_bos=served.adds_bos, context=served.context)
-        info = facts.over(given).over(replace(served, templates={}))
-    elif not served.templates and served.location:
-        try:
-            info = served.over(load_source(served.location))
-        except ConfigError as error:
-            caveats.append(
-                Caveat(
-                    Concern.UNREADABLE_LOCATION,
-                    f"the server names {served.location} as its model, but {error}",
-                )
-            )
-    if not info.templates:
-        name = guess_family(info) if settings.guess_template else None
-        if name is None:
-            where = f"{settings.template} holds" if settings.template else "the server reports"
-            raise ConfigError(
-                " ".join([f"{where} no chat template.", *(c.text for c in caveats), HOW_TO_GIVE])
-            )
-        caveats.append(
-            Caveat(
-                Concern.GUESSED_TEMPLATE,
-                f"the model brings no template, so the built-in {name} is a guess from its "
-                "architecture and vocabulary. Set --template if that is wrong",
-            )
-        )
-        info = info.over(FAMILIES[name].info(name))
-    chosen = ModelInfo(
-        bos=settings.bos_token or "", eos=settings.eos_token or "", context=settings.context_size
+def _end_tokens(info: ModelInfo) -> list[str]:
+    ends = [info.eos]
+    if family := FAMILIES.get(info.family):
+        ends += family.stops
+    return ends + [token for token in _END_TOKENS if token in info.control_tokens]
+
+
+def _with_tokens(fmt: Format, info: ModelInfo, control: frozenset[str]) -> Format:
+    """Drop stray control tokens from text, but leave text that only spells one.
+
+    The server ends a reply at the real EOS token by itself, so a `</s>` that arrives is HTML.
+    """
+    tokens = (info.bos, info.eos) if info.eos else (info.bos, *_USUAL_BOS_AND_EOS)
+    spelled = set(filter(is_ordinary_markup, tokens))
+    noise = dict.fromkeys((*fmt.noise, *stray_tokens(fmt, control)))
+    return replace(
+        fmt,
+        stops=tuple(stop for stop in fmt.stops if stop not in spelled),
+        noise=tuple(marker for marker in noise if marker not in spelled),
     )
-    return chosen.over(info)
 
 
-def _without_markers(
-    builder: PromptBuilder, info: ModelInfo, caveats: list[Caveat]
-) -> tuple[PromptBuilder, Format]:
-    """Cope with a server that leaves control tokens out of its output."""
-    fmt = builder.format
+def _sampling(info: ModelInfo, settings: ModelSettings) -> dict[str, Any]:
+    sampling = {**info.sampling, **settings.sampling}
+    if family := FAMILIES.get(info.family):
+        sampling = {**family.sampling, **sampling}
+    return {key: value for key, value in sampling.items() if value is not None}
+
+
+def _lost_tokens(fmt: Format, info: ModelInfo) -> list[str]:
+    """The format's markers that this server leaves out of its output."""
+    if not info.drops_control_tokens:
+        return []
     markup = literal_text(replace(fmt, noise=()), stops=False)
     known = info.control_tokens if info.vocabulary_size else set(MARKER.findall(markup))
-    lost = sorted(token for token in known if token in markup)
-    if not lost:
-        return builder, fmt
-    dropped = f"this server drops the control tokens {' '.join(lost)}"
+    return sorted(token for token in known if token in markup)
+
+
+def _dropped_caveats(fmt: Format, lost: list[str], *, is_readable: bool) -> list[Caveat]:
+    effects = []
     if fmt.reasoning and any(token in fmt.reasoning.close for token in lost):
-        caveats.append(
-            Caveat(
-                Concern.DROPPED_TOKENS,
-                f"{dropped}, so reasoning cannot be told from the answer. Use llama-server",
-            )
+        effects.append("so reasoning cannot be told from the answer. Use llama-server")
+    if is_readable:
+        effects.append("so calls are recognised by the names of the offered tools")
+    else:
+        effects.append(
+            f"without which the {fmt.name} format cannot be read. Using the generic tool prompt in "
+            "its place; for the model's own format, use llama-server"
         )
-    if reader := without(fmt, lost):
-        caveats.append(
-            Caveat(
-                Concern.DROPPED_TOKENS,
-                f"{dropped}, so calls are recognised by the names of the offered tools",
-            )
-        )
-        return builder, reader
-    caveats.append(
-        Caveat(
-            Concern.DROPPED_TOKENS,
-            f"{dropped}, without which the {fmt.name} format cannot be read. Using the generic "
-            "tool prompt in its place; for the model's own format, use llama-server",
-        )
-    )
-    builder = PromptBuilder(builder.template, GENERIC, info.control_tokens, builder.abilities)
-    return builder, builder.format
+    dropped = f"this server drops the control tokens {' '.join(lost)}"
+    return [Caveat(Concern.DROPPED_TOKENS, f"{dropped}, {effect}") for effect in effects]

@@ -1,168 +1,117 @@
-"""Built-in templates, for models that bring none, and the signs by which a family is known."""
+"""The signs by which a model with no template is known: its server's words, tokens and shape."""
 
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeVar
 
+from parsers import PRESETS, Format
+from proxy.models.builtin import FAMILIES
 from proxy.models.info import ModelInfo
 
+Value = TypeVar("Value")
 
-@dataclass(frozen=True)
-class Family:
-    """Each role's turn is a pattern with `{}` where the text goes."""
-
-    user: str
-    assistant: str
-    system: str | None  # None: the family has no such turn, and history adaptation folds it in
-    bos: str
-    eos: str
-    stops: tuple[str, ...]
-    sampling: Mapping[str, Any] = field(default_factory=dict)
-    folded_system: str = ""  # for a system prompt that stands inside the first user turn
-
-    def template(self) -> str:
-        turns = {"user": self.user, "assistant": self.assistant, "system": self.system}
-        frames = {role: turn.split("{}") for role, turn in turns.items() if turn is not None}
-        return _TEMPLATE % {
-            "frames": json.dumps(frames, ensure_ascii=False),
-            "folded": json.dumps(self.folded_system.split("{}") if self.folded_system else []),
-            "bos": "bos_token" if self.bos else "''",
-        }
-
-    def info(self, name: str) -> ModelInfo:
-        templates = {"default": self.template()}
-        return ModelInfo(f"built-in {name}", templates, self.bos, self.eos)
-
-
-_TEMPLATE = """\
-{%%- set frames = %(frames)s -%%}
-{%%- set folded = %(folded)s -%%}
-{%%- set folds = folded and messages | length > 1 and messages[0].role == 'system' -%%}
-{{- %(bos)s -}}
-{%%- for turn in (messages[1:] if folds else messages) -%%}
-  {%%- if turn.role not in frames -%%}
-    {{- raise_exception('This model has no turn for the role ' ~ turn.role) -}}
-  {%%- endif -%%}
-  {%%- if not loop.first and 'system' not in frames and turn.role == loop.previtem.role -%%}
-    {{- raise_exception('This model needs user and assistant to take turns') -}}
-  {%%- endif -%%}
-  {{- frames[turn.role][0] -}}
-  {{- folded[0] ~ messages[0].content ~ folded[1] if folds and loop.first -}}
-  {{- turn.content ~ frames[turn.role][1] -}}
-{%%- endfor -%%}
-{{- frames.assistant[0].rstrip(' ') if add_generation_prompt -}}
-"""
-
-
-def _headed(
-    turn: str, roles: tuple[str, ...] = ("user", "assistant", "system")
-) -> tuple[str, str, str]:
-    user, assistant, system = (turn.replace("ROLE", role) for role in roles)
-    return user, assistant, system
-
-
-_LLAMA3 = _headed("<|start_header_id|>ROLE<|end_header_id|>\n\n{}<|eot_id|>")
-_CHATML = _headed("<|im_start|>ROLE\n{}<|im_end|>\n")
-_PHI3 = _headed("<|ROLE|>\n{}<|end|>\n")
-_GEMMA = _headed("<start_of_turn>ROLE\n{}<end_of_turn>\n", ("user", "model", ""))
-_COHERE = _headed(
-    "<|START_OF_TURN_TOKEN|><|ROLE_TOKEN|>{}<|END_OF_TURN_TOKEN|>", ("USER", "CHATBOT", "SYSTEM")
-)
-_DEEPSEEK_BOS, _DEEPSEEK_EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
-
-FAMILIES = {
-    "llama3": Family(
-        *_LLAMA3,
-        bos="<|begin_of_text|>",
-        eos="<|eot_id|>",
-        stops=("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
-        sampling={"temperature": 0.6, "top_p": 0.9},
-    ),
-    "command-r": Family(
-        *_COHERE,
-        bos="<BOS_TOKEN>",
-        eos="<|END_OF_TURN_TOKEN|>",
-        stops=("<|END_OF_TURN_TOKEN|>",),
-        sampling={"temperature": 0.3},
-    ),
-    "phi3": Family(
-        *_PHI3,
-        bos="",
-        eos="<|endoftext|>",
-        stops=("<|end|>", "<|endoftext|>"),
-    ),
-    "chatml": Family(
-        *_CHATML,
-        bos="",
-        eos="<|im_end|>",
-        stops=("<|im_end|>", "<|endoftext|>"),
-    ),
-    "mistral": Family("[INST] {}[/INST]", " {}</s>", None, "<s>", "</s>", ("</s>",)),
-    "gemma": Family(
-        *_GEMMA[:2],
-        system=None,
-        bos="<bos>",
-        eos="<eos>",
-        stops=("<end_of_turn>", "<eos>"),
-        sampling={"repeat_penalty": 1.0},
-    ),
-    "deepseek2": Family(
-        "User: {}\n\n",
-        "Assistant: {}" + _DEEPSEEK_EOS,
-        "{}\n\n",
-        bos=_DEEPSEEK_BOS,
-        eos=_DEEPSEEK_EOS,
-        stops=(_DEEPSEEK_EOS, "\n\nUser:"),
-        sampling={"temperature": 0.3, "top_p": 0.95},
-    ),
-    "llama2": Family(
-        "[INST] {} [/INST]",
-        " {} </s><s>",
-        None,
-        bos="<s>",
-        eos="</s>",
-        stops=("</s>",),
-        sampling={"temperature": 0.6, "top_p": 0.9},
-        folded_system="<<SYS>>\n{}\n<</SYS>>\n\n",
-    ),
+# How the names on Ollama's PARSER and RENDERER lines begin.
+_OLLAMA_FAMILIES = {
+    "harmony": "gpt-oss",
+    "gemma4": "gemma4",
+    "ministral": "mistral-v7",
+    "deepseek3": "deepseek3",
+    "cogito": "deepseek3",
+    "qwen3": "chatml",
+    "nemotron-3": "chatml",
+    "olmo3": "chatml",
+    "lfm2": "chatml",
 }
-ALIASES = {"qwen2": "chatml", "yi": "chatml", "mistral-0.3": "mistral", "phi-3": "phi3"}
+_OLLAMA_PRESETS = {
+    "harmony": "gpt-oss",
+    "gemma4": "gemma-4",
+    "ministral": "mistral",
+    "deepseek3": "deepseek-v3.1",
+    "cogito": "deepseek-v3",
+    "qwen3": "hermes",
+    "qwen3-coder": "qwen3-coder",
+    "qwen3.": "qwen3.5",
+    "nemotron-3": "qwen3.5",
+    "olmo3": "olmo3",
+    "lfm2": "lfm",
+    "glm-4.7": "glm-4.7",
+    "cohere": "command-r7b",
+}
+# A marker of a family's turns. Where a model has several, the earlier one is the more telling.
+_MARKERS = {
+    "<|turn>": "gemma4",
+    "<|channel|>": "gpt-oss",
+    "<|start_of_role|>": "granite",
+    "<｜Assistant｜>": "deepseek3",
+    "<|header_start|>": "llama4",
+    "<|im_sep|>": "phi4",
+    "<|CHATBOT_TOKEN|>": "command-r",
+    "<start_of_turn>": "gemma",
+    "<|im_start|>": "chatml",
+    "<|start_header_id|>": "llama3",
+    "[SYSTEM_PROMPT]": "mistral-v7",
+    "<<SYS>>": "llama2",
+    "[INST]": "mistral",
+}
+# How an architecture's name begins.
+_ARCHITECTURES = {
+    "gptoss": "gpt-oss",
+    "gpt-oss": "gpt-oss",
+    "gemma4": "gemma4",
+    "gemma": "gemma",
+    "granite": "granite",
+    "mistral3": "mistral-v7",
+    "llama4": "llama4",
+    "phi3": "phi3",
+    "qwen": "chatml",
+    "deepseek2": "deepseek2",
+}
+_BY_EOS_ID = {
+    ("llama", 128001): "llama3",
+    ("llama", 128009): "llama3",
+    ("command-r", 255001): "command-r",
+}
+_BY_EOS = {"<|im_end|>": "chatml", "<|eot_id|>": "llama3", "<|END_OF_TURN_TOKEN|>": "command-r"}
+_YI_TOKENS, _MISTRAL_TOKENS = 64000, 32768
 
 
-def _classic(info: ModelInfo) -> bool:
-    """Yi, Mistral and Llama 2 share an architecture and their token ids."""
-    return info.architecture == "llama" and info.bos_id == 1 and info.eos_id == 2
-
-
-# The first sign that holds decides.
-_SIGNS: tuple[tuple[str, Callable[[ModelInfo], bool]], ...] = (
-    ("llama3", lambda info: info.architecture == "llama" and info.eos_id in (128009, 128001)),
-    ("command-r", lambda info: info.architecture == "command-r" and info.eos_id == 255001),
-    ("phi3", lambda info: info.architecture == "phi3"),
-    ("chatml", lambda info: info.architecture.startswith("qwen")),
-    # Gemma 4 has turn markers of its own, which only its vocabulary reveals.
-    (
-        "gemma",
-        lambda info: info.architecture.startswith("gemma") and "<|turn>" not in info.control_tokens,
-    ),
-    ("deepseek2", lambda info: info.architecture == "deepseek2"),
-    ("chatml", lambda info: "<|im_start|>" in info.control_tokens or info.eos == "<|im_end|>"),
-    ("chatml", lambda info: _classic(info) and info.vocabulary_size == 64000),
-    ("chatml", lambda info: _classic(info) and info.bos == "<|startoftext|>"),
-    ("mistral", lambda info: "[INST]" in info.control_tokens),
-    ("mistral", lambda info: _classic(info) and info.vocabulary_size == 32768),
-    ("mistral", lambda info: _classic(info) and "mistral" in info.name.lower()),
-    ("llama2", _classic),
-    ("llama3", lambda info: info.eos == "<|eot_id|>"),
-    ("command-r", lambda info: info.eos == "<|END_OF_TURN_TOKEN|>"),
-)
-
-
-def family_name(name: str) -> str | None:
-    name = ALIASES.get(name.lower(), name.lower())
-    return name if name in FAMILIES else None
+def named_format(info: ModelInfo) -> Format | None:
+    """The format that the server says it reads this model in."""
+    name = _by_start(_OLLAMA_PRESETS, info.parser or info.renderer)
+    return PRESETS[name] if name else None
 
 
 def guess_family(info: ModelInfo) -> str | None:
-    return next((name for name, holds in _SIGNS if holds(info)), None)
+    guesses = (
+        _by_start(_OLLAMA_FAMILIES, info.renderer or info.parser),
+        next((name for marker, name in _MARKERS.items() if marker in info.go_template), None),
+        _by_vocabulary(info),
+        _BY_EOS_ID.get((info.architecture, info.eos_id or 0)),
+        _by_start(_ARCHITECTURES, info.architecture),
+        _BY_EOS.get(info.eos),
+        _first_llama(info),
+    )
+    return next(filter(None, guesses), None)
+
+
+def _by_start(table: Mapping[str, Value], name: str) -> Value | None:
+    starts = [start for start in table if name.startswith(start)]
+    return table[max(starts, key=len)] if starts else None
+
+
+def _by_vocabulary(info: ModelInfo) -> str | None:
+    """A fine-tuned model keeps its base's tokens too, so the EOS token decides between two."""
+    tokens = info.control_tokens | info.added_tokens
+    names = [name for marker, name in _MARKERS.items() if marker in tokens]
+    ending_alike = [name for name in names if info.eos == FAMILIES[name].eos]
+    return next(iter(ending_alike + names), None)
+
+
+def _first_llama(info: ModelInfo) -> str | None:
+    """Yi, Mistral and Llama 2 share an architecture and their token ids."""
+    if (info.architecture, info.bos_id, info.eos_id) != ("llama", 1, 2):
+        return None
+    if info.vocabulary_size == _YI_TOKENS or info.bos == "<|startoftext|>":
+        return "chatml"
+    if info.vocabulary_size == _MISTRAL_TOKENS or "mistral" in info.name.lower():
+        return "mistral"
+    return "llama2"

@@ -1,6 +1,8 @@
 """Reads a GGUF file's metadata, and nothing of its weights."""
 
+import math
 import mmap
+import re
 import struct
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,11 +16,15 @@ MAGIC = b"GGUF"
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
-_CONTROL = 3
+_CONTROL, _USER_DEFINED = 3, 4
+_PARAMETERS = "general.parameter_count"
+_SIZE_LABEL = re.compile(r"(?:(\d+)x)?(\d+(?:\.\d+)?)([KMBT])\b")  # 362M, 8x7B, 30B-A3B
+_SCALES = {"K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12}
 _KEPT_ARRAYS = ("tokenizer.ggml.tokens", "tokenizer.ggml.token_type")
 _TEMPLATE = "tokenizer.chat_template"
 _MAX_ITEMS = 1 << 22  # the largest vocabularies have a quarter of a million tokens
 _MAX_STRING = 1 << 26
+_MAX_RANK = 8
 
 
 class _Header:
@@ -27,14 +33,25 @@ class _Header:
         self.at = len(MAGIC)
 
     def read(self) -> dict[str, Any]:
-        version, _, count = self._unpack("IQQ")
+        version, tensors, count = self._unpack("IQQ")
         if version not in (2, 3):
             raise ValueError(f"version {version} is not 2 or 3")
         metadata = {}
         for _ in range(self._bounded(count)):
             key = self._strings(1)[0]
             metadata[key] = self._value(self._unpack("I")[0], keep=key in _KEPT_ARRAYS)
+        if tensors and "split.count" not in metadata:  # a part of a model has only some of them
+            sizes = (self._tensor_size() for _ in range(self._bounded(tensors)))
+            metadata.setdefault(_PARAMETERS, sum(sizes))
         return metadata
+
+    def _tensor_size(self) -> int:
+        self._strings(1, keep=False)
+        (rank,) = self._unpack("I")
+        if rank > _MAX_RANK:
+            raise ValueError(f"it has a tensor of {rank} dimensions")
+        *shape, _kind, _offset = self._unpack(f"{rank}QIQ")
+        return int(math.prod(shape))
 
     def _bounded(self, count: int) -> int:
         if count > min(_MAX_ITEMS, len(self.data) - self.at):
@@ -93,9 +110,7 @@ def from_metadata(metadata: Mapping[str, Any], source: str) -> ModelInfo:
     tokens = metadata.get("tokenizer.ggml.tokens") or []
     kinds = metadata.get("tokenizer.ggml.token_type") or []
     bos_id, eos_id = (metadata.get(f"tokenizer.ggml.{end}_token_id") for end in ("bos", "eos"))
-    bos, eos = (
-        tokens[n] if n is not None and 0 <= n < len(tokens) else "" for n in (bos_id, eos_id)
-    )
+    typed = list(zip(tokens, kinds, strict=False))
     architecture = str(metadata.get("general.architecture", ""))
     # With no word on it, llama.cpp adds BOS for SentencePiece and for Llama 3's tokenizer.
     by_default = metadata.get("tokenizer.ggml.model") == "llama" or (
@@ -108,16 +123,33 @@ def from_metadata(metadata: Mapping[str, Any], source: str) -> ModelInfo:
             for key, value in metadata.items()
             if key.startswith(_TEMPLATE) and isinstance(value, str) and value
         },
-        bos=bos,
-        eos=eos,
+        bos=_token(tokens, bos_id),
+        eos=_token(tokens, eos_id),
         bos_id=bos_id,
         eos_id=eos_id,
         adds_bos=metadata.get("tokenizer.ggml.add_bos_token", by_default or None),
-        control_tokens=frozenset(
-            token for token, kind in zip(tokens, kinds, strict=False) if kind == _CONTROL
-        ),
+        control_tokens=frozenset(token for token, kind in typed if kind == _CONTROL),
+        added_tokens=frozenset(token for token, kind in typed if kind == _USER_DEFINED),
+        parameters=_parameters(metadata),
         vocabulary_size=len(tokens) or metadata.get(f"{architecture}.vocab_size"),
         architecture=architecture,
         name=str(metadata.get("general.name", "")),
         context=metadata.get(f"{architecture}.context_length"),
     )
+
+
+def _token(tokens: list[str], number: int | None) -> str:
+    if number is None or not 0 <= number < len(tokens):
+        return ""
+    return tokens[number]
+
+
+def _parameters(metadata: Mapping[str, Any]) -> int | None:
+    count = metadata.get(_PARAMETERS)
+    if isinstance(count, int) and count > 0:
+        return count
+    label = _SIZE_LABEL.match(str(metadata.get("general.size_label", "")))
+    if label is None:
+        return None
+    experts, size, scale = label.groups("1")
+    return round(int(experts) * float(size) * _SCALES[scale])

@@ -1,6 +1,7 @@
 """Finds a template, and the tokens that go with it, in whatever the user names."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.errors import ConfigError
-from proxy.models.families import FAMILIES, family_name
+from proxy.models.builtin import FAMILIES, family_name
 from proxy.models.gguf import MAGIC, read_gguf
 from proxy.models.info import ModelInfo
 from proxy.settings import read_text
@@ -21,6 +22,8 @@ HOW_TO_GIVE = (
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt")
 _CONFIG = "tokenizer_config.json"
+_MAX_HEADER = 1 << 26
+_PACKED_TYPES = ("U8", "I32", "U32")  # quantised files hold several weights in each
 _TOKENIZER_FILES = [
     _CONFIG,
     "special_tokens_map.json",
@@ -31,12 +34,12 @@ _TOKENIZER_FILES = [
 
 def load_source(source: str) -> ModelInfo:
     path = Path(source).expanduser()
-    if name := (None if path.is_file() else family_name(source)):
+    if path.is_file():
+        return _file(path)
+    if name := family_name(source):
         return FAMILIES[name].info(name)
     if path.is_dir():
         return _folder(path, f"model folder {path}")
-    if path.is_file():
-        return _file(path)
     hub_id = source.rstrip("/")
     if _HUB_ID.fullmatch(hub_id) and path.suffix.lower() not in _FILE_SUFFIXES:
         return _folder(download(hub_id, _TOKENIZER_FILES, quiet=True), f"hub model {hub_id}")
@@ -57,7 +60,7 @@ def download(hub_id: str, patterns: list[str], *, quiet: bool = False) -> Path:
             f"{hub_id} is gated: accept its licence on huggingface.co and set HF_TOKEN"
         ) from error
     except Exception as error:  # the hub's client raises its HTTP library's errors too
-        cause = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
+        cause = str(error).strip().partition("\n")[0] or repr(error)
         raise ConfigError(
             f"{hub_id} is no folder here, and the hub does not serve it ({cause}). "
             "Check the name; a gated or private model needs HF_TOKEN."
@@ -100,7 +103,23 @@ def _folder(folder: Path, source: str) -> ModelInfo:
         raise ConfigError(f"{source} has no {_CONFIG}, chat_template.jinja or GGUF file")
     info = from_config(config, source)
     templates = {name: read_text(path) for name, path in files.items()}
-    return replace(info, templates=templates or info.templates)
+    return replace(info, templates=templates or info.templates, parameters=_parameters(folder))
+
+
+def _parameters(folder: Path) -> int | None:
+    """The model's size, from the headers of its safetensors files."""
+    tensors: dict[str, Any] = {}
+    try:
+        for path in folder.glob("model*.safetensors"):
+            with path.open("rb") as file:
+                size = int.from_bytes(file.read(8), "little")
+                tensors |= json.loads(file.read(min(size, _MAX_HEADER)))
+        tensors.pop("__metadata__", None)
+        if any(tensor["dtype"] in _PACKED_TYPES for tensor in tensors.values()):
+            return None
+        return sum(math.prod(tensor["shape"]) for tensor in tensors.values()) or None
+    except (OSError, ValueError, TypeError, KeyError):  # the weights are not ours to judge
+        return None
 
 
 def _json(path: Path) -> dict[str, Any]:
@@ -120,6 +139,7 @@ def from_config(config: Mapping[str, Any], source: str) -> ModelInfo:
     try:
         added = (config.get("added_tokens_decoder") or {}).values()
         control = [token for token in added if token.get("special")]
+        plain = [token for token in added if not token.get("special")]
         for key in ("additional_special_tokens", "extra_special_tokens"):
             more = config.get(key) or []
             control += more.values() if isinstance(more, dict) else more
@@ -140,6 +160,7 @@ def from_config(config: Mapping[str, Any], source: str) -> ModelInfo:
         adds_bos=config.get("add_bos_token"),
         special_tokens=named,
         control_tokens=frozenset(filter(None, (*map(_token, control), *named.values()))),
+        added_tokens=frozenset(map(_token, plain)),
     )
 
 

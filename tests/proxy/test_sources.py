@@ -3,14 +3,14 @@
 import json
 
 import gguf
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import ConfigError
-from proxy.models.families import FAMILIES, guess_family
-from proxy.models.gguf import read_gguf
+from proxy.models.gguf import from_metadata, read_gguf
 from proxy.models.info import ModelInfo
 from proxy.models.sources import load_source
 from proxy.profile import build_profile
@@ -38,9 +38,9 @@ def model_file(tmp_path_factory):
     writer = gguf.GGUFWriter(path := tmp_path_factory.mktemp("gguf") / "blob", "llama")
     writer.add_name("Tiny é")
     writer.add_context_length(4096)
-    writer.add_token_list(["<unk>", "<s>", "</s>", "word", "<|ctl|>"])
-    writer.add_token_types([2, 3, 3, 1, 3])
-    writer.add_token_scores([0.0] * 5)
+    writer.add_token_list(["<unk>", "<s>", "</s>", "word", "<|ctl|>", "<added>"])
+    writer.add_token_types([2, 3, 3, 1, 3, 4])
+    writer.add_token_scores([0.0] * 6)
     writer.add_token_merges(["a b"])
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
@@ -58,6 +58,7 @@ def test_gguf_metadata(model_file):
     assert (info.bos, info.eos, info.adds_bos, info.context) == ("<s>", "</s>", True, 4096)
     assert (info.architecture, info.name) == ("llama", "Tiny é")
     assert info.control_tokens == {"<s>", "</s>", "<|ctl|>"}
+    assert info.added_tokens == {"<added>"}
     assert info.templates == {"default": "{{ messages }}", "tool_use": TEMPLATE}
 
 
@@ -117,48 +118,31 @@ def test_a_bad_source_names_its_cause(tmp_path, name, content, cause):
         profile(tmp_path / name)
 
 
-@pytest.mark.parametrize(
-    ("family", "expected"),
-    [
-        ("ChatML", "<|im_start|>user\nV<|im_end|>\n<|im_start|>assistant\n"),
-        ("llama3", "V<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n"),
-        ("command-r", "V<|END_OF_TURN_TOKEN|><|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>"),
-        ("phi3", "<|assistant|>\nA<|end|>\n<|user|>\nV<|end|>\n<|assistant|>\n"),
-        ("mistral", "<s>[INST] S\n\nU[/INST] A</s>[INST] V[/INST]"),
-        ("gemma", "<start_of_turn>user\nV<end_of_turn>\n<start_of_turn>model\n"),
-        ("deepseek2", "S\n\nUser: U\n\nAssistant: A<｜end▁of▁sentence｜>User: V\n\nAssistant:"),
-        ("llama2", "<s>[INST] <<SYS>>\nS\n<</SYS>>\n\nU [/INST] A </s><s>[INST] V [/INST]"),
-    ],
-)
-def test_built_in_families(family, expected):
-    found = profile(family)
-    assert prompt(found).endswith(expected)
-    assert set(FAMILIES[family.lower()].stops) <= set(found.format.stops)
-
-
-def test_the_users_sampling_wins_over_the_familys():
-    assert profile("gemma").sampling == {"repeat_penalty": 1.0}
-    assert profile("gemma", sampling={"repeat_penalty": 1.2}).sampling == {"repeat_penalty": 1.2}
-
-
-CLASSIC = {"architecture": "llama", "bos_id": 1, "eos_id": 2}
+def test_the_size_of_a_gguf_model_is_that_of_its_tensors(tmp_path):
+    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
+    writer.add_size_label("7B")
+    writer.add_tensor("a", np.zeros((3, 4), np.float32))
+    writer.add_tensor("b", np.zeros(5, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert read_gguf(path).parameters == 17
 
 
 @pytest.mark.parametrize(
-    ("signs", "family"),
-    [
-        ({"architecture": "llama", "eos_id": 128009}, "llama3"),
-        ({"architecture": "command-r", "eos_id": 255001}, "command-r"),
-        ({"architecture": "phi3"}, "phi3"),
-        ({"architecture": "qwen2"}, "chatml"),
-        ({"architecture": "gemma2"}, "gemma"),
-        ({"architecture": "deepseek2"}, "deepseek2"),
-        (CLASSIC | {"control_tokens": frozenset({"<|im_start|>"})}, "chatml"),
-        (CLASSIC | {"control_tokens": frozenset({"[INST]"})}, "mistral"),
-        (CLASSIC | {"vocabulary_size": 32768}, "mistral"),
-        (CLASSIC | {"vocabulary_size": 32000}, "llama2"),
-        ({"architecture": "mamba"}, None),
-    ],
+    ("label", "size"),
+    [("362M", 362e6), ("1.5B", 1.5e9), ("8x7B", 56e9), ("30B-A3B", 30e9), ("mini", None)],
 )
-def test_a_family_is_known_by_its_signs(signs, family):
-    assert guess_family(ModelInfo(**signs)) == family
+def test_without_tensors_the_size_comes_from_the_label(label, size):
+    assert from_metadata({"general.size_label": label}, "").parameters == size
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("BF16", 24), ("I32", None)])
+def test_the_size_of_a_folder_is_known_unless_its_weights_are_packed(tmp_path, dtype, size):
+    (tmp_path / "chat_template.jinja").write_text(TEMPLATE)
+    for part in "ab":
+        header = json.dumps({"__metadata__": {}, part: {"dtype": dtype, "shape": [3, 4]}}).encode()
+        weights = len(header).to_bytes(8, "little") + header
+        (tmp_path / f"model-{part}.safetensors").write_bytes(weights)
+    assert load_source(str(tmp_path)).parameters == size

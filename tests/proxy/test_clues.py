@@ -1,0 +1,167 @@
+"""Templates that show no calls, or sloppy ones, and what else tells of a model's format."""
+
+import pytest
+
+from tests.parsers.reading import Reply, read_any_split
+from tests.profiles import profile_of, prompt_of, real_templates
+from tests.proxy.test_inference import ARGUMENTS, NAME, each, template
+from tests.samples import BREW, called, user
+
+RING = '{"name": "ring", "arguments": {}}'
+RUNG = Reply(calls=[("ring", {})])
+TURNS = (
+    "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}"
+    "{{ '<|assistant|>' if add_generation_prompt }}"
+)
+
+
+def asking(instruction, source=TURNS):
+    return "{% if tools %}{{ tools | tojson }}\n" + instruction + "\n{% endif %}" + source
+
+
+@pytest.mark.parametrize(
+    ("example", "reply"),
+    [
+        ('<act>\n{"name": <name>, "arguments": <object>}\n</act>', f"<act>{RING}</act>"),
+        (
+            "<|go_start|>{'args': {}, 'tool': 'f'}<|go_end|>",
+            '<|go_start|>{"tool": "ring", "args": {}}<|go_end|>',
+        ),
+        ('<all>[{"name": "f", "arguments": {"a": 1}}, ...]</all>', f"<all>[{RING}]</all>"),
+        ('invoke[{"name": [its name], "arguments": [as JSON]}, ...]', f"invoke[{RING}]"),
+        ('```\n[\n{"name": "f", "arguments": {}}\n]\n```', f"[{RING}]"),
+        ("[f(a=1), g()]", "[ring()]"),
+    ],
+)
+def test_the_sample_call_in_a_tool_prompt_gives_the_format(example, reply):
+    profile = profile_of(asking(f"Call them like this: {example}"))
+    assert not profile.generic
+    assert read_any_split(profile.format, reply) == RUNG
+
+
+def test_a_list_of_tools_or_a_schema_is_no_sample_call():
+    assert profile_of(asking('{"properties": {"name": {}, "arguments": {}}}')).generic
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "name"),
+    [
+        ("<tool_call> </tool_call>", "hermes"),
+        ("<tool_call> </tool_call> <arg_key> </arg_key> <arg_value> </arg_value>", "glm-4.7"),
+        ("<|tool_call|> <|/tool_call|>", "phi-4-mini"),
+        ("<|python_tag|>", "llama3"),
+        ("<think> </think> <|start|>", "generic"),
+    ],
+)
+def test_the_vocabulary_gives_the_format(vocabulary, name):
+    assert profile_of(TURNS, added_tokens=frozenset(vocabulary.split())).format.name == name
+
+
+def test_a_chatml_template_with_a_place_for_results_is_native_and_one_without_is_not():
+    turn = "<|im_start|>{{ m.role | replace('tool', 'user') }}\n{{ m.content }}<|im_end|>"
+    any_role = "{% for m in messages %}" + turn + "{% endfor %}"
+    known = any_role.replace("messages", "messages if m.role in ('user', 'assistant', 'tool')")
+    assert (profile_of(known).format.name, profile_of(any_role).generic) == ("hermes", True)
+
+
+def test_the_generic_format_can_be_asked_for_and_a_file_may_share_its_name(tmp_path):
+    (path := tmp_path / "format.json").write_text('{"name": "generic", "call": {"open": "<x>"}}')
+    assert profile_of(TURNS, "generic").generic
+    assert not profile_of(TURNS, str(path)).generic
+
+
+ENVELOPE = f'{{"name": "{NAME}", "arguments": {ARGUMENTS}}}'
+GARBLES = "{{ call.function.arguments | tojson | replace('{}', '?') }}"
+REFUSES = "{{ raise_exception('no') if '-' in call.function.name }}"
+
+
+@pytest.mark.parametrize(
+    ("call", "reply"),
+    [
+        (f"{REFUSES}<go>{ENVELOPE}</go>", f"<go>{RING}</go>"),
+        (
+            f"<go>{NAME}{GARBLES}</go>",
+            "<go>ring{}</go>",
+        ),
+        (
+            f"<f={NAME}>{each('<p={{ k }}>{{ v | trim if v is string else v | tojson }}</p>')}</f>",
+            "<f=ring></f>",
+        ),
+    ],
+    ids=["refuses a name", "garbles empty arguments", "trims values"],
+)
+def test_one_failed_probe_does_not_make_a_model_generic(call, reply):
+    profile = profile_of(template(call))
+    assert (profile.format.name, read_any_split(profile.format, reply)) == ("inferred", RUNG)
+
+
+QUOTES_ALL = f"{NAME}({each('{{ k }}=' + chr(34) + '{{ v }}' + chr(34), ', ')})"
+
+
+@pytest.mark.parametrize(("before", "after"), [("[", "]"), ("<run>", "</run>")])
+def test_a_template_that_quotes_every_value_is_read_and_written_as_python(before, after):
+    source = template(QUOTES_ALL, before, after, ", ")
+    call = f'{before}brew(tea="green", cups=2){after}'
+    arguments = {"tea": "green", "cups": 2}
+    assert read_any_split(profile_of(source).format, call) == Reply(calls=[("brew", arguments)])
+    result = {"role": "tool", "tool_call_id": "a", "content": "Done."}
+    history = [user("Tea?"), called(("a", "brew", arguments)), result]
+    assert call in prompt_of(source, history, [BREW]).text
+
+
+def test_the_marker_that_a_prompt_asks_for_wins_over_past_calls_that_lack_it():
+    source = asking('Write run[{"name": "f", "arguments": {}}]', template(ENVELOPE, separator=","))
+    assert read_any_split(profile_of(source).format, f"Sure. run[{RING}]").calls == RUNG.calls
+
+
+@pytest.mark.parametrize(
+    ("instruction", "reply"),
+    [
+        ("Use <think></think>, then <answer></answer>.", "<think>Hm.</think><answer>Hi.</answer>"),
+        (
+            "<|begin_of_thought|> ... <|end_of_thought|>",
+            "<|begin_of_thought|>Hm.<|end_of_thought|>Hi.",
+        ),
+        (
+            "Put one after 'My thoughts:', one after 'My answer:'.",
+            "My thoughts: Hm.\nMy answer: Hi.",
+        ),
+        ("<|extra_0|>", "<think>Hm.</think>\n<answer>\nHi.\n</answer>"),
+    ],
+)
+def test_markers_that_only_the_system_prompt_tells_of_are_found(instruction, reply):
+    source = "{% if thinking and not tools %}" + instruction + "{% endif %}" + TURNS
+    found = read_any_split(profile_of(source).format, reply)
+    assert (found.reasoning.strip(), found.text.strip()) == ("Hm.", "Hi.")
+
+
+@pytest.mark.parametrize("facts", [{"bos": "<s>", "eos": "</s>"}, {"bos": "", "eos": ""}])
+def test_markup_that_spells_a_token_is_neither_a_stop_nor_noise(facts):
+    source = "{% for m in messages %}{{ m.content ~ '</s>' if m.role == 'assistant' "
+    source += "else '[INST]' ~ m.content ~ '[/INST]' }}{% endfor %}"
+    control = frozenset({"<s>", "</s>", "<repo_name>", "<|pad|>"})
+    fmt = profile_of(source, control_tokens=control, **facts).format
+    text = "Use <s>old</s> in <repo_name>."
+    assert (fmt.stops, read_any_split(fmt, text + "<|pad|>")) == (("[INST]",), Reply(text))
+
+
+WORDS = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+ROLES = "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% for call in m.tool_calls or [] %}"
+ROLES += (
+    f"<go>{ENVELOPE}</go>"
+    + "{% endfor %}{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}"
+)
+
+
+@pytest.mark.parametrize("source", [TURNS, WORDS, ROLES], ids=["closers", "words", "no closers"])
+def test_blank_lines_at_the_end_of_a_template_change_no_stop(source):
+    assert profile_of(source + "\n\n\n").format.stops == profile_of(source).format.stops
+
+
+def test_every_real_template_that_lists_tools_is_native():
+    if not (paths := real_templates()):
+        pytest.skip("the real templates are not beside the repository")
+    profiles = {path.stem: profile_of(path.read_text()) for path in paths}
+    generic = {name: found for name, found in profiles.items() if found.generic}
+    assert [name for name, found in generic.items() if found.builder.prober.tool_prompt] == []
+    assert not [name for name in generic if "SmolLM3" in name or "devstral" in name]
