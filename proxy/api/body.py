@@ -38,6 +38,7 @@ async def read_body(request: Request, settings: Settings, claim: Claim) -> Body:
         ) from error
     if len(raw) < LARGE_BYTES:
         return Body(_parse(raw, settings), raw)
+    claim.hold(_weigh(raw, settings))
     return Body(await asyncio.to_thread(_parse, raw, settings), raw)
 
 
@@ -84,12 +85,22 @@ def _check_size(size: int, settings: Settings) -> None:
         )
 
 
+def _weigh(raw: bytes, settings: Settings) -> int:
+    """The length of a text that would take as much memory as the body's lists and objects."""
+    containers = _count_containers(raw)
+    weight = containers * _BYTES_PER_CONTAINER
+    if weight > settings.max_body_bytes and containers > _CONTAINERS_ALWAYS_ALLOWED:
+        raise TooLargeError("the request has more lists and objects than max_body_bytes allows")
+    return weight
+
+
+def _count_containers(raw: bytes) -> int:
+    """At most, since brackets inside strings count too."""
+    return raw.count(b"[") + raw.count(b"{")
+
+
 def _parse(raw: bytes, settings: Settings) -> dict[str, Any]:
     """With the standard library, since orjson would turn a very large integer into a float."""
-    containers = raw.count(b"[") + raw.count(b"{")
-    allowed = max(settings.max_body_bytes // _BYTES_PER_CONTAINER, _CONTAINERS_ALWAYS_ALLOWED)
-    if containers > allowed:
-        raise TooLargeError("the request has more lists and objects than max_body_bytes allows")
     try:
         value = json.loads(raw, parse_constant=_refuse_constant)
     except RecursionError as error:
@@ -98,7 +109,8 @@ def _parse(raw: bytes, settings: Settings) -> dict[str, Any]:
         raise RequestError(f"the request body is not valid JSON: {error}") from error
     if not isinstance(value, dict):
         raise RequestError("the request body must be a JSON object")
-    if containers > settings.max_nesting and _is_deeper(value, settings.max_nesting):
+    may_be_deep = _count_containers(raw) > settings.max_nesting
+    if may_be_deep and _is_deeper(value, settings.max_nesting):
         raise _too_deep(settings)
     return value
 

@@ -98,6 +98,17 @@ def test_large_requests_are_bounded_together_and_leave_room_for_small_ones(proxy
     wait_for(lambda: client.send_chat(**large).status_code == 200)
 
 
+def test_many_small_objects_count_for_the_memory_that_they_take(proxy):
+    limits = {"max_bytes_in_flight": 1_000_000, "max_body_bytes": 2_000_000}
+    client = proxy(Reply(wait=30), "Hello.", **limits)
+    with client.open_request():
+        wait_for(lambda: client.backend.seen)
+        assert client.send_chat(metadata="x" * 300_000).status_code == 200
+        assert client.send_chat(metadata=[{}] * 100_000).status_code == 429
+    refusal = client.send_chat(metadata=[{}] * 200_000)
+    assert (refusal.status_code, "lists and objects" in refusal.text) == (413, True)
+
+
 def test_a_request_that_is_alone_is_never_refused_for_room(proxy):
     assert proxy(max_bytes_in_flight=1).chat().text == "Hello."
 
