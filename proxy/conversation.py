@@ -106,7 +106,7 @@ class Conversation:
     reasoning_budget: int | None = None  # tokens
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
     choices: int = 1
-    truncate: bool = False  # the oldest messages go when the context is full, as on Ollama
+    truncate: bool = False  # the oldest messages go when the context is full
     notes: tuple[str, ...] = ()  # what the dialect could not read as it was sent
 
     @property

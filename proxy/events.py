@@ -39,6 +39,7 @@ class Done:
     usage: Usage  # of all choices
     stop_string: str | None = None  # the client's own, if one ended the turn
     timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
+    outgrown_context: int = 0  # the context's size, if old messages were left out to fit it
 
 
 TurnEvent = Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done

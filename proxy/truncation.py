@@ -1,6 +1,6 @@
-"""Leaves out a conversation's oldest messages when the context is full, as Ollama does.
+"""Leaves out a conversation's oldest messages when the context is full, if the client allows it.
 
-Its apps count on that: they send the whole chat for ever. System messages, the latest user
+Ollama's apps count on that: they send the whole chat for ever. System messages, the latest user
 message and the last exchange always stay, and a call never loses its results.
 
 The places to cut are counted from the conversation's start, a quarter of the context apart.
@@ -8,13 +8,13 @@ So the next turns are cut at the same place, and the server's cache holds for th
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from proxy.backends.base import estimate_tokens
-from proxy.conversation import Conversation, Message
+from proxy.conversation import Conversation, FoundTools, Message
 from proxy.errors import ContextOverflowError
-from proxy.events import Emit, TurnEvent
+from proxy.events import Done, Emit, TurnEvent
 from proxy.trace import Trace
 from proxy.turn.job import Job
 
@@ -38,27 +38,50 @@ async def run_truncated(
     if context is None:
         await run(job, trace, emit)
         return
-    has_begun = False
-
-    async def watched(events: Iterable[TurnEvent]) -> None:
-        nonlocal has_begun
-        batch = list(events)
-        has_begun = has_begun or bool(batch)
-        await emit(batch)
-
     whole = job.conversation
+    reply = _Reply(emit)
     for kept in _shorter(whole.messages, context):
         if await _leaves_room(job, context):
             try:
-                await run(job, trace, watched)
+                await run(job, trace, reply.emit)
                 return
             except ContextOverflowError:  # the size was only an estimate
-                if has_begun:
+                if reply.has_begun:
                     raise
         left_out = len(whole.messages) - len(kept)
         trace.note("request", f"the context is full, so {left_out} old messages are left out")
-        job = await prepare(replace(whole, messages=kept, notes=()), trace)
-    await run(job, trace, emit)
+        reply.outgrown_context = context
+        job = await prepare(_keeping(whole, kept), trace)
+    await run(job, trace, reply.emit)
+
+
+@dataclass
+class _Reply:
+    """Passes events on, and says in the last one whether the conversation was cut."""
+
+    send: Emit
+    has_begun: bool = False
+    outgrown_context: int = 0
+
+    async def emit(self, events: Iterable[TurnEvent]) -> None:
+        batch = list(events)
+        if batch:
+            self.has_begun = True
+            if isinstance(batch[-1], Done):
+                batch[-1] = replace(batch[-1], outgrown_context=self.outgrown_context)
+        await self.send(batch)
+
+
+def _keeping(whole: Conversation, kept: tuple[Message, ...]) -> Conversation:
+    """A tool that was found in a message that goes is listed with the others instead."""
+    unseen = _found_tools(whole.messages) - _found_tools(kept)
+    tools = (replace(tool, deferred=False) if tool.name in unseen else tool for tool in whole.tools)
+    return replace(whole, messages=kept, tools=tuple(tools), notes=())
+
+
+def _found_tools(messages: Sequence[Message]) -> set[str]:
+    parts = (part for message in messages for part in message.parts)
+    return {name for part in parts if isinstance(part, FoundTools) for name in part.names}
 
 
 def _context(job: Job) -> int | None:

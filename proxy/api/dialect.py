@@ -15,6 +15,8 @@ Reading = tuple[Conversation, Callable[[Conversation, Trace], Writer]]
 
 
 class Dialect(ABC):
+    query_fields: tuple[str, ...] = ()  # may stand in the URL, where the body leaves them out
+
     async def reader(self, body: Json) -> Callable[[Json], Reading]:
         """Fetch whatever `body` refers to. What is returned reads it, and may run in a thread."""
         return self.read

@@ -24,6 +24,8 @@ __all__ = ["Responses"]
 
 
 class Responses(Dialect):
+    query_fields = ("truncation",)  # Codex can be given a query, but no further fields
+
     def __init__(self, store: Store | None, settings: Settings) -> None:
         self._archive = Archive(store, settings.max_body_bytes)
 

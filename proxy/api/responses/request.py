@@ -1,7 +1,7 @@
 """Reads a request of the Responses API."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -33,6 +33,7 @@ class ResponsesRequest(Request):
     top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
     previous_response_id: str | None = None
     store: bool = True
+    truncation: Literal["auto", "disabled"] = "disabled"
     metadata: Any = None
     conversation: Any = None
     background: bool = False
@@ -68,6 +69,7 @@ class ResponsesRequest(Request):
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             logprobs=self.top_logprobs if wants_scores else None,
+            truncate=self.truncation == "auto",
         )
         return tools.toolbox.equip(conversation)
 
@@ -83,6 +85,7 @@ class ResponsesRequest(Request):
             "text": {"format": self.text.format},
             "tool_choice": self.tool_choice,
             "tools": [_without_secrets(tool) for tool in self.tools],
+            "truncation": self.truncation,
         }
         packs_reasoning = "reasoning.encrypted_content" in self.include or not self.store
         return ReplyForm(echo, origins, packs_reasoning)

@@ -12,7 +12,6 @@ from proxy.api.responses.archive import Filing
 from proxy.api.responses.items import call_item, text_item, text_part
 from proxy.api.responses.tools import Origin
 from proxy.api.writer import Block, Writer, sse
-from proxy.backends.base import Usage
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done, ScoredText
@@ -122,7 +121,7 @@ class ResponsesWriter(Writer):
         if done.reason == "length":
             response["incomplete_details"] = {"reason": "max_output_tokens"}
         response["output"] = [self._item(block, at) for at, block in enumerate(self.blocks)]
-        response["usage"] = _usage(done.usage)
+        response["usage"] = _usage(done)
         return response
 
     def finish_reason(self, done: Done) -> str:
@@ -200,11 +199,14 @@ class ResponsesWriter(Writer):
         return self._item_event("response.function_call_arguments.done", block, **fields)
 
 
-def _usage(usage: Usage) -> Json:
+def _usage(done: Done) -> Json:
+    """An input that was cut counts as a full context, which tells an agent to summarise it."""
+    usage = done.usage
+    given = max(usage.prompt, done.outgrown_context)
     return {
-        "input_tokens": usage.prompt,
+        "input_tokens": given,
         "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
         "output_tokens": usage.completion,
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": usage.prompt + usage.completion,
+        "total_tokens": given + usage.completion,
     }

@@ -8,6 +8,7 @@ from typing import Any
 from proxy.commands.launch.connection import KEY_VARIABLE, Connection, Setup
 
 _CATALOG_SECONDS = 10
+_SHARE_TO_COMPACT_AT = 0.8  # of the context, so that a summary comes before any message is left out
 
 
 def setup(connection: Connection) -> Setup:
@@ -22,6 +23,10 @@ def setup(connection: Connection) -> Setup:
     }
     if connection.context:
         config["model_context_window"] = connection.context
+        config["model_auto_compact_token_limit"] = int(connection.context * _SHARE_TO_COMPACT_AT)
+        # After an overflow, Codex takes a long conversation for an empty one, and never compacts
+        # it again. So the step is answered without its oldest messages, and Codex compacts next.
+        config["model_providers.callwright.query_params.truncation"] = "auto"
     return Setup({KEY_VARIABLE: connection.key}, _flags(config))
 
 
