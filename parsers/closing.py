@@ -138,7 +138,7 @@ class Closers:
 
     def _arguments_go_on(self) -> Reader[bool]:
         if self._tags:
-            if (yield from self.source.call_follows()):
+            if (yield from self._next_call()):
                 return False
             return (yield from follows(self._cursor, self._tags.open))
         if self.pieces:

@@ -169,7 +169,9 @@ def _without_markers(fmt: Format) -> Iterator[Shape]:
     if isinstance(fmt.arguments, Json | Envelope) or fmt.arguments == Literal():
         calls_only = replace(fmt, reasoning=None, variants=())
         plain = respell(calls_only, lambda text: MARKER.sub("", text))
-        yield _as_bare(_exact(plain), "missing markers")
+        shape = _exact(plain)
+        if shape.bare or shape.trigger != _exact(fmt).trigger:  # or else it is still marked
+            yield _as_bare(shape, "missing markers")
 
 
 def respell(value: Any, change: Callable[[str], str]) -> Any:

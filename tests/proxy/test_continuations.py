@@ -20,11 +20,11 @@ def test_a_forced_call_with_no_marker_may_be_followed_by_text(proxy, stream):
     assert len(client.backend.seen) == 1
 
 
-def test_a_malformed_call_with_no_marker_is_mended_unless_that_would_lose_the_next(proxy):
+def test_a_malformed_call_with_no_marker_is_mended_and_the_next_is_kept(proxy):
     two = BROKEN + '; {"name": "ring", "parameters": {}}'
-    client = proxy(BROKEN, json.dumps(MINT), two, format="llama3")
+    client = proxy(BROKEN, json.dumps(MINT), two, json.dumps(MINT), format="llama3")
     assert client.chat() == BREWED
-    assert client.chat().text == two
+    assert client.chat().calls == BREWED.calls + RUNG.calls
 
 
 def test_forcing_and_mending_on_a_server_that_drops_markers(proxy):
