@@ -61,6 +61,8 @@ def _around_thought(transcript: Transcript, reply: Reply, start: int) -> tuple[S
     glue = after.partition(reply.text or "qz")[0].strip()
     if not (thought and glue and before.strip()):
         return None
+    if before == transcript.plain[0]:  # it stands where an answer would, so nothing opens it
+        return None
     shared = len(common_prefix(before, transcript.plain[0]))
     opener = before[min(shared, start) :].lstrip() or _last_marker(before)
     close = _first_marker(glue)

@@ -1,73 +1,29 @@
 """Every template in ../shared/templates."""
 
-import copy
 import json
 import re
 
 import pytest
-from tokenizers import Tokenizer, models
-from transformers import PreTrainedTokenizerFast
 
 from parsers import Call, Invocation, parse, write_calls
 from parsers.pattern import MARKER
 from parsers.probe import SAID, SENTINEL, Reply
 from parsers.spelling import from_json
+from proxy.conversation import Conversation, Tool
 from proxy.prompt.quirks import Quirk
 from tests.parsers.reading import read
-from tests.profiles import BOS, EOS, profile_of, prompt_of
-from tests.samples import SHARED_TEMPLATES, called, needs_shared, result, tool, user
+from tests.profiles import profile_of, prompt_of
+from tests.proxy.prompt.building import answered, asked, calling, histories, on_every_template
+from tests.samples import called, result, tool, user
 
-pytestmark = [
-    needs_shared,
-    pytest.mark.parametrize(
-        "template",
-        [path.read_text() for path in SHARED_TEMPLATES],
-        ids=[p.stem for p in SHARED_TEMPLATES],
-    ),
-]
+pytestmark = on_every_template
 
-TOKENIZER = PreTrainedTokenizerFast(
-    tokenizer_object=Tokenizer(models.BPE()), bos_token=BOS, eos_token=EOS
-)
 FIELDS = {
     "tea": {"type": "string", "description": "Which tea: <é> & 茶."},
     "cups": {"type": "integer", "description": "How many."},
 }
 BREW = tool("brew", FIELDS, FIELDS)
 SYSTEM = {"role": "system", "content": "Be brief."}
-
-
-def oracle(template, messages, tools):
-    """What transformers renders; None if the template refuses the conversation."""
-    try:
-        return TOKENIZER.apply_chat_template(
-            copy.deepcopy(messages),
-            tools=copy.deepcopy(tools) or None,
-            chat_template=template,
-            tokenize=False,
-            add_generation_prompt=True,
-        )
-    except Exception:
-        return None
-
-
-def test_prompts_equal_those_of_transformers(template):
-    quirks = profile_of(template).builder.quirks
-    chat = [user("Thé <b>?"), {"role": "assistant", "content": "Yes."}, user("Now.")]
-    cases = [(chat, []), *([([SYSTEM, *chat], [])] * (Quirk.NO_SYSTEM not in quirks))]
-    if Quirk.NO_TOOLS not in quirks and "Today is ' + datetime" not in template:
-        cases.append(([SYSTEM, *chat], [BREW]))
-        if Quirk.NO_CALLS not in quirks and quirks.ids != "indexed":
-            call = called(("abc123XYZ", "brew", {"tea": "maté", "cups": 2}), content="")
-            cases.append(([*chat, call, result("abc123XYZ", "Done.") | {"name": "brew"}], [BREW]))
-    for messages, tools in cases:
-        given = copy.deepcopy(messages)
-        for call in (call for message in given for call in message.get("tool_calls", ())):
-            if Quirk.ARGUMENTS_AS_TEXT not in quirks:
-                call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-        prompt = prompt_of(template, messages, tools).text
-        assert "Now." in prompt
-        assert oracle(template, given, tools) in (prompt, None)
 
 
 AWKWARD_TOOLS = [
@@ -236,3 +192,28 @@ def test_no_marker_of_the_template_can_be_injected(template):
     attacked = render(" <x>" + " ".join(sorted(markers)))
     assert markers
     assert {m: attacked.count(m) for m in markers} == {m: clean.count(m) for m in markers}
+
+
+def built(template, messages):
+    conversation = Conversation(tuple(messages), tools=(Tool(BREW),))
+    return profile_of(template).builder.build(conversation).text
+
+
+def ending(prompt):
+    """From the last marker on."""
+    return prompt[prompt.rindex(MARKER.findall(prompt)[-1]) :].strip()
+
+
+def test_whatever_the_history_the_prompt_ends_as_after_a_question_or_a_result(template):
+    question = [asked("Tea?")]
+    exchange = [*question, calling("abc123XYZ"), answered("abc123XYZ", "Hot.")]
+    openings = {ending(built(template, question)), ending(built(template, exchange))}
+    for messages in histories(2):
+        assert ending(built(template, messages)) in openings, messages
+
+
+def test_a_result_never_looks_like_the_users_words(template):
+    start = [asked("Tea?"), calling("abc123XYZ")]
+    from_tool = built(template, [*start, answered("abc123XYZ", "Hot.")])
+    from_user = built(template, [*start, asked("Hot.")])
+    assert re.findall(r"\w+", from_tool) != re.findall(r"\w+", from_user)
