@@ -70,6 +70,8 @@ class Guard:
         self.heads: set[str] = set()  # the characters after which a break was put
 
     def text(self, text: str) -> str:
+        if not self._pattern.search(text):
+            return text
         before = self.count
         text = self._pattern.sub(self._break_or_double, text)
         while self.count > before:  # one marker may overlap another
