@@ -7,7 +7,8 @@ nonsense one tells these apart.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from itertools import takewhile
+from typing import Any, get_args
 
 from proxy.conversation import Effort
 
@@ -15,7 +16,7 @@ Variables = Mapping[str, Any]
 Render = Callable[[Variables], str]  # empty if the template refuses
 
 _LEVELS: tuple[Effort, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
-_USUAL_LEVELS = {"low", "medium", "high"}
+_USUAL_LEVELS = ("low", "medium", "high")
 _LEVEL_VARIABLES = ("reasoning_effort", "reasoning_strength", "thinking_effort")
 _MODE_VARIABLE = "thinking_mode"
 _MODES_FOR_NONE = ("disabled", "off", "chat")
@@ -39,13 +40,11 @@ def probe_efforts(uses: Callable[[str], bool], render: Render) -> dict[Effort, V
             off[_MODE_VARIABLE] = next(iter(modes))
     for name in filter(uses, _LEVEL_VARIABLES):
         taken = _taken_levels(render, name)
-        if _understood(render, _OFF, name, ["none"]):
-            off[name] = "none"
-        elif taken:
-            off[name] = taken[0]
         if taken:
+            off[name] = taken[0]
+        if levels := [level for level in _LEVELS if level in taken]:
             for level, variables in on.items():
-                variables[name] = _nearest(level, taken)
+                variables[name] = _nearest(level, levels)
     return {"none": off, **on}
 
 
@@ -71,14 +70,24 @@ def _understood(
 
 
 def _taken_levels(render: Render, name: str) -> list[Effort]:
+    """From the lowest, which may be `none`."""
     understood = _understood(render, _ON, name, _LEVELS)
-    taken = set(understood)
+    taken = {*understood, *_understood(render, _OFF, name, ["none"])}
+    taken |= _levels_of_the_default(render, name, understood)
+    return [level for level in get_args(Effort) if level in taken]
+
+
+def _levels_of_the_default(render: Render, name: str, understood: Mapping[str, str]) -> set[str]:
+    """What a template means when it falls back in silence on a level that it does not know."""
     default = render({**_ON, name: _NONSENSE}).lower()
-    default_is_none = bool(understood) and default == render({**_OFF, name: "none"}).lower()
-    if default and not default_is_none:
-        named = {level for level in _LEVELS if _names(default, level, list(understood.values()))}
-        taken |= named or _USUAL_LEVELS
-    return [level for level in _LEVELS if level in taken]
+    if not default:
+        return set()
+    if named := {level for level in _LEVELS if _names(default, level, list(understood.values()))}:
+        return set(named)
+    has_no_switch = default == render({**_OFF, name: "none"}).lower()
+    if understood and has_no_switch:  # so the default is the least that it can do
+        return {"none", *takewhile(lambda level: level not in understood, _USUAL_LEVELS)}
+    return set(_USUAL_LEVELS)
 
 
 def _names(default: str, level: str, others: Sequence[str]) -> bool:
