@@ -1,65 +1,40 @@
 """Jinja as transformers sets it up, with bounds on time and size, and no loader for files."""
 
-import re
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from functools import lru_cache, wraps
+from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from parsers.spelling import from_json, tojson
-from proxy.prompt.failures import AbandonedError, LimitError, RenderError
+from proxy.prompt.bounds import GROWING, check_growth, check_product, check_size, checked
+from proxy.prompt.failures import AbandonedError, RenderError
+from proxy.prompt.loops import end_when_idle
 from proxy.prompt.pacing import checkpoint, time_limit
 
-MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
-
-_MAX_WIDTH = 1 << 12
-_MAX_INTEGER_BITS = 1 << 14
-# One call of these can multiply the size of its input.
-_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson"}
-_FORMATTING = {"format", "format_map", "%"}
-_SPLICING = {"replace", "join"}
-
-
-def _checked(value: Any) -> Any:
-    checkpoint()
-    if isinstance(value, str | list | tuple):
-        _check_size(len(value))
-    return value
-
-
-def _check_size(size: int, limit: int = MAX_SIZE) -> None:
-    if size > limit:
-        raise LimitError("the template built a value past the size limit")
-
-
-def _check_growth(name: str, operands: tuple[Any, ...]) -> None:
-    if name in _PADDING:
-        widths = [abs(operand) for operand in operands[1:] if isinstance(operand, int)]
-        _check_size(max(widths, default=0), _MAX_WIDTH)
-    elif name in _FORMATTING and isinstance(operands[0], str):
-        widths = [int(digits[:9]) for digits in re.findall(r"[%:][^%{}\s\d]*(\d+)", operands[0])]
-        computed = re.search(r"%[^a-z%]*\*|:[^{}]*\{", operands[0])
-        _check_size(MAX_SIZE if computed else max(widths, default=0), _MAX_WIDTH)
-    elif name == "replace" and len(operands) > 2 and all(isinstance(o, str) for o in operands[:3]):
-        _check_size(operands[0].count(operands[1]) * len(operands[2]))
-    elif name == "join" and len(operands) > 1 and all(isinstance(o, Sized) for o in operands[:2]):
-        _check_size(len(operands[0]) * len(operands[1]))
+# Types with no attribute that leads out of the sandbox, but for `format` and those with `_`.
+_PLAIN_TYPES = {dict, list, str, Namespace, LoopContext}
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_JINJAS_OWN = ("_loop_vars", "_block_vars")  # keywords that it adds to every call
+_MISSING = object()
 
 
 def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    first_operand = 1 if hasattr(function, "jinja_pass_arg") else 0  # after Jinja's own argument
+
     @wraps(function)
     def bounded(*args: Any, **kwargs: Any) -> Any:
-        operands = args[1:] if hasattr(function, "jinja_pass_arg") else args
-        _check_growth(name, (*operands, *kwargs.values()))
-        return _checked(function(*args, **kwargs))
+        check_growth(name, (*args[first_operand:], *kwargs.values()))
+        return checked(function(*args, **kwargs))
 
     return bounded
 
@@ -79,46 +54,64 @@ class _Bounds(NodeTransformer):
 
     def visit_For(self, node: nodes.For) -> nodes.Node:  # noqa: N802
         self.generic_visit(node)
-        node.body.insert(0, nodes.ExprStmt(self._check(nodes.Const(None))))
+        end_when_idle(node)
+        node.body.insert(0, nodes.ExprStmt(self._filtered(nodes.Const(None), "checkpoint")))
         return node
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:  # noqa: N802
         self.generic_visit(node)
-        return self._check(node)
+        return self._filtered(node, "checked")
 
     @staticmethod
-    def _check(node: nodes.Expr) -> nodes.Expr:
-        return nodes.Filter(node, "checked", [], [], None, None, lineno=node.lineno or 1)
+    def _filtered(node: nodes.Expr, name: str) -> nodes.Expr:
+        return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno or 1)
 
 
 class _Environment(SandboxedEnvironment):
-    """Not the immutable sandbox, since some templates `append` and `pop`. They get copies."""
+    """Not the immutable sandbox, since some templates `append` and `pop`. They get copies.
+
+    Jinja's own checks take most of a render's time, so the usual cases are answered first.
+    """
 
     intercepted_binops = frozenset(("+", "*", "**", "%"))
 
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return self.getitem(obj, attribute)
+        is_plain = type(obj) in _PLAIN_TYPES and attribute[0] != "_" and attribute not in GROWING
+        if is_plain and (value := getattr(obj, attribute, _MISSING)) is not _MISSING:
+            return value
+        return super().getattr(obj, attribute)
+
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        _check_growth(operator, (left, right))
-        if "*" in operator and isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length()
-            bits = bits * right if operator == "**" else bits + right.bit_length()
-            _check_size(bits, _MAX_INTEGER_BITS)
-        elif operator == "*":
-            for times, sequence in ((left, right), (right, left)):
-                if isinstance(times, int) and isinstance(sequence, Sized):
-                    _check_size(times * len(sequence))
-        return _checked(self.binop_table[operator](left, right))
+        if operator == "%":
+            check_growth(operator, (left, right))
+        elif operator != "+":
+            check_product(operator, left, right)
+        return checked(self.binop_table[operator](left, right))
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: N805
-        owner = _checked(getattr(getattr(__obj, "__wrapped__", __obj), "__self__", None))
-        _check_growth(getattr(__obj, "__name__", ""), (owner, *args, *kwargs.values()))
-        return _checked(super().call(__context, __obj, *args, **kwargs))
+        checkpoint()
+        given = {key: value for key, value in kwargs.items() if key not in _JINJAS_OWN}
+        if __obj is Namespace:
+            return Namespace(*args, **given)
+        if type(__obj) is Macro:
+            return __obj(__context.eval_ctx, *args, **given)
+        method = getattr(__obj, "__wrapped__", __obj)  # Jinja wraps `str.format`
+        owner = checked(getattr(method, "__self__", None))
+        name = getattr(__obj, "__name__", "")
+        if name in GROWING:
+            check_growth(name, (owner, *args, *given.values()))
+        if type(__obj) is BuiltinMethodType and type(owner) in _PLAIN_TYPES:
+            return checked(__obj(*args, **given))
+        return checked(super().call(__context, __obj, *args, **kwargs))
 
     @staticmethod
     def concat(pieces: Any) -> str:
         kept, size = [], 0
         for piece in pieces:
             size += len(piece)
-            _check_size(size)
+            check_size(size)
             kept.append(piece)
         return "".join(kept)
 
@@ -138,9 +131,11 @@ def _environment() -> _Environment:
     environment.filters.update(
         tojson=tojson,
         from_json=from_json,
-        checked=jinja2.pass_context(lambda _, value: _checked(value)),
+        # A filter that takes the context is never run at compile time.
+        checked=jinja2.pass_context(lambda _, value: checked(value)),
+        checkpoint=lambda _: checkpoint(),
     )
-    for name in (_PADDING | _FORMATTING | _SPLICING) & environment.filters.keys():
+    for name in GROWING & environment.filters.keys():
         environment.filters[name] = _bounded_filter(name, environment.filters[name])
     del environment.globals["lipsum"]
     environment.globals.update(

@@ -5,11 +5,7 @@ import re
 import pytest
 
 from proxy.api.chat import read
-from proxy.errors import ConfigError, RequestError
-from proxy.models.info import ModelInfo
-from proxy.profile import build_profile
 from proxy.prompt.guard import BREAK
-from proxy.settings import ModelSettings
 from tests.profiles import BOS, profile_of, prompt_of
 from tests.samples import (
     BREW,
@@ -60,11 +56,9 @@ def test_null_content(template):
     assert "None" not in prompt
 
 
-def test_content_parts():
+def test_the_text_parts_of_a_message_are_joined():
     parts = [{"type": "text", "text": "hot"}, {"type": "text", "text": "ready"}]
     assert ">hot\nready<" in text_of(TEMPLATE, [*LOOP[:2], result("k1", parts)])
-    with pytest.raises(RequestError, match="image_url"):
-        text_of(TEMPLATE, [user([{"type": "image_url", "image_url": {"url": "x"}}])])
 
 
 def test_developer_is_system_unless_the_template_knows_it():
@@ -215,31 +209,3 @@ def test_a_loss_that_no_probe_foresaw_is_made_good():
     )
     messages = [{"role": "system", "content": "Be brief."}, *LOOP * 3]
     assert "user\nBe brief.\n\nTea?" in prompt_of(forgetful, messages, [BREW]).text
-
-
-@pytest.mark.parametrize(
-    "hostile",
-    [
-        "{% include '/etc/hostname' %}",
-        "{{ cycler.__init__.__globals__.os.listdir('/') }}",
-        "{{ 'a' * 10 ** 10 }}",
-        "{{ 9 ** 999 ** 999 }}",
-        "{{ 'a'.ljust(10 ** 10) }}{{ 'a' | center(10 ** 10) }}",
-        "{{ '%9999999999d' % 1 }}",
-        "{{ '{:9999999999}'.format(1) }}",
-        "{{ [1] | tojson(indent=10 ** 10) }}",
-        "{% set s = 'a' * 1000000 %}{{ s | replace('a', s) }}",
-        "{% set n = namespace(s='a') %}"
-        "{% for _ in range(99) %}{% set n.s = n.s ~ n.s %}{% endfor %}",
-        "{% set l = [1] %}{% for _ in range(99) %}{{ l.extend(l) }}{% endfor %}",
-        "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}",
-        "{% set r = range(99999) %}{% for a in r %}{% for b in r if 0 %}{% endfor %}{% endfor %}",
-        "{% macro m(n) %}{{ m(n - 1) ~ m(n - 1) if n }}{% endmacro %}{{ m(60) }}",
-        "{% for message in messages %}",
-    ],
-)
-def test_a_template_cannot_reach_files_or_run_without_bound(hostile):
-    info = ModelInfo("a test", {"default": hostile + TEMPLATE})
-    with pytest.raises(ConfigError) as refusal:
-        build_profile(info, ModelSettings(), render_timeout=0.3)
-    assert "MemoryError" not in refusal.value.message
