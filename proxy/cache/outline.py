@@ -4,27 +4,16 @@ A reply's key is a digest of the reply and of everything before it. So it finds 
 the client has respelled it, and never from another conversation, whatever the call ids.
 """
 
-import hashlib
 import json
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from itertools import groupby
 
-from proxy.conversation import Conversation, FoundTools, Media, Message
+from proxy.cache.meaning import Schemas, digest, meaning
+from proxy.conversation import Conversation, Message
 
-_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _INSTRUCTING = ("system", "developer")
-
-
-def digest(*texts: str) -> str:
-    state = hashlib.sha256()
-    for text in texts:
-        data = text.encode(errors="surrogatepass")
-        state.update(b"%d:" % len(data))
-        state.update(data)
-    return state.hexdigest()[:32]
 
 
 @dataclass(frozen=True)
@@ -34,11 +23,11 @@ class Place:
     said: str  # a digest of all that was said up to here
     ids: str = ""  # and of the call ids, if there were any
 
-    def after(self, reply: Message) -> "Place":
+    def after(self, reply: Message, schemas: Schemas) -> "Place":
         ids = self.ids
         if reply.calls:
             ids = digest(ids, *(call.id for call in reply.calls))
-        return Place(digest(self.said, meaning(reply)), ids)
+        return Place(digest(self.said, meaning(reply, schemas)), ids)
 
 
 @dataclass(frozen=True)
@@ -54,42 +43,66 @@ class PastReply:
 class Outline:
     replies: tuple[PastReply, ...]
     end: Place
-    system: str  # digests
+    schemas: Schemas
+    # Digests of what the model is shown beside the conversation's turns.
+    system: str
     tools: str
+    variables: str
+
+    def after(self, reply: Message) -> Place:
+        return self.end.after(reply, self.schemas)
 
     def keys(self, place: Place) -> tuple[str, ...]:
         """Where the reply that ends at `place` is kept, the surest key first.
 
         Our call ids cannot be guessed, so they name the conversation even if its tools change.
-        The other key is for replies that have no ids yet, and clients that make up their own.
+        The other key is for replies that have no ids yet, and clients that make up their own. It
+        covers all that the model was shown, since the reasoning may quote any of that.
         """
-        by_tools = "reply:" + digest(place.said, self.tools)
+        by_text = "reply:" + digest(place.said, self.system, self.tools, self.variables)
         if place.ids:
-            return "reply:" + digest(place.said, "ids", place.ids), by_tools
-        return (by_tools,)
+            return "reply:" + digest(place.said, "ids", place.ids), by_text
+        return (by_text,)
 
 
 def outline(conversation: Conversation, scope: str) -> Outline:
     """`scope` names the model and its template, since raw text is of use to no other."""
     messages = conversation.messages
     task_start = _task_start(messages)
+    schemas = {tool.name: tool.parameters for tool in conversation.tools}
     place = Place(scope)
     replies = []
     for span in _runs(messages):
         run = messages[span.start : span.stop]
         if run[0].role == "assistant":
             reply = _joined(run)
-            before, place = place, place.after(reply)
+            before, place = place, place.after(reply, schemas)
             replies.append(PastReply(reply, span, before, place, span.start < task_start))
             continue
-        said = [meaning(message) for message in run]
+        said = [meaning(message, schemas) for message in run]
         if replies:
             said.append(str(answered_calls(replies[-1].message, run)))
         place = Place(digest(place.said, *said), place.ids)
     system = [message.text for message in _leading(messages)]
     # A deferred tool joins the list when it is found, and changes nothing before that place.
     tools = [tool.entry for tool in conversation.tools if not tool.deferred]
-    return Outline(tuple(replies), place, digest(*system), digest(json.dumps(tools, default=str)))
+    return Outline(
+        tuple(replies),
+        place,
+        schemas,
+        system=_digest_of([system, conversation.response_schema]),
+        tools=_digest_of(tools),
+        variables=_digest_of(_texts_among(conversation.template_kwargs)),
+    )
+
+
+def _digest_of(value: object) -> str:
+    return digest(json.dumps(value, default=str))
+
+
+def _texts_among(variables: Mapping[str, object]) -> dict[str, object]:
+    """A switch such as `enable_thinking` tells the model nothing that is anybody's own."""
+    return {name: value for name, value in variables.items() if not isinstance(value, bool)}
 
 
 def answered_calls(reply: Message, later: Sequence[Message]) -> list[int | None]:
@@ -102,36 +115,6 @@ def answered_calls(reply: Message, later: Sequence[Message]) -> list[int | None]
         is_answer = message.role == "tool" and waiting[message.call_id]
         answered.append(waiting[message.call_id].popleft() if is_answer else None)
     return answered
-
-
-def meaning(message: Message) -> str:
-    """A digest that ignores ids, reasoning, outer whitespace and the spelling of JSON."""
-    name = "" if message.role == "assistant" else message.name
-    said = [message.role, name, message.text.strip()]
-    for part in message.parts:
-        if isinstance(part, Media):
-            said += ["media", part.data]
-        elif isinstance(part, FoundTools):
-            said += ["found", *part.names]
-    for call in message.calls:
-        said += ["call", call.name, _canonical(call.arguments)]
-    return digest(*said)
-
-
-def _number(text: str) -> dict[str, str]:
-    """`2`, `2.0` and `0.2e1` are one number, and no digit of a long one is lost."""
-    return {"\0number": str(_EXACT.create_decimal(text).normalize(_EXACT))}
-
-
-_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number)
-_ENCODER = json.JSONEncoder(sort_keys=True)
-
-
-def _canonical(arguments: str) -> str:
-    try:
-        return _ENCODER.encode(_DECODER.decode(arguments.strip() or "{}"))
-    except (ValueError, ArithmeticError, RecursionError):
-        return arguments
 
 
 def _runs(messages: Sequence[Message]) -> Iterator[range]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from proxy.cache.entries import VERSION
-from proxy.cache.outline import digest
+from proxy.cache.meaning import digest
 from proxy.store.base import Store, StoreError
 
 _KEYS = 32

@@ -8,8 +8,9 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from proxy.cache.entries import Entry, Trail
+from proxy.cache.meaning import digest
 from proxy.cache.memory import Keys, Memory, Recalled
-from proxy.cache.outline import Outline, digest, outline
+from proxy.cache.outline import Outline, outline
 from proxy.cache.replay import Planner, is_unedited
 from proxy.cache.reread import Break, find_break, leave_trail, trail_keys
 from proxy.cache.seams import Kept, SeamError, Seams, probe_kept, probe_seams
@@ -63,7 +64,9 @@ class Replayer:
         self, target: Target, conversation: Conversation, *, generate: bool = True
     ) -> Replayed:
         large = _is_large(conversation)
-        scope = self._probed_of(target, conversation).scope
+        # A salt is how a client asks a shared server to keep its cache apart from others'.
+        salt = repr(conversation.options.get("cache_salt"))
+        scope = digest(self._probed_of(target, conversation).scope, salt)
         shape = await _run(large, partial(outline, conversation, scope))
         recalled = await self._recall(target, conversation, shape)
         entries = [
@@ -174,13 +177,13 @@ def _entry(replayed: Replayed, message: Message, raw: str | None) -> tuple[Keys,
     profile, shape = replayed.target.profile, replayed.outline
     prefill = replayed.conversation.prefill
     wording = own_wording(profile, replayed.prompt.text, prefill, message, raw)
-    return shape.keys(shape.end.after(message)), Entry(message, wording, replayed.since)
+    return shape.keys(shape.after(message)), Entry(message, wording, replayed.since)
 
 
 def _trail(replayed: Replayed, reply: Message, text: str) -> tuple[Keys, Trail]:
     conversation, shape = replayed.conversation, replayed.outline
     prompting = conversation.messages[-1] if conversation.messages else reply
-    trail = leave_trail(conversation, shape, shape.end.after(reply), text)
+    trail = leave_trail(conversation, shape, shape.after(reply), text)
     return trail_keys(shape.end, prompting, reply), trail
 
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from proxy.backends.base import Usage
 from proxy.cache.entries import Trail
-from proxy.cache.outline import Outline, Place, digest, meaning
+from proxy.cache.meaning import digest, meaning
+from proxy.cache.outline import Outline, Place
 from proxy.conversation import Conversation, Message
 from proxy.trace import Reread, RereadCause
 
@@ -37,9 +38,8 @@ class Break:
 
 def trail_keys(before: Place, prompting: Message, reply: Message) -> tuple[str, str]:
     """The first key survives an edit to the reply, and the second a change before it."""
-    landmarks = [call.id for call in reply.calls] or [meaning(prompting)]
-    by_reply = digest(meaning(reply), *landmarks)
-    return "trail:" + digest(before.said, before.ids), "trail:" + by_reply
+    landmarks = [call.id for call in reply.calls] or [meaning(prompting, {}), meaning(reply, {})]
+    return "trail:" + digest(before.said, before.ids), "trail:" + digest(*landmarks)
 
 
 def leave_trail(conversation: Conversation, outline: Outline, end: Place, text: str) -> Trail:

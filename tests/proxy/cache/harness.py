@@ -6,6 +6,8 @@ import os.path
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from parsers import Invocation, write_calls
+from parsers.phases import close_reasoning, enter_answer, enter_calls, lead, may_reason
 from proxy.backends.base import Finish, Token, Usage
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Message, Tool
@@ -42,6 +44,30 @@ def thought(text):
 def brew(tea, cups=2):
     """A call that is spelled as no template would spell it."""
     return f'<tool_call>{{"name":"brew","arguments":{{"tea":"{tea}",  "cups":{cups}}}}}</tool_call>'
+
+
+FIRST = thought("Mint is at hand.") + "One moment. \n" + brew("mint")
+
+
+def writing(fmt, word, reasons, call=None):
+    """What a model of this format writes after a prompt: reasoning, and a call or an answer."""
+
+    def write(prompt):
+        text = ""
+        if reasons and may_reason(fmt, prompt):
+            if closer := close_reasoning(fmt, prompt):
+                text = f"I want {word}. {closer}"
+            else:
+                text = fmt.reasoning.open.removeprefix(lead(fmt, prompt))
+                text += f"I want {word}. {fmt.reasoning.close}"
+        if call is None:
+            closer = fmt.content.close if fmt.content else ""
+            return text + enter_answer(fmt, prompt + text) + f"Here is {word}." + closer
+        text += enter_calls(fmt, prompt + text)
+        written = write_calls(fmt, [Invocation("brew", call, f"{word}00001")])
+        return text + written.removeprefix(lead(fmt, prompt + text)).replace('": ', '":')
+
+    return write
 
 
 @dataclass

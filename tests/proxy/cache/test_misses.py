@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.cache.entries import Entry, Trail, Wording, decode_entry, decode_trail
-from proxy.cache.outline import meaning
+from proxy.cache.meaning import meaning
 from proxy.conversation import Message, ToolCall
 from proxy.store.base import StoreError
 from proxy.store.memory import MemoryStore
@@ -121,7 +121,7 @@ VALUES = st.recursive(
 
 def meaning_of(value, **spelling):
     call = ToolCall("", "brew", json.dumps({"value": value}, **spelling))
-    return meaning(Message("assistant", calls=(call,)))
+    return meaning(Message("assistant", calls=(call,)), {})
 
 
 @given(VALUES, VALUES)

@@ -5,38 +5,16 @@ from dataclasses import replace
 
 import pytest
 
-from parsers import Invocation, write_calls
-from parsers.phases import close_reasoning, enter_answer, enter_calls, lead, may_reason
+from parsers.phases import may_reason
 from proxy.cache.rehearsal import rehearse
 from proxy.cli import main
 from proxy.settings import ModelSettings
 from tests.profiles import profile_of
-from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, respelled
+from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, respelled, writing
 from tests.samples import SHARED, SHARED_TEMPLATES, needs_shared
 
 # Apertus reopens its list of results, and Command R+ ends each prompt with its instructions.
 CANNOT_CONTINUE = {"Apertus-8B-Instruct", "CohereForAI-c4ai-command-r-plus-tool_use"}
-
-
-def writing(fmt, word, reasons, call=None):
-    """What a model of this format writes after a prompt: reasoning, and a call or an answer."""
-
-    def write(prompt):
-        text = ""
-        if reasons and may_reason(fmt, prompt):
-            if closer := close_reasoning(fmt, prompt):
-                text = f"I want {word}. {closer}"
-            else:
-                text = fmt.reasoning.open.removeprefix(lead(fmt, prompt))
-                text += f"I want {word}. {fmt.reasoning.close}"
-        if call is None:
-            closer = fmt.content.close if fmt.content else ""
-            return text + enter_answer(fmt, prompt + text) + f"Here is {word}." + closer
-        text += enter_calls(fmt, prompt + text)
-        written = write_calls(fmt, [Invocation("brew", call, f"{word}00001")])
-        return text + written.removeprefix(lead(fmt, prompt + text)).replace('": ', '":')
-
-    return write
 
 
 @needs_shared
