@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from parsers.phases import may_reason
 from proxy.cache.entries import Entry
 from proxy.cache.outline import outline
+from proxy.cache.probing import PROBE_TOOL, probe_kept, probe_seams
 from proxy.cache.replay import Planner
-from proxy.cache.seams import ENDING_SIZE, PROBE_TOOL, SeamError, probe_kept, probe_seams
+from proxy.cache.seams import ENDING_SIZE, SeamError
 from proxy.cache.wording import own_wording, written_wording
 from proxy.conversation import Conversation, Message, ToolCall
 from proxy.profile import Profile

@@ -11,9 +11,10 @@ from proxy.cache.entries import Entry, Trail
 from proxy.cache.meaning import digest
 from proxy.cache.memory import Keys, Memory, Recalled
 from proxy.cache.outline import Outline, outline
+from proxy.cache.probing import probe_kept, probe_seams
 from proxy.cache.replay import Planner, is_unedited
 from proxy.cache.reread import Break, find_break, leave_trail, trail_keys
-from proxy.cache.seams import Kept, SeamError, Seams, probe_kept, probe_seams
+from proxy.cache.seams import Kept, SeamError, Seams
 from proxy.cache.wording import own_wording
 from proxy.conversation import Conversation, Message
 from proxy.prompt.builder import Prompt, PromptBuilder
