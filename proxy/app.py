@@ -12,11 +12,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from proxy.api import models, ollama, status
-from proxy.api.access import INSPECTOR, origins
+from proxy.api.access import origins
 from proxy.api.chat import CHAT
 from proxy.api.endpoints import Service, TurnEndpoint
 from proxy.api.front import METRICS, Front
-from proxy.api.inspector import Inspector
+from proxy.api.inspector.routes import routes as inspector_routes
 from proxy.api.messages import MESSAGES
 from proxy.api.observe import Metrics, log_turn
 from proxy.api.observers import Observers
@@ -24,7 +24,6 @@ from proxy.api.ollama.chat import OllamaChat
 from proxy.api.passthrough import Passthrough
 from proxy.api.responses import Responses
 from proxy.backends.link import open_client
-from proxy.errors import NotFoundError
 from proxy.pipeline import Pipeline
 from proxy.registry import ClientFactory, Registry
 from proxy.settings import Settings
@@ -62,7 +61,7 @@ def create_app(
         *models.routes(registry),
         *status.routes(registry),
         *_metrics_routes(observers),
-        *_inspector_routes(settings, observers),
+        *inspector_routes(registry, observers),
     ]
     error_dialects = {"/api/": ollama_chat, "/v1/messages": MESSAGES, "": CHAT}
     middleware = [Middleware(Front, settings, routes, error_dialects, observers)]
@@ -94,14 +93,3 @@ def _metrics_routes(observers: Observers) -> list[Route]:
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")
 
     return [Route(METRICS, exposition)]
-
-
-def _inspector_routes(settings: Settings, observers: Observers) -> list[Route]:
-    async def is_off(_: Request) -> Response:
-        raise NotFoundError("the inspector is off. Start with --inspector", code="not_found")
-
-    if not settings.inspector:
-        return [Route(INSPECTOR, is_off)]
-    inspector = Inspector()
-    observers.at_end.append(inspector.record)
-    return [Route(INSPECTOR, inspector.page)]

@@ -15,6 +15,8 @@ from proxy.backends.base import Completion, Usage
 from proxy.conversation import Conversation
 from proxy.events import Reason, Received, Written
 
+MAX_REPLY_BYTES = 2 << 20  # a stream takes some 200 bytes for each token
+
 NoteKind = Literal[
     "request",  # a part of the request that was read as something else, or left out
     "prompt",  # the history was adapted to the template or the server
@@ -61,10 +63,11 @@ class Step:
     constraint: Mapping[str, Any] | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
-    started: float = 0.0  # seconds after the turn's start, like `first_token`
+    started: float = 0.0  # seconds after the turn's start, like the next two
     first_token: float | None = None
+    last_token: float = 0.0
     seconds: float | None = None  # None while it runs
-    finish: Literal["stop", "length"] | None = None  # None unless the server ended it
+    finish: Literal["stop", "length", "ours"] | None = None  # None if it broke off
     usage: Usage = field(default_factory=Usage)
     guessed: bool = False  # the server reported no count, so `usage` is our own
     output: Written = field(default_factory=Written)
@@ -84,7 +87,8 @@ class Trace:
     route: str = ""
     id: str = field(default_factory=lambda: "req_" + secrets.token_hex(8))
     started: float = field(default_factory=time.monotonic)
-    request: bytes = b""
+    request: bytes = b""  # only for the inspector, like `reply`
+    reply: bytearray | None = None  # as it went to the client; None if it grew too long
     conversation: Conversation | None = None
     model: str = ""
     format: str = ""
@@ -124,11 +128,19 @@ class Trace:
         self.steps.append(step)
         return step
 
+    def add_reply(self, data: bytes) -> None:
+        if self.reply is None:
+            return
+        self.reply += data
+        if len(self.reply) > MAX_REPLY_BYTES:
+            self.reply = None
+
     def add_output(self, text: str) -> None:
         step = self.steps[-1]
         step.output.add(text)
+        step.last_token = self.elapsed()
         if step.first_token is None:
-            step.first_token = self.elapsed()
+            step.first_token = step.last_token
         if self.first_token is None:
             self.first_token = step.first_token
 

@@ -114,7 +114,7 @@ class TurnEndpoint:
                 await other(scope, receive, send)
                 return
             if self.service.settings.inspector:
-                exchange.trace.request = body.raw
+                exchange.keep_copies(body.raw)
             observers.begin(exchange.trace)
             try:
                 claim.take_turn()

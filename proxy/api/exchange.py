@@ -1,11 +1,11 @@
 """One turn's reply, whole or streamed, and its end in an error."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 
 from starlette.requests import Request
-from starlette.types import Send
+from starlette.types import Message, Send
 
 from proxy.api.dialect import Dialect, Writer
 from proxy.api.transport import EventStream, HangUp, json_response
@@ -25,6 +25,17 @@ class Exchange:
         self._writer: Writer | None = None
         self._stream: EventStream | None = None
         self._finished = False
+
+    def keep_copies(self, request: bytes) -> None:
+        """Have the trace keep the bodies of the request and the reply, for the inspector."""
+        send = self._send
+
+        def copy_and_send(message: Message) -> Awaitable[None]:
+            self.trace.add_reply(message.get("body", b""))
+            return send(message)
+
+        self.trace.request, self.trace.reply = request, bytearray()
+        self._send = copy_and_send
 
     async def run(
         self, pipeline: Pipeline, conversation: Conversation, writer: Writer, hang_up: HangUp

@@ -180,7 +180,9 @@ class _Driver:
         record = trace.begin_step(purpose, request)
         server.active += 1
         try:
-            return await self._stream(request, consume, record)
+            cut = await self._stream(request, consume, record)
+            record.finish = record.finish or "ours"
+            return cut
         except ContextOverflowError:
             if not meter.chars:
                 raise

@@ -12,7 +12,6 @@ import pytest
 from proxy.api.observe import LineFormatter
 from proxy.api.observers import Observers
 from tests.fake_server import FakeServer, Reply
-from tests.samples import hermes, user
 from tests.serving import Client, callwright, in_thread, wait_for
 
 
@@ -113,19 +112,3 @@ def test_a_log_line_stays_one_line():
         {"msg": "tool %s", "args": ("a\nb\x1b[2J",), "levelname": "INFO"}
     )
     assert LineFormatter(as_json=False).format(record).endswith("tool a\\nb\\x1b[2J")
-
-
-def test_the_inspector_is_off_by_default_bounded_and_escaped(proxy):
-    assert proxy().get("/inspector").status_code == 404
-    script = "<script>alert(1)</script>"
-    client = proxy(f"<think>{script}</think>{script}{hermes('ring')}", inspector=True, api_key="k")
-    client.headers["x-api-key"] = "k"
-    for _ in range(52):
-        client.chat(messages=[user(script)], model=script)
-    del client.headers["x-api-key"]
-    assert "Basic" in client.get("/inspector").headers["www-authenticate"]
-    page = client.get("/inspector", auth=("", "k")).text
-    assert "<script" not in page
-    assert page.count('<a href="?turn=') == 50
-    assert '<span class="token">&lt;|im_start|&gt;</span>' in page
-    assert '<span class="call"><span class="token">&lt;tool_call&gt;' in page

@@ -1,0 +1,29 @@
+// Requests to the inspector's data routes.
+
+const root = new URL("..", import.meta.url);
+root.username = root.password = ""; // `fetch` refuses an address that holds them
+
+/** Where clients reach callwright, with no final slash. */
+export const serviceUrl = new URL("..", root).href.slice(0, -1);
+
+export class Missing extends Error {}
+
+// One at a time, so that all go over one connection, and so to the same worker.
+let queue = Promise.resolve();
+
+function get(path, read) {
+  const result = queue.then(async () => {
+    const response = await fetch(new URL(path, root), { signal: AbortSignal.timeout(30_000) });
+    if (response.status === 404) throw new Missing();
+    if (!response.ok) throw new Error(`status ${response.status}`);
+    return read(response);
+  });
+  queue = result.catch(() => {});
+  return result;
+}
+
+export const getJson = (path) => get(path, (response) => response.json());
+export const getBlob = (path) => get(path, (response) => response.blob());
+export const getText = (path) => get(path, (response) => response.text());
+
+export const turnPath = (id, ...rest) => ["turns", encodeURIComponent(id), ...rest].join("/");

@@ -1,0 +1,49 @@
+// Puts the page together, and keeps it current.
+
+import { h, patch } from "./dom.js";
+import { onKey } from "./keys.js";
+import { listView } from "./list.js";
+import { onUpdate, readAddress, refresh, state } from "./state.js";
+import { turnView } from "./turn.js";
+import { emptyView, expiredView } from "./vacant.js";
+
+const IDLE_MS = 700;
+const BUSY_MS = 250;
+
+const app = document.getElementById("app");
+
+function mainView() {
+  if (state.turn) return turnView(state.turn);
+  if (state.expired) return expiredView();
+  return state.service && !state.shownId && emptyView();
+}
+
+function appView() {
+  const isEmpty = !state.rows.length;
+  return h(
+    "div",
+    { "data-view": isEmpty ? "turn" : state.view },
+    state.trouble && h("p.offline", { role: "alert" }, state.trouble, " The page keeps trying."),
+    listView(),
+    h("main", { key: state.shownId ?? "", tabindex: -1 }, mainView()),
+    h("p.toast", { role: "status" }, state.message),
+  );
+}
+
+function render() {
+  const focused = document.activeElement;
+  patch(app, appView());
+  // An element loses the focus when it moves, as a conversation does that has a new turn.
+  if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+}
+
+async function poll() {
+  if (!document.hidden || !state.service) await refresh();
+  setTimeout(poll, state.rows.some((row) => row.running) ? BUSY_MS : IDLE_MS);
+}
+
+onUpdate(render);
+addEventListener("popstate", readAddress);
+addEventListener("keydown", onKey);
+readAddress();
+poll();

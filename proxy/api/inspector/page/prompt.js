@@ -1,0 +1,87 @@
+// A step's prompt, with all that is not new folded away.
+
+import { getJson, turnPath } from "./api.js";
+import { diff } from "./diff.js";
+import { h } from "./dom.js";
+import { caption, turnLink } from "./parts.js";
+import { copyButton, downloadButton } from "./share.js";
+import { flip, once, resource, state } from "./state.js";
+import { folded, marked } from "./text.js";
+import { count } from "./words.js";
+
+const GONE = "could not be loaded: it was too large to keep, or it has expired";
+// The lines that stay in sight at each end of a folded part.
+const MARGINS = {
+  same: { head: 1, tail: 3, noun: "unchanged character" },
+  gone: { head: 2, tail: 1, noun: "more character" },
+  new: { head: 8, tail: 10, noun: "more new character" },
+  plain: { head: 4, tail: 10, noun: "more character" },
+};
+
+function fetchPrompt(id, number) {
+  const path = turnPath(id, "prompts", number);
+  return once(path, () => getJson(path));
+}
+
+export function promptView(turn, number) {
+  const key = `prompt ${turn.id} ${number}`;
+  const prompt = resource(key, () => compared(turn, number));
+  if (!prompt) return caption("Prompt", "loading");
+  if (prompt instanceof Error) return caption("Prompt", GONE);
+  const isWhole = state.flipped.has(key);
+  const what = `the prompt of step ${number}`;
+  return [
+    caption(
+      "Prompt",
+      [count(prompt.text.length, "character"), comparison(turn, number, prompt, isWhole)],
+      h("button", { "aria-pressed": isWhole, onclick: () => flip(key) }, "Whole"),
+      copyButton("Copy", what, () => prompt.text),
+      downloadButton(what, `${turn.id}-prompt-${number}.txt`, () => prompt.text),
+    ),
+    remembered(prompt, () => h("pre.prompt", null, isWhole ? whole(prompt) : changes(prompt, key))),
+  ];
+}
+
+/** A first step is compared with the conversation's last turn, and any other with the first. */
+async function compared(turn, number) {
+  const prompt = await fetchPrompt(turn.id, number);
+  const baseId = number > 1 ? turn.id : turn.previous;
+  const base = baseId && (await fetchPrompt(baseId, 1).catch(() => null));
+  if (!base) return { ...prompt, parts: [{ kind: "plain", text: prompt.text }] };
+  const markers = [...new Set([...prompt.markers, ...base.markers])];
+  return { text: prompt.text, markers, parts: diff(base.text, prompt.text), isCompared: true };
+}
+
+function comparison(turn, number, prompt, isWhole) {
+  if (!prompt.isCompared) return turn.previous && "; the last turn's is no longer kept";
+  const base = number > 1 ? "step 1" : h("a", turnLink(turn.previous), "the last turn");
+  const has = (kind) => prompt.parts.some((part) => part.kind === kind);
+  if (!has("new") && !has("gone")) return [", the same as in ", base];
+  return [
+    ", compared with ",
+    base,
+    has("new") && h("span.key.new", null, "new"),
+    has("gone") && !isWhole && h("span.key.gone", null, "no longer there"),
+  ];
+}
+
+/** A long prompt is not described again with each token of a running turn. */
+function remembered(prompt, describe) {
+  const folds = [...state.flipped].join();
+  if (prompt.folds !== folds) Object.assign(prompt, { folds, description: describe() });
+  return prompt.description;
+}
+
+function whole({ parts, markers }) {
+  const present = parts.filter((part) => part.kind !== "gone");
+  return present.map((part) => h("span", { class: part.kind }, marked(part.text, markers)));
+}
+
+function changes({ parts, markers }, key) {
+  return parts.map(({ kind, text }, index) => {
+    const margins = kind === "same" && !index ? { ...MARGINS.same, head: 0 } : MARGINS[kind];
+    const tag = kind === "gone" ? "del" : "span";
+    const wrap = (piece) => h(tag, { class: kind }, marked(piece, markers));
+    return folded(`${key} ${index}`, text, margins, wrap);
+  });
+}

@@ -1,0 +1,8 @@
+from functools import partial
+
+import pytest
+
+
+@pytest.fixture
+def inspected(proxy):
+    return partial(proxy, inspector=True)
