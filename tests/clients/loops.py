@@ -91,7 +91,7 @@ def anthropic(url, stream):
     return runner.until_done().content[0].text
 
 
-def openai_agents(url, stream):
+def openai_agents(url, stream, **options):
     from agents import Agent, OpenAIResponsesModel, Runner, function_tool, set_tracing_disabled
     from openai import AsyncOpenAI
 
@@ -101,8 +101,8 @@ def openai_agents(url, stream):
         model = OpenAIResponsesModel("local", AsyncOpenAI(base_url=f"{url}/v1", api_key="none"))
         agent = Agent("assistant", model=model, tools=[function_tool(get_weather)])
         if not stream:
-            return (await Runner.run(agent, QUESTION)).final_output
-        result = Runner.run_streamed(agent, QUESTION)
+            return (await Runner.run(agent, QUESTION, **options)).final_output
+        result = Runner.run_streamed(agent, QUESTION, **options)
         async for _ in result.stream_events():
             pass
         return result.final_output
@@ -135,6 +135,39 @@ def langchain(url, stream):
     messages = [("user", QUESTION)]
     for _ in range(3):
         messages.append(reply := model.bind_tools([weather]).invoke(messages))
+        if not reply.tool_calls:
+            break
+        messages += [weather.invoke(call) for call in reply.tool_calls]
+    return reply.content
+
+
+def ollama_package(url, stream, model="local", **fields):
+    import ollama
+
+    client = ollama.Client(url)
+    messages = [{"role": "user", "content": QUESTION}]
+    for _ in range(3):
+        reply = client.chat(model, messages, tools=[get_weather], stream=stream, **fields)
+        pieces = [record.message for record in (reply if stream else [reply])]
+        text = "".join(piece.content for piece in pieces)
+        calls = [call for piece in pieces for call in piece.tool_calls or ()]
+        messages.append({"role": "assistant", "content": text, "tool_calls": calls})
+        if not calls:
+            break
+        for call in calls:  # with no id and no name, as Home Assistant and n8n send them
+            messages.append({"role": "tool", "content": get_weather(**call.function.arguments)})
+    return text
+
+
+def langchain_ollama(url, stream, model="local", **fields):
+    from langchain_core.tools import tool
+    from langchain_ollama import ChatOllama
+
+    weather = tool(get_weather)
+    chat = ChatOllama(base_url=url, model=model, **fields).bind_tools([weather])
+    messages = [("user", QUESTION)]
+    for _ in range(3):
+        messages.append(reply := chat.invoke(messages, stream=stream))
         if not reply.tool_calls:
             break
         messages += [weather.invoke(call) for call in reply.tool_calls]
@@ -199,6 +232,8 @@ LOOPS = [
     openai_agents,
     pydantic_ai,
     langchain,
+    ollama_package,
+    langchain_ollama,
     autogen,
     smolagents,
     llama_index,

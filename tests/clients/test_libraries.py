@@ -7,12 +7,12 @@ import runpy
 import pytest
 
 from tests.clients import loops
-from tests.samples import ROOT, hermes
+from tests.samples import ROOT, THINKING_TEMPLATE, hermes
 
 ANSWER = "Snow falls in Oslo."
 SNIPPETS = {
     title: code
-    for page in ("README.md", "docs/clients.md")
+    for page in ("README.md", "docs/clients.md", "docs/ollama.md")
     for title, code in re.findall(
         r"^#+ ([^\n]+)\n(?:(?!^#).)*?```python\n(.*?)```", (ROOT / page).read_text(), re.M | re.S
     )
@@ -38,6 +38,29 @@ def test_a_tool_loop(proxy, loop, stream, fragments):
     assert loops.asked == ["Oslo"]
     if loop is loops.autogen:
         assert f"scout: {loops.RESULT}" in client.backend.seen[-1].prompt
+
+
+def test_openai_agents_leaves_the_history_and_its_reasoning_to_the_store(proxy, stream):
+    thought = "<think>I need the weather.</think>"
+    replies = [thought + hermes("get_weather", {"city": "Oslo"}), ANSWER]
+    # With replay on, the reasoning would come back even if the stored response had lost it.
+    client = proxy(*replies, server={"template": THINKING_TEMPLATE}, replay=False, warm_cache=False)
+    assert loops.openai_agents(client.url, stream, auto_previous_response_id=True) == ANSWER
+    first, second = client.backend.seen
+    assert second.prompt.startswith(first.prompt + replies[0])
+    assert loops.RESULT in second.prompt
+
+
+def test_the_ollama_package_reads_the_models_of_another_server(proxy):
+    import ollama
+
+    client = ollama.Client(proxy(server={"context": 9000}).url)
+    assert [entry.model for entry in client.list().models] == ["tiny"]
+    assert [entry.context_length for entry in client.ps().models] == [9000]
+    assert "tools" in client.show("tiny").capabilities
+    assert client.chat("tiny").done_reason == "load"
+    with pytest.raises(ollama.ResponseError, match="maximum context length"):
+        client.chat("tiny", [{"role": "user", "content": "la " * 20_000}])
 
 
 @pytest.mark.parametrize("title", [title for title in SNIPPETS if title != "The tool"])
