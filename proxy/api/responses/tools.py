@@ -92,8 +92,7 @@ class ToolReader:
         given = validate(_Tool, entry, where)
         name = qualified(namespace, given.name)
         if kind == "namespace":
-            for at, inner in enumerate(given.tools or ()):
-                yield from self._read(inner, f"{where}.tools.{at}", name)
+            yield from self._read_namespace(given, where, name)
             return
         if kind == "custom":
             tool = custom_tool(name, given.description, given.format or {})
@@ -102,6 +101,22 @@ class ToolReader:
         if given.defer_loading:
             tool = replace(tool, deferred=True)
         yield tool, Origin(given.name, namespace, custom=kind == "custom")
+
+    def _read_namespace(self, given: _Tool, where: str, name: str) -> Iterator[tuple[Tool, Origin]]:
+        """Its description, such as an MCP server's instructions, stands with its first tool."""
+        about = given.description
+        for at, inner in enumerate(given.tools or ()):
+            for tool, origin in self._read(inner, f"{where}.tools.{at}", name):
+                yield _described_further(tool, about), origin
+                about = None
+
+
+def _described_further(tool: Tool, about: str | None) -> Tool:
+    if not about:
+        return tool
+    function = tool.entry["function"]
+    description = "\n\n".join(filter(None, [function.get("description"), about]))
+    return replace(tool, entry=tool.entry | {"function": function | {"description": description}})
 
 
 def _runs_on_the_client(kind: str, entry: Json) -> bool:

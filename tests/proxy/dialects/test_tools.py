@@ -172,6 +172,14 @@ def test_a_tool_that_codex_found_is_callable_in_its_namespace():
     assert (item["namespace"], item["name"]) == ("tea", "brew")
 
 
+def test_a_namespaces_description_is_shown_once():
+    inner = [function("brew", description="Brews."), function("pour")]
+    namespace = {"type": "namespace", "name": "pot", "description": "Warm it.", "tools": inner}
+    tools = read(STATELESS, input="Hi.", tools=[namespace]).tools
+    descriptions = [tool.entry["function"].get("description") for tool in tools]
+    assert descriptions == ["Brews.\n\nWarm it.", None]
+
+
 def test_additional_tools_are_offered_and_later_ones_stand_at_their_place():
     def additional(*names):
         return {"type": "additional_tools", "role": "developer", "tools": [*map(function, names)]}
