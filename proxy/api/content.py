@@ -24,6 +24,10 @@ _WORD_KEYS = (
     *("content", "output", "outputs", "result", "results", "tool_references"),
     *("stdout", "stderr", "logs", "error", "error_code", "error_message"),
 )
+# Where a block that is new to us may keep words too. Its other strings may be ids or ciphertext.
+_LIKELY_WORD_KEYS = frozenset(
+    {*_WORD_KEYS, "title", "description", "message", "body", "value", "transcript", "code"}
+)
 # A block with nothing but these says nothing to a model.
 _BOOKKEEPING_KEYS = frozenset({"type", "id", "index", "role", "status", "cache_control"})
 _BOOKKEEPING_TYPES = frozenset(
@@ -89,7 +93,7 @@ def inner_parts(block: Json, notes: Notes) -> list[Part]:
 
 def read_unknown(block: Json, notes: Notes) -> list[Part]:
     kind = type_of(block, "untyped")
-    if parts := inner_parts(block, notes):
+    if parts := inner_parts(block, notes) or list(_likely_words(block)):
         notes.add(f"the type {quoted(kind)} is unknown, so the model is shown only its text")
         return parts
     if kind in _BOOKKEEPING_TYPES or block.keys() <= _BOOKKEEPING_KEYS:
@@ -97,6 +101,19 @@ def read_unknown(block: Json, notes: Notes) -> list[Part]:
         return []
     notes.add(f"the type {quoted(kind)} is unknown and has no text, so the model is shown a note")
     return [f"[content of type {quoted(kind)} left out: it cannot be shown]"]
+
+
+def _likely_words(value: object, key: str = "") -> Iterator[Part]:
+    """At any depth, since a new block may wrap its text in anything."""
+    if isinstance(value, list):
+        for inner in value:
+            yield from _likely_words(inner, key)
+    elif isinstance(value, dict):
+        is_text = value.get("type") == "text"  # as a document's source is, with its `data`
+        for name, inner in value.items():
+            yield from _likely_words(inner, "text" if is_text and name == "data" else name)
+    elif isinstance(value, str) and value and key in _LIKELY_WORD_KEYS:
+        yield value
 
 
 def joined(parts: Iterable[Part], separator: str) -> tuple[Part, ...]:
@@ -165,6 +182,8 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
         body = inner_parts(block, notes)
     elif source.get("type") == "text":
         body = list(_read_block(source.get("data"), notes))
+    elif source.get("type") == "base64":
+        body = [_file_text(str(source.get("data") or "")) or _unread_file(notes)]
     else:
         body = inner_parts(source, notes)
     return _titled(block, ("title", "context"), body or [_unread_file(notes)])

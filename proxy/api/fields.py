@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from proxy.api.notes import Notes, quoted
 from proxy.api.options import refuse_infinite, server_options
@@ -14,6 +22,7 @@ from proxy.settings import explain
 Json = dict[str, Any]
 
 MOST_LOGPROBS = 20  # alternatives for a token; the limit of OpenAI, Ollama and vLLM
+ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 _EFFORTS: dict[str, Effort] = {
     **{effort: effort for effort in get_args(Effort)},

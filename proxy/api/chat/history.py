@@ -1,11 +1,11 @@
 """Reads the messages of a chat request."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from proxy.api.content import is_reasoning, read_content, read_result, read_text, type_of
-from proxy.api.fields import Fields, Json, validate
+from proxy.api.fields import ANY_CASE, Fields, Json, validate
 from proxy.api.notes import Notes, quoted
 from proxy.api.openai import arguments_text, custom_arguments
 from proxy.conversation import Message, Role, ToolCall
@@ -26,7 +26,7 @@ class _Custom(Fields):
 
 
 class ChatMessage(Fields):
-    role: Role | Literal["function"]
+    role: Annotated[Literal[Role, "function"], ANY_CASE]
     content: Any = None
     refusal: str | None = None
     name: str = ""

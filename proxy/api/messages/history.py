@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from proxy.api.content import (
     inner_parts,
@@ -13,7 +13,7 @@ from proxy.api.content import (
     read_text,
     type_of,
 )
-from proxy.api.fields import Fields, Json, validate
+from proxy.api.fields import ANY_CASE, Fields, Json
 from proxy.api.messages.tools import read_tool
 from proxy.api.toolbox import Toolbox
 from proxy.conversation import FoundTools, Message, Part, Role, ToolCall
@@ -21,14 +21,8 @@ from proxy.errors import RequestError
 
 
 class WireMessage(Fields):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[Json | str] = ""
-
-
-class _Use(Fields):
-    id: str = ""
-    name: str = ""
-    input: Any = None
+    role: Annotated[Literal["user", "assistant", "system", "developer"], ANY_CASE]
+    content: Any = ""
 
 
 @dataclass
@@ -60,11 +54,11 @@ class History:
             self.messages.append(Message(message.role, (message.content,)))
             return
         draft = _Draft(message.role)
-        for block in message.content:
-            if isinstance(block, str):
-                draft.parts.append(block)
-            else:
+        for block in message.content if isinstance(message.content, list) else [message.content]:
+            if isinstance(block, dict):
                 self._add_block(block, draft, where)
+            else:
+                draft.parts += read_content(block, where, self._notes)
         self.messages += draft.take()
         if not self.messages or not message.content:
             self.messages.append(Message(message.role))
@@ -74,9 +68,7 @@ class History:
         is_model = draft.role == "assistant"
         # The endings also take in the tools of a provider's servers, such as `server_tool_use`.
         if kind.endswith("tool_use") and is_model:
-            use = validate(_Use, block, where)
-            arguments = json.dumps(use.input or {}, ensure_ascii=False)
-            draft.calls.append(ToolCall(use.id, use.name, arguments))
+            draft.calls.append(_call(block))
         elif kind.endswith("tool_result") and block.get("tool_use_id") is not None:
             if is_model:  # the tool ran within the model's turn, which goes on after it
                 self.messages += draft.take()
@@ -135,3 +127,8 @@ class History:
             return None
         self._toolbox.add_from_history(tool)
         return tool.name
+
+
+def _call(block: Json) -> ToolCall:
+    arguments = json.dumps(block.get("input") or {}, ensure_ascii=False)
+    return ToolCall(str(block.get("id") or ""), str(block.get("name") or block["type"]), arguments)

@@ -1,6 +1,6 @@
 """Reads the items of a Responses request into messages."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from proxy.api import media
 from proxy.api.content import (
@@ -13,7 +13,7 @@ from proxy.api.content import (
     read_unknown,
     type_of,
 )
-from proxy.api.fields import Fields, Json, validate
+from proxy.api.fields import ANY_CASE, Fields, Json, validate
 from proxy.api.notes import quoted
 from proxy.api.openai import arguments_text, custom_arguments
 from proxy.api.responses import reasoning
@@ -23,11 +23,11 @@ from proxy.api.responses.transcript import Transcript
 from proxy.conversation import FoundTools, Message, Part, ToolCall
 
 # Where the calls of hosted tools keep what the model asked for.
-_ARGUMENT_KEYS = ("action", "actions", "queries", "code", "revised_prompt")
+_ARGUMENT_KEYS = ("action", "actions", "queries", "input", "code", "revised_prompt")
 
 
 class _Message(Fields):
-    role: Literal["system", "developer", "user", "assistant"] = "user"
+    role: Annotated[Literal["system", "developer", "user", "assistant"], ANY_CASE] = "user"
     content: Any = None
 
 
@@ -119,6 +119,8 @@ class History:
         if kind == "apply_patch_call_output":
             status = "The patch failed." if item.get("status") == "failed" else "Done."
             return list(joined([status, *inner_parts(item, self._notes)], "\n"))
+        if "output" not in item:  # a new tool may call it something else
+            return inner_parts(item, self._notes)
         return list(read_result(output, "output", self._notes))
 
     def _shell_text(self, run: object) -> str:

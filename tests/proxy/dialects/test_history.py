@@ -35,18 +35,36 @@ ANSWERED = {"type": "function_call_output", "call_id": "c1", "output": "Hot."}
     ("block", "shown"),
     [
         ({"type": "sticky", "content": [{"type": "leaf", "text": "Milk."}]}, "Hi.\n\nMilk."),
+        ({"type": "memo", "id": "m1", "pages": [{"body": "Milk.", "key": "x"}]}, "Hi.\n\nMilk."),
+        ({"type": "scroll", "source": {"type": "text", "data": "Milk."}}, "Hi.\n\nMilk."),
         (
             {"type": "hologram", "voxels": [1]},
             "Hi.\n\n[content of type 'hologram' left out: it cannot be shown]",
         ),
         ({"type": "checkpoint", "id": "k1"}, "Hi."),
     ],
-    ids=["text", "note", "nothing"],
+    ids=["text", "wrapped text", "a text source", "note", "nothing"],
 )
 def test_an_unknown_block_gives_its_text_a_note_or_nothing(dialect, key, block, shown):
     conversation = read(dialect, **{key: [user([{"type": "text", "text": "Hi."}, block])]})
     assert outline(conversation) == [("user", shown)]
     assert block["type"] in conversation.notes[-1]
+
+
+def test_the_calls_of_a_new_kind_of_tool_keep_what_they_say():
+    use = {"type": "kettle_tool_use", "id": 7, "input": {"cups": 2}}
+    reply = read(MESSAGES, messages=[user("Hi."), assistant([use]), user("And?")]).messages[1]
+    assert reply.calls == (ToolCall("7", "kettle_tool_use", '{"cups": 2}'),)
+    asked = {"type": "kettle_call", "call_id": "k1", "input": "Boil."}
+    answered = {"type": "kettle_call_output", "call_id": "k1", "result": "Hot."}
+    _, reply, outcome = read(STATELESS, input=[user("Hi."), asked, answered]).messages
+    assert (reply.calls[0].arguments, outcome.text) == ('{"input": "Boil."}', "Hot.")
+
+
+@each_dialect
+def test_a_role_in_capitals_and_a_block_with_no_list_are_read(dialect, key):
+    message = {"role": "User", "content": {"type": "text", "text": "Hi."}}
+    assert outline(read(dialect, **{key: [message]})) == [("user", "Hi.")]
 
 
 def declared_types(union):
@@ -89,12 +107,14 @@ def test_documents_and_search_results_are_read_with_their_titles():
         {"type": "document", "title": "Tea", "source": {"type": "text", "data": "Boil."}},
         {"type": "document", "source": {"type": "content", "content": words}},
         {"type": "search_result", "title": "Pots", "source": "a shelf", "content": words},
+        {"type": "document", "source": {"type": "base64", "data": "UG91ci4="}},
         {"type": "document", "source": {"type": "base64", "data": "JVBERi0="}},
     ]
     assert read(MESSAGES, messages=[user(blocks)]).messages[0].text.split("\n\n") == [
         "Title: Tea\nBoil.",
         "Steep.",
         "Title: Pots\nSource: a shelf\nSteep.",
+        "Pour.",
         "[file left out: only text that is sent inline can be read]",
     ]
 
