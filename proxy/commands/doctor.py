@@ -45,7 +45,7 @@ async def _reach(registry: Registry, tell: Tell) -> Target | None:
         fix = "Start the server, or correct --backend."
         tell("reachable", Finding(Status.FAIL, error.message, fix))
         return None
-    inputs = ", ".join(["text", *sorted(target.profile.abilities.media)])
+    inputs = ", ".join(["text", *sorted(target.profile.builder.sight.kinds)])
     detail = f"{target.backend.kind}, model {target.model}, which takes {inputs}"
     tell("reachable", Finding(Status.OK, detail))
     return target
