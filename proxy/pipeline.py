@@ -14,7 +14,6 @@ from proxy.events import Emit
 from proxy.prompt.builder import Prompt
 from proxy.registry import Registry, Target
 from proxy.setting_values import LOCAL_STORE
-from proxy.settings import ModelSettings
 from proxy.store.base import Store
 from proxy.trace import Trace
 from proxy.truncation import run_truncated
@@ -45,7 +44,7 @@ class Pipeline:
         """All that comes before the backend is asked, so its errors still get their own status."""
         trace.conversation = conversation
         target = await self.registry.resolve(conversation.model)
-        conversation = _with_defaults(conversation, target.settings)
+        conversation = _with_defaults(conversation, target)
         replayed = await self._replayer.render(target, conversation)
         _record(trace, target, conversation, replayed.prompt)
         render = partial(self._render, target)
@@ -96,7 +95,7 @@ class Pipeline:
 
     async def prompt(self, conversation: Conversation, *, generate: bool = True) -> Prompt:
         target = await self.registry.resolve(conversation.model)
-        conversation = _with_defaults(conversation, target.settings)
+        conversation = _with_defaults(conversation, target)
         return await self._render(target, conversation, generate=generate)
 
     async def count_tokens(self, conversation: Conversation) -> int:
@@ -112,12 +111,16 @@ def _warms(target: Target) -> bool:
     return target.settings.warm_cache
 
 
-def _with_defaults(conversation: Conversation, settings: ModelSettings) -> Conversation:
+def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     """The model's settings stand in for what the client did not send."""
-    budget = conversation.reasoning_budget
+    settings, budget = target.settings, conversation.reasoning_budget
+    variables = dict(settings.chat_template_kwargs)
+    if effort := conversation.reasoning_effort:  # it stands for variables too
+        for name in target.profile.builder.prober.efforts[effort]:
+            variables.pop(name, None)
     return replace(
         conversation,
-        template_kwargs={**settings.chat_template_kwargs, **conversation.template_kwargs},
+        template_kwargs={**variables, **conversation.template_kwargs},
         reasoning_effort=conversation.reasoning_effort or settings.reasoning_effort,
         reasoning_budget=settings.reasoning_budget if budget is None else budget,
     )

@@ -108,6 +108,18 @@ def events(response):
     return [json.loads(line[6:]) for line in lines if line.startswith("data: {")]
 
 
+def records(response):
+    """The events of a stream, or the one record of a whole reply."""
+    return events(response) or [response.json()]
+
+
+def scores(response):
+    """The logprobs of a chat reply, streamed or not."""
+    choices = [choice for record in records(response) for choice in record["choices"]]
+    scored = [choice["logprobs"] for choice in choices if choice.get("logprobs")]
+    return [entry for logprobs in scored for entry in logprobs["content"]]
+
+
 @dataclass
 class Answer:
     text: str = ""
