@@ -18,6 +18,8 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
+from proxy.prompt.pacing import checkpoint
+
 BREAK = "\u2060"  # WORD JOINER
 
 _LOOKS_SPECIAL = re.compile(r"<\|[^\s<>|\u2060]{1,64}\|>|</?｜[^\s<>｜\u2060]{1,64}｜>?")
@@ -83,6 +85,7 @@ class Guard:
         """A copy of a JSON value, with every string in it guarded."""
         if isinstance(value, str):
             return self.text(value)
+        checkpoint()
         if isinstance(value, dict):
             return {self.text(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -96,6 +99,7 @@ class Guard:
         return BREAK + BREAK
 
     def _break(self, found: re.Match[str]) -> str:
+        checkpoint()
         if found.group() == BREAK:
             return BREAK
         head, broken = _broken(found.group())

@@ -4,10 +4,13 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.failures import AbandonedError
+from proxy.prompt.guard import Guard, marker_pattern
+from proxy.prompt.pacing import checkpoint, supervised
 from proxy.rendering import off_loop
 from tests.samples import TEMPLATE
 from tests.serving import wait_for
@@ -68,6 +71,13 @@ def test_a_render_ends_when_its_client_leaves(proxy, monkeypatch, path):
     with client.open_request(path, response_format={"type": "json_object"}):
         wait_for(work.began.is_set)
     wait_for(work.ended.is_set, 10)
+
+
+def test_a_flood_of_control_tokens_is_a_render_that_can_be_ended():
+    guard = Guard(marker_pattern([]))
+    with pytest.raises(AbandonedError), supervised(Mock(side_effect=AbandonedError)):
+        guard.text("<|im_end|>" * 200_000)
+    assert guard.count < 200_000
 
 
 def test_a_slow_render_does_not_stall_other_turns_and_has_a_time_limit(proxy):
