@@ -1,9 +1,10 @@
-"""The prompt for a turn, made off the event loop.
+"""The prompt for a turn, made without holding up the event loop.
 
-Each render has a thread. Python runs one thread at a time, so many long renders side by side would
-crowd out short ones, and the event loop too. A render therefore runs freely only for its first
-milliseconds. After that it joins a line, of which only the first runs: the one that has used the
-least time, roughly, and among equals the one that came first.
+A short conversation takes less time to render than to hand to a thread, so it is tried on the spot,
+for a moment. Any other render has a thread. Python runs one thread at a time, so many long renders
+side by side would crowd out short ones, and the event loop too. A render therefore runs freely only
+for its first milliseconds. After that it joins a line, of which only the first runs: the one that
+has used the least time, roughly, and among equals the one that came first.
 """
 
 import asyncio
@@ -12,8 +13,9 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from proxy.conversation import Conversation
 from proxy.errors import RequestError
@@ -25,6 +27,7 @@ from proxy.schema.validation import SchemaError, require_usable
 
 T = TypeVar("T")
 
+_FEW = 16  # messages, or tools
 _FREE_SECONDS = 0.01
 _RANK_FACTOR = 4  # a render falls back in the line whenever its time has grown by this factor
 # A paused render keeps its thread, so a small pool would be a second line. Threads start on demand.
@@ -42,6 +45,10 @@ class _Line:
         self._changed = threading.Condition()
         self._ranks: dict[_Render, int] = {}
         self._first: _Render | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self._first is None
 
     def wait(self, render: _Render, rank: int) -> None:
         """Until `render` is the first, or nobody wants it any more."""
@@ -94,19 +101,35 @@ async def off_loop(work: Callable[[], T]) -> T:
 
 
 async def render(target: Target, conversation: Conversation, *, generate: bool = True) -> Prompt:
+    enforced = _enforced_schemas(conversation)
+
     def work() -> Prompt:
-        _check_schemas(conversation)
+        _check_schemas(enforced)
         builder = target.profile.builder_for(conversation)
         return builder.build(conversation, add_generation_prompt=generate)
 
+    is_short = max(len(conversation.messages), len(conversation.tools)) <= _FEW
+    # A schema's check cannot be ended, and a paused render may hold a lock that this one needs.
+    if is_short and not enforced and _LINE.is_empty:
+        with suppress(AbandonedError), supervised(_give_up):
+            return work()
     return await off_loop(work)
 
 
-def _check_schemas(conversation: Conversation) -> None:
-    """A guarantee that cannot be checked is refused before the model is asked."""
+def _give_up() -> None:
+    raise AbandonedError
+
+
+def _enforced_schemas(conversation: Conversation) -> dict[str, Any]:
+    """By the words that name each one's owner in an error."""
     schemas = {f"strict tool {t.name!r}": t.parameters for t in conversation.tools if t.strict}
     if conversation.response_schema is not None:
         schemas["the response format"] = conversation.response_schema
+    return schemas
+
+
+def _check_schemas(schemas: dict[str, Any]) -> None:
+    """A guarantee that cannot be checked is refused before the model is asked."""
     for owner, schema in schemas.items():
         try:
             require_usable(schema)
