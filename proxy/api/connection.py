@@ -11,6 +11,7 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from proxy.api.batching import batching
 from proxy.api.chat import CHAT
 from proxy.errors import CallwrightError, HeadersTooLargeError, RequestTimeoutError
 from proxy.settings import Settings
@@ -35,7 +36,7 @@ class _Connection(HttpToolsProtocol):
         self._header_bytes: int | None = None  # None unless headers are arriving
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(batching(transport))
         self._start_timer(self._timeout)
 
     def connection_lost(self, exc: Exception | None) -> None:
