@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -20,12 +21,26 @@ _IDLE_SECONDS = 2  # servers close an idle connection after five
 _SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 
 
+class _BareClient(httpx.AsyncClient):
+    """Sends straight to its transport, since no backend needs cookies, redirects or auth flows.
+
+    httpx's own `send` also ties a response into a cycle, which keeps a long prompt in memory until
+    the next full collection.
+    """
+
+    async def send(self, request: httpx.Request, **_: Any) -> httpx.Response:
+        """The body is always left unread."""
+        response = await self._transport.handle_async_request(request)
+        response.request = request
+        return response
+
+
 def open_client(url: str, api_key: str | None, timeout: float) -> httpx.AsyncClient:
     # The number of turns is limited where they start, so no request ever queues for a connection.
     limits = httpx.Limits(max_connections=None, keepalive_expiry=_IDLE_SECONDS)
     # Loading the certificate store takes longer than the rest of the start.
     transport = AiohttpTransport(limits=limits, verify=url.startswith("https:"))
-    return httpx.AsyncClient(
+    return _BareClient(
         transport=transport,
         headers={"authorization": f"Bearer {api_key}"} if api_key else {},
         timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
@@ -63,7 +78,7 @@ class Link:
         timeout = httpx.Timeout(seconds) if seconds else self.client.timeout
         request = httpx.Request(
             "GET" if body is None else "POST",
-            self.url + path,
+            _parsed(self.url + path),
             content=None if body is None else encode(body).encode(),
             headers=self._headers,
             extensions={"timeout": timeout.as_dict()},
@@ -128,6 +143,11 @@ class Link:
                     yield record
             finally:
                 await response.aclose()
+
+
+@lru_cache(maxsize=64)
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
 
 
 def encode(value: Any) -> str:
