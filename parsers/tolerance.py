@@ -186,6 +186,7 @@ def respell(value: Any, change: Callable[[str], str]) -> Any:
     return value
 
 
+@lru_cache(maxsize=64)
 def literal_text(fmt: Format, *, stops: bool = True) -> str:
     """All the format's strings, one to a line."""
     found: list[str] = []
