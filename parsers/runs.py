@@ -85,7 +85,10 @@ def _finish_run(
         wreck = yield from reader.rest()
     while wreck:
         yield from wreck.find_name()
-        if malformed := (yield from wreck.read()):
+        malformed = yield from wreck.read()
+        if source.cursor.tell() <= wreck.draft.start:  # nothing was left of the run
+            break
+        if malformed:
             emit(malformed)
         if wreck.closed_section or not malformed:
             break
