@@ -136,10 +136,10 @@ def _without_calls(
 
 def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> Format:
     """Complete a format with the template's reasoning markers and stop strings."""
-    if reasoning := shown_reasoning(transcript):
-        known = {pair.close.strip() for pair in reasoning_pairs(fmt)}
-        if fmt.reasoning is None or reasoning.close not in known:
-            fmt = replace(fmt, reasoning=reasoning)
+    shown = shown_reasoning(transcript)
+    own_closer = (fmt.reasoning or Span()).close.strip()
+    if shown and shown.close.strip() != own_closer:
+        fmt = replace(fmt, reasoning=shown)
     return with_stops(fmt, transcript, more_stops)
 
 

@@ -11,6 +11,7 @@ from parsers.tolerance import KNOWN_REASONING
 _TAG = re.compile(r"([<\[]+)/?([\w:-]+[>\]]+)")
 _REASONING_WORDS = "think|thinking|thought|reasoning"
 _ANSWER_WORDS = "answer|response|solution"
+_BEGIN = "(?:begin|start)"
 # As in: write your thoughts after 'Thoughts:' and your response after 'Response:'.
 _HEADINGS = re.compile(
     rf"""(['"`])(?P<open>[^'"`\n]*(?:{_REASONING_WORDS})[^'"`\n]*:)\1[^\n]{{0,80}}?"""
@@ -116,13 +117,15 @@ def named_prose(prompt: str) -> Prose:
 
 
 def _named_pair(prompt: str, words: str) -> Span | None:
-    """Such as `<answer>` and `</answer>`, or `<|begin_of_thought|>` and `<|end_of_thought|>`."""
+    """Such as `<answer>` and `</answer>`, or `<|thought_start|>` and `<|thought_end|>`."""
     markers = list(dict.fromkeys(MARKER.findall(prompt)))
+    opening = re.compile(rf"\W+(?:{_BEGIN}_(?:of_)?)?({words})(?:_{_BEGIN})?\W+", re.IGNORECASE)
     for opener in markers:
-        named = re.fullmatch(rf"\W+(?:(?:begin|start)_(?:of_)?)?({words})\W+", opener, re.I)
+        named = opening.fullmatch(opener)
         if named is None or "/" in opener:
             continue
-        closer = re.compile(rf"\W*(?:/|end_(?:of_)?){named[1]}\W+", re.IGNORECASE)
+        word = named[1]
+        closer = re.compile(rf"\W*(?:/{word}|end_(?:of_)?{word}|{word}_end)\W+", re.IGNORECASE)
         if close := next(filter(closer.fullmatch, markers), None):
             return Span(opener, close)
     return None

@@ -22,8 +22,12 @@ def with_stops(fmt: Format, transcript: Transcript, more: Iterable[str] = ()) ->
     if not any(stops):  # a template of plain words
         stops = [text.strip().partition("\n")[0].strip() for text in ends]
     # The parser has to see its own markers. An empty string is in any markup too.
-    found = (stop for stop in (*stops, *more) if stop not in markup)
-    return replace(fmt, stops=tuple(dict.fromkeys((*fmt.stops, *found))))
+    stops = [stop for stop in stops if stop not in markup]
+    # Only the first ends the turn. The others are a safeguard, not worth cutting a page of XML for.
+    stops[1:] = [stop for stop in stops[1:] if not is_ordinary_markup(stop)]
+    needed = literal_text(replace(fmt, noise=()), stops=False)
+    stops += [stop for stop in more if stop not in needed]
+    return replace(fmt, stops=tuple(dict.fromkeys((*fmt.stops, *stops))))
 
 
 def _turn_ends(transcript: Transcript) -> list[str]:

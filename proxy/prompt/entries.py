@@ -18,7 +18,7 @@ from proxy.prompt.turns import Block, PastCall, Turn, paragraphs
 
 Entry = dict[str, Any]
 
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 
 def call_opener(fmt: Format) -> str:

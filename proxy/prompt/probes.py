@@ -110,8 +110,7 @@ def call_form(trial: Trial) -> Trial:
                 break
             candidate = form.setting(blanks=(blank,))
             prompt = candidate.render(LOOP)
-            turn = between(prompt, "Qzask", "Qzgot")
-            if "qzfirst" not in turn or "Qzred" not in turn:
+            if not _shows_the_call(candidate, prompt):
                 continue
             if _prints_python(prompt, trial.plain):
                 untidy.append(candidate)
@@ -122,6 +121,17 @@ def call_form(trial: Trial) -> Trial:
     if untidy:
         return _id_style(untidy[0])
     return trial.setting(blanks=("empty",))
+
+
+def _shows_the_call(trial: Trial, prompt: str) -> bool:
+    before, arguments, after = between(prompt, "Qzask", "Qzgot").partition("Qzred")
+    if not arguments:
+        return False
+    if "qzfirst" in before:
+        return True
+    # A name after the arguments may be the result's, so that is given another.
+    renamed = (*LOOP[:2], replace(result("red"), name="qzother"))
+    return "qzfirst" in after and "qzfirst" in between(trial.render(renamed), "Qzask", "Qzgot")
 
 
 def _call_forms(trial: Trial) -> Iterator[Trial]:

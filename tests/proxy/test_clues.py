@@ -2,10 +2,11 @@
 
 import pytest
 
+from parsers.format import Span
 from tests.parsers.reading import Reply, read_any_split
-from tests.profiles import profile_of, prompt_of, real_templates
+from tests.profiles import EOS, profile_of, prompt_of, real_templates
 from tests.proxy.test_inference import ARGUMENTS, NAME, each, template
-from tests.samples import BREW, called, user
+from tests.samples import BREW, THINKING_TEMPLATE, called, result, user
 
 RING = '{"name": "ring", "arguments": {}}'
 RUNG = Reply(calls=[("ring", {})])
@@ -95,6 +96,14 @@ def test_one_failed_probe_does_not_make_a_model_generic(call, reply):
     assert (profile.format.name, read_any_split(profile.format, reply)) == ("inferred", RUNG)
 
 
+def test_a_template_that_takes_a_calls_name_from_its_id_gets_such_ids():
+    call = "<go>{{ call.id }}<with>" + ARGUMENTS + "</go>"
+    source = template(call).replace("~ message.role ~", "~ (message.name or message.role) ~")
+    history = [user("Tea?"), called(("k1", "ring", {})), result("k1", "Rung.")]
+    assert "<go>functions.ring:0<with>{}</go>" in prompt_of(source, history, [BREW]).text
+    assert read_any_split(profile_of(source).format, "<go>functions.ring:0<with>{}</go>") == RUNG
+
+
 QUOTES_ALL = f"{NAME}({each('{{ k }}=' + chr(34) + '{{ v }}' + chr(34), ', ')})"
 
 
@@ -104,8 +113,7 @@ def test_a_template_that_quotes_every_value_is_read_and_written_as_python(before
     call = f'{before}brew(tea="green", cups=2){after}'
     arguments = {"tea": "green", "cups": 2}
     assert read_any_split(profile_of(source).format, call) == Reply(calls=[("brew", arguments)])
-    result = {"role": "tool", "tool_call_id": "a", "content": "Done."}
-    history = [user("Tea?"), called(("a", "brew", arguments)), result]
+    history = [user("Tea?"), called(("a", "brew", arguments)), result("a", "Done.")]
     assert call in prompt_of(source, history, [BREW]).text
 
 
@@ -122,6 +130,7 @@ def test_the_marker_that_a_prompt_asks_for_wins_over_past_calls_that_lack_it():
             "<|begin_of_thought|> ... <|end_of_thought|>",
             "<|begin_of_thought|>Hm.<|end_of_thought|>Hi.",
         ),
+        ("<|thought_start|> ... <|thought_end|>", "<|thought_start|>Hm.<|thought_end|>Hi."),
         (
             "Put one after 'My thoughts:', one after 'My answer:'.",
             "My thoughts: Hm.\nMy answer: Hi.",
@@ -143,6 +152,22 @@ def test_markup_that_spells_a_token_is_neither_a_stop_nor_noise(facts):
     fmt = profile_of(source, control_tokens=control, **facts).format
     text = "Use <s>old</s> in <repo_name>."
     assert (fmt.stops, read_any_split(fmt, text + "<|pad|>")) == (("[INST]",), Reply(text))
+
+
+def test_the_reasoning_markers_that_a_template_shows_win_over_a_presets():
+    source = THINKING_TEMPLATE.replace("<think>", "[THINK]").replace("</think>", "[/THINK]")
+    assert profile_of(source).format.reasoning == Span("[THINK]", "[/THINK]")
+
+
+def test_a_tag_that_only_opens_the_users_turn_does_not_cut_a_page_of_xml():
+    source = "{% for m in messages %}<{{ m.role }}>{{ m.content }}</{{ m.role }}>{% endfor %}"
+    source += "{{ '<assistant>' if add_generation_prompt }}"
+    assert profile_of(source).format.stops == ("</assistant>", EOS)
+
+
+def test_an_eos_token_that_follows_the_last_turn_is_a_stop():
+    source = TURNS.replace("if add_generation_prompt", "if add_generation_prompt else eos_token")
+    assert profile_of(source).format.stops == ("<|end|>", EOS)
 
 
 WORDS = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
