@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from parsers import Format
 from parsers.detect import Evidence
 from parsers.pattern import MARKER
 from parsers.phases import close_reasoning, enter_answer
@@ -46,12 +45,10 @@ class PromptBuilder:
     def __init__(
         self,
         template: ChatTemplate,
-        evidence: Evidence | Format | None,
+        evidence: Evidence,
         control_tokens: Iterable[str],
         abilities: Abilities,
     ) -> None:
-        if not isinstance(evidence, Evidence):
-            evidence = Evidence(evidence)
         self.template = template
         self.abilities = abilities
         self.prober = Prober(template, evidence, abilities)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from proxy.prompt.intake import parse_arguments as parse_arguments
 from proxy.prompt.quirks import Needs, Quirk
 from proxy.prompt.turns import Origin, Turn, paragraphs
 from proxy.prompt.wording import ACKNOWLEDGEMENT, GO_ON

@@ -11,7 +11,7 @@ from proxy.prompt import probes
 from proxy.prompt.effort import probe_efforts
 from proxy.prompt.quirks import Quirk
 from proxy.prompt.template import ChatTemplate
-from proxy.prompt.trial import AGAIN, ANSWER, ASK, LOOP, SYSTEM, Trial, call, past_call, result
+from proxy.prompt.trial import AGAIN, ANSWER, ASK, LOOP, SYSTEM, Trial, past_call
 from proxy.prompt.turns import Turn
 
 _PLAIN_XML = re.compile(r"</?[a-z_-]+>")
@@ -71,18 +71,6 @@ class Prober:
         framing = set(MARKER.findall(preamble))
         plain_xml = set(filter(_PLAIN_XML.fullmatch, framing))
         return found | (framing - plain_xml), plain_xml
-
-    def extends(self) -> dict[str, bool]:
-        """Whether a prompt begins with the one before it, at each kind of step."""
-        steps = {
-            "after a tool result": ((ASK,), LOOP),
-            "after a second result": (LOOP, (*LOOP, call("blue"), result("blue"))),
-            "after a user turn": (LOOP, (*LOOP, ANSWER, AGAIN)),
-        }
-        return {
-            name: self.trial.render(later).startswith(self.trial.render(earlier))
-            for name, (earlier, later) in steps.items()
-        }
 
 
 def _as_turns(reply: Reply) -> list[Turn]:

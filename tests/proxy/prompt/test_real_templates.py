@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -10,6 +11,7 @@ from parsers.pattern import MARKER
 from parsers.probe import SAID, SENTINEL, Reply
 from parsers.spelling import from_json
 from proxy.conversation import Conversation, Tool
+from proxy.prompt import trial
 from proxy.prompt.quirks import Quirk
 from tests.parsers.reading import read
 from tests.profiles import profile_of, prompt_of
@@ -143,9 +145,15 @@ def test_a_respelled_template_is_read_too(template):
     assert read(profile.format, text, prompt=prompt).text.strip() == SAID
 
 
+def keeps_earlier_steps(probed):
+    steps = [(trial.ASK,), trial.LOOP, (*trial.LOOP, trial.call("blue"), trial.result("blue"))]
+    prompts = map(probed.render, steps)
+    return all(later.startswith(earlier) for earlier, later in pairwise(prompts))
+
+
 def test_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
     profile = profile_of(template)
-    quirks, allowed = profile.builder.quirks, profile.builder.prober.extends()
+    quirks, extends = profile.builder.quirks, keeps_earlier_steps(profile.builder.prober.trial)
     call = Invocation("brew", from_json('{"a": "maté <1>", "z": 1.50}'), "abc123XYZ")
     reply = write_calls(profile.format, [call])
     follows_prompt = True
@@ -160,7 +168,7 @@ def test_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
         prompt = prompt_of(template, messages, [BREW]).text
         assert len(re.findall(r"maté <1>.*?1\.50", prompt, re.DOTALL)) == step
         assert quirks.ids != "nine" or prompt.count(call.id) == 2 * step
-        if allowed["after a tool result"] and allowed["after a second result"]:
+        if extends:
             assert prompt.startswith(previous)
             if step == 1 and follows_prompt:
                 assert prompt.startswith(previous + reply.rpartition("1.50")[0] + "1.50")
