@@ -79,6 +79,10 @@ class Tool:
         return str(self.entry["function"]["name"])
 
     @property
+    def description(self) -> str:
+        return str(self.entry["function"].get("description") or "")
+
+    @property
     def parameters(self) -> dict[str, Any]:
         return self.entry["function"].get("parameters") or {}
 

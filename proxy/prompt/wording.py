@@ -21,9 +21,6 @@ UNSEEN: Mapping[MediaKind, str] = {
 MEDIA_FOLLOW = "[The attachments of this result are in the next message.]"
 
 NO_CALLS = "Answer in plain text now, without calling any tool."
-LIST_CALLS = "Write the tool calls for this request as a JSON list."
-LIST_MAY_BE_EMPTY = " The list is empty if no tool fits."
-LIST_OPENING = "```json\n"
 RESULT_OPEN, RESULT_CLOSE = "<tool_response>", "</tool_response>"
 
 

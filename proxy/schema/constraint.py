@@ -50,7 +50,7 @@ class Relaxer:
             return {}
         return self._whole(_any_of(choices))
 
-    def calls(self, tools: Sequence[Tool], *, parallel: bool, optional: bool) -> dict[str, Any]:
+    def calls(self, tools: Sequence[Tool], *, parallel: bool) -> dict[str, Any]:
         """A list of calls, as the generic format writes it."""
         one_call = [
             {
@@ -61,7 +61,7 @@ class Relaxer:
             }
             for tool in tools
         ]
-        counts = {"minItems": 0 if optional else 1, "maxItems": _MAX_CALLS if parallel else 1}
+        counts = {"minItems": 1, "maxItems": _MAX_CALLS if parallel else 1}
         return self._whole({"type": "array", "items": _any_of(one_call), **counts})
 
     def _arguments(self, tool: Tool) -> dict[str, Any]:

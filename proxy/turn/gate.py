@@ -10,12 +10,12 @@ from proxy.turn.outcome import Ending, Outcome
 from proxy.turn.scores import Scores
 from proxy.turn.steps import Note, Read
 from proxy.turn.stops import StopStrings
-from proxy.turn.terms import Terms
 
 
 class Gate:
-    def __init__(self, terms: Terms, step: Read) -> None:
-        conversation, prompt = terms.conversation, step.prompt
+    def __init__(self, step: Read) -> None:
+        terms, prompt = step.terms, step.prompt
+        conversation = terms.conversation
         self._terms = terms
         self._step = step
         self._parser = Parser(

@@ -12,7 +12,7 @@ from proxy.events import Reason
 from proxy.prompt import wording
 from proxy.prompt.builder import Prompt
 from proxy.turn.formatted import formatted_answer
-from proxy.turn.lead import lead_into_calls
+from proxy.turn.lead import after_results, lead_into_calls
 from proxy.turn.outcome import Ending, Outcome
 from proxy.turn.requests import with_request
 from proxy.turn.rewriting import final_form, opening
@@ -33,6 +33,8 @@ class Ended:
 
 
 def turn(terms: Terms) -> Plan[Ended]:
+    if terms.led:
+        terms = yield from after_results(terms)
     outcome = yield from _reply(terms)
     if terms.forced:
         outcome = yield from _force(terms, outcome)
@@ -54,7 +56,7 @@ def _reply(terms: Terms) -> Plan[Outcome]:
     if _is_bound(terms) and not (thinks and budget != 0):
         begun = lead(fmt, prompt.text)
         return Outcome(prompt, begun, begun)
-    outcome = yield from Read("reply", prompt, reasoning_budget=budget)
+    outcome = yield from Read(terms, "reply", prompt, reasoning_budget=budget)
     return (yield from _past_reasoning(terms, outcome))
 
 
@@ -75,13 +77,13 @@ def _past_reasoning(terms: Terms, outcome: Outcome) -> Plan[Outcome]:
     start = outcome.after_reasoning(fmt)
     if outcome.ending is Ending.BUDGET:
         yield from Note("continued", "the reasoning reached its budget, so it was closed")
-        outcome = yield from Read("go on", start, reasoning_budget=0, after_reasoning=True)
+        outcome = yield from Read(terms, "go on", start, reasoning_budget=0, after_reasoning=True)
     elif _ended_in_reasoning(outcome, start):
         yield from Note("continued", "the reply ended inside its reasoning, so that was closed")
-        outcome = yield from Read("go on", start, after_reasoning=True)
+        outcome = yield from Read(terms, "go on", start, after_reasoning=True)
     if outcome.ending is Ending.BUDGET:  # it began to reason again
         start = continued(start, enter_answer(fmt, start.text))
-        outcome = yield from Read("answer", start, after_reasoning=True, second_try=True)
+        outcome = yield from Read(terms, "answer", start, after_reasoning=True, second_try=True)
     return outcome
 
 
@@ -113,7 +115,7 @@ def _names_a_tool(terms: Terms, outcome: Outcome) -> bool:
 
 
 def _open_call(terms: Terms, start: Prompt, tool: Tool | None) -> Read:
-    return Read("force", start, _opening_after(terms, start, tool))
+    return Read(terms, "force", start, _opening_after(terms, start, tool))
 
 
 def _opening_after(terms: Terms, start: Prompt, tool: Tool | None) -> str:
@@ -150,7 +152,7 @@ def _answer_without_calls(terms: Terms) -> Plan[Ended]:
     yield from Note("continued", "the model gave no answer, so it was asked for one")
     without_tools = replace(terms.conversation, tool_choice="none")
     prompt = yield from Render(with_request(without_tools, wording.NO_CALLS))
-    outcome = yield from Read("answer", prompt, second_try=True)
+    outcome = yield from Read(terms, "answer", prompt, second_try=True)
     settled = yield from Settling(terms, outcome).run()
     if outcome.cut or not outcome.is_blank:
         return replace(_ended(terms, outcome, settled), said=None)

@@ -28,10 +28,11 @@ from proxy.turn.lead import is_led
 from proxy.turn.loops import TextLoop
 from proxy.turn.meter import Meter, total_timings
 from proxy.turn.outcome import Outcome
-from proxy.turn.steps import Ask, Check, Count, Note, Read, Render, Send, Step, Written
+from proxy.turn.steps import Ask, Check, Count, Note, Poll, Read, Render, Send, Step, Written
 from proxy.turn.terms import Terms
 
 _RETRY_TEMPERATURE = 0.7
+_RIVALS = 20  # the most that every server gives
 
 # Takes a completion's next token, and says whether that was the last one of any use.
 Consumer = Callable[[Token], Awaitable[bool]]
@@ -42,7 +43,7 @@ async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
     profile = job.target.profile
     if job.conversation.logprobs is not None and not profile.abilities.logprobs:
         raise RequestError(f"the {job.target.backend.kind} backend gives no logprobs")
-    led = is_led(job.target.settings.lead, profile)
+    led = is_led(job.target.settings.lead, profile, job.conversation)
     terms = Terms(job.conversation, job.prompt, profile, job.settings, led)
     drivers = [_Driver(job, terms, trace, emit, index) for index in range(job.conversation.choices)]
     replies = []
@@ -108,6 +109,8 @@ class _Driver:
                 return await self._read(step)
             case Ask():
                 return await self._ask(step)
+            case Poll():
+                return await self._poll(step)
             case Render():
                 return await self._job.render(step.conversation)
             case Check() if is_quick(step.json):
@@ -134,7 +137,7 @@ class _Driver:
             await self._emit(events)
 
     async def _read(self, step: Read) -> Outcome:
-        gate = Gate(self._terms, step)
+        gate = Gate(step)
 
         async def consume(token: Token) -> bool:
             if items := gate.feed(token):
@@ -143,22 +146,36 @@ class _Driver:
 
         request = self._request(step.prompt, step.opening)
         request = replace(request, logprobs=self._job.conversation.logprobs)
-        cut = await self._complete(step.purpose, request, consume)
+        cut = await self._complete(step.purpose, request, self.meter, consume)
         await self._deliver(gate.finish(cut=cut))
         if spans := gate.spans():
             self._trace.steps[-1].spans = spans
         return gate.outcome()
 
     async def _ask(self, step: Ask) -> Written:
+        request = self._request(step.prompt, retry=step.retry)
+        request = replace(request, schema=step.constraint, logprobs=step.logprobs)
+        return await self._collect(step, request, self.meter)
+
+    async def _poll(self, step: Poll) -> Written:
+        request = self._request(step.prompt)
+        request = replace(
+            request,
+            max_tokens=step.max_tokens,
+            options={**request.options, "temperature": 0},
+            logprobs=_RIVALS if request.abilities.logprobs else None,
+        )
+        meter = Meter(step.max_tokens, self._job.settings.max_output_chars)
+        return await self._collect(step, request, meter)
+
+    async def _collect(self, step: Ask | Poll, request: Completion, meter: Meter) -> Written:
         tokens: list[Token] = []
 
         async def consume(token: Token) -> bool:
             tokens.append(token)
             return step.until is not None and step.until(token.text)
 
-        request = self._request(step.prompt, retry=step.retry)
-        request = replace(request, schema=step.constraint, logprobs=step.logprobs)
-        cut = await self._complete(step.purpose, request, consume)
+        cut = await self._complete(step.purpose, request, meter, consume)
         return Written(tuple(tokens), cut)
 
     def _request(self, prompt: Prompt, opening: str = "", retry: int = 0) -> Completion:
@@ -171,16 +188,17 @@ class _Driver:
         request = job.target.completion(prompt.text + opening, prompt.media)
         return replace(request, max_tokens=self.meter.tokens_left, options=options)
 
-    async def _complete(self, purpose: str, request: Completion, consume: Consumer) -> bool:
+    async def _complete(
+        self, purpose: str, request: Completion, meter: Meter, consume: Consumer
+    ) -> bool:
         """Run one completion, and say whether a limit cut it."""
-        meter = self.meter
         if meter.tokens_left == 0:
             return True
         trace, server = self._trace, self._job.target.server
         record = trace.begin_step(purpose, request)
         server.active += 1
         try:
-            cut = await self._stream(request, consume, record)
+            cut = await self._stream(request, meter, consume, record)
             record.finish = record.finish or "ours"
             return cut
         except ContextOverflowError:
@@ -195,11 +213,13 @@ class _Driver:
             server.active -= 1
             record.seconds = trace.elapsed() - record.started
 
-    async def _stream(self, request: Completion, consume: Consumer, record: tracing.Step) -> bool:
-        settings, trace, meter = self._job.settings, self._trace, self.meter
+    async def _stream(
+        self, request: Completion, meter: Meter, consume: Consumer, record: tracing.Step
+    ) -> bool:
+        settings, trace = self._job.settings, self._trace
         watches_loops = settings.loop_guard and request.max_tokens is None
         loop = TextLoop(settings.loop_seconds) if watches_loops else None
-        usage, received = Usage(), 0
+        usage, received, cut = Usage(), 0, False
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
                 async for piece in pieces:
@@ -207,6 +227,7 @@ class _Driver:
                         usage = piece
                     elif isinstance(piece, Finish):
                         record.finish = piece.reason
+                        cut = piece.reason == "length"
                         meter.add_timings(piece.timings)
                     else:
                         received += 1
@@ -217,13 +238,13 @@ class _Driver:
                         if cause := _overrun(meter, loop, piece.text):
                             trace.note("stopped", cause)
                             return True
-            return record.finish == "length"
+            return cut
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.
             record.usage = replace(usage, completion=usage.completion or received)
             record.guessed = record.usage != usage
             meter.add(record.usage)
-            trace.usage = replace(meter.prompt, completion=meter.tokens)
+            trace.usage = replace(self.meter.prompt, completion=self.meter.tokens)
 
 
 def _overrun(meter: Meter, loop: TextLoop | None, text: str) -> str | None:

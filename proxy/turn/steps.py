@@ -11,6 +11,7 @@ from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Checked
 from proxy.trace import NoteKind
 from proxy.turn.outcome import Outcome
+from proxy.turn.terms import Terms
 
 T = TypeVar("T")
 Plan = Generator["Step[Any]", Any, T]
@@ -30,6 +31,7 @@ class Step(Generic[T]):
 class Read(Step[Outcome]):
     """A completion that goes through a gate to the client."""
 
+    terms: Terms
     purpose: str
     prompt: Prompt
     opening: str = ""  # the start of a call, which we write for the model
@@ -58,6 +60,19 @@ class Ask(Step[Written]):
     until: Watcher | None = None
     retry: int = 0  # above 0 it is sampled anew, to come out differently
     logprobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Poll(Step[Written]):
+    """The model's likeliest few tokens, with their rivals where the server gives logprobs.
+
+    It is a question of ours and no part of the reply, so the client's usage and limit leave it out.
+    """
+
+    purpose: str
+    prompt: Prompt
+    max_tokens: int
+    until: Watcher | None = None
 
 
 @dataclass(frozen=True)

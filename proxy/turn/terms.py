@@ -1,4 +1,4 @@
-"""All that a plan has to know about its turn. It never changes."""
+"""All that a plan has to know about its turn. It is frozen."""
 
 from dataclasses import dataclass
 from functools import cached_property

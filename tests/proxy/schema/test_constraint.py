@@ -47,6 +47,6 @@ def test_two_tools_keep_their_own_definitions_of_one_name():
         )
 
     tools = [tool("a", {"type": "boolean"}), tool("b", {"type": "array"})]
-    relaxed = Relaxer().calls(tools, parallel=True, optional=False)
+    relaxed = Relaxer().calls(tools, parallel=True)
     assert check(relaxed, '[{"name": "b", "arguments": {"x": []}}]').fault is None
     assert check(relaxed, '[{"name": "a", "arguments": {"x": []}}]').fault is not None
