@@ -1,0 +1,105 @@
+"""What the plan asks the model about a faulty call, and what it keeps."""
+
+import json
+
+import pytest
+
+from parsers import PRESETS
+from proxy.errors import BackendError, GuaranteeError
+from tests.proxy.turn.playing import BARE, Cut, play, written
+from tests.samples import MINT, STRICT_BREW, hermes, tool
+
+FILE = "".join(f'line {number}: say "hi"\n' for number in range(1100))
+SAVE = tool("save", {"text": {"type": "string"}, "mode": {"type": "integer"}}, ["text", "mode"])
+MANY = {"tea": "mint", "cups": "many"}
+SAGE = {"tea": "sage", "cups": 1}
+
+
+def rest_of(fmt, *calls):
+    """A model that goes on from wherever the prompt stands in these calls."""
+    whole = written(fmt, *calls)
+
+    def go_on(step):
+        begun = max(size for size in range(len(whole)) if step.prompt.text.endswith(whole[:size]))
+        return whole[begun:]
+
+    return go_on
+
+
+@pytest.mark.parametrize(
+    "name", ["hermes", "qwen3-coder", "glm-4.7", "llama4", "gemma-4", "gpt-oss"]
+)
+def test_a_long_sound_argument_is_not_generated_again(name):
+    fmt, good = PRESETS[name], {"text": FILE, "mode": 2}
+    rests = []
+
+    def go_on(step):
+        rests.append(rest_of(fmt, ("save", good))(step))
+        return rests[-1]
+
+    faulty = written(fmt, ("save", good | {"mode": "fast"}))
+    played = play(faulty, go_on, format=name, tools=[SAVE], abilities=BARE)
+    assert played.calls == [("save", good)]
+    assert len(FILE) > 20_000 > 100 > len(rests[0])
+
+
+def test_under_a_constraint_only_the_faulty_value_is_asked_for():
+    played = play(hermes("save", {"text": FILE, "mode": "fast"}), "2", tools=[SAVE])
+    assert played.calls == [("save", {"text": FILE, "mode": 2})]
+    assert played.steps[1].constraint == {"type": "integer"}
+
+
+def test_an_unreadable_value_is_asked_for_from_the_point_of_damage():
+    played = play(hermes("brew", MINT).replace("2", "two"), " 2}}\n</tool_call>")
+    assert played.calls == [("brew", MINT)]
+    assert played.prompt(1).endswith('{"tea": "mint", "cups":')
+
+
+def test_a_false_start_is_no_call():
+    played = play('<tool_call>\n{"name": "brew", "arguments":\n' + hermes("brew", MINT))
+    assert (played.calls, played.text) == ([("brew", MINT)], "")
+
+
+def test_a_call_that_an_unclosed_value_swallowed_is_not_lost():
+    unclosed = hermes("brew", MINT).replace('"mint"', '"mint')
+    model = rest_of(PRESETS["hermes"], ("brew", MINT), ("brew", SAGE))
+    reply = unclosed + "\n" + hermes("brew", SAGE)
+    played = play(reply, model, abilities=BARE)
+    assert played.calls == [("brew", MINT), ("brew", SAGE)]
+
+
+def test_a_garbled_header_never_becomes_a_call_to_an_unknown_tool():
+    garbled = '<tool_call>\n{"nam": ?}\n</tool_call>'
+    invented = 'boil", "arguments": {}}\n</tool_call>'
+    played = play(garbled, invented, 'ring", "arguments": {}}\n</tool_call>')
+    assert played.calls == [("ring", {})]
+
+
+def test_a_model_is_sampled_anew_where_it_has_been_before():
+    bad = ' "many"}}</tool_call>'
+    again = json.dumps(MANY) + "}</tool_call>"
+    played = play(hermes("brew", MANY), bad, again, again, abilities=BARE)
+    assert [step.retry for step in played.steps[1:]] == [1, 1, 2]
+    assert played.calls == [("brew", MANY)]
+
+
+def test_a_backend_error_while_mending_fails_only_a_strict_call():
+    script = (hermes("brew", MANY), BackendError("out of memory"))
+    assert play(*script).calls == [("brew", MANY)]
+    with pytest.raises(BackendError):
+        play(*script, tools=[STRICT_BREW])
+
+
+def test_a_strict_call_that_stays_invalid_is_an_error():
+    with pytest.raises(GuaranteeError, match="'cups'"):
+        play(hermes("brew", MANY), tools=[STRICT_BREW], settings={"mend": False})
+
+
+def test_a_strict_call_whose_mending_is_cut_ends_in_length():
+    played = play(hermes("brew", MANY), Cut(""), tools=[STRICT_BREW])
+    assert (played.calls, played.reason) == ([], "length")
+
+
+def test_a_mended_call_is_remembered_in_its_final_form():
+    played = play("Sure.\n" + hermes("brew", MANY), "2")
+    assert played.ended.said.text.endswith("Sure.\n" + hermes("brew", MINT))

@@ -1,0 +1,74 @@
+"""Reasoning that has to be closed for the model."""
+
+import pytest
+
+from parsers import PRESETS
+from tests.proxy.turn.playing import play, written
+from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes
+
+THOUGHT = "Hmm." * 100  # each is one token
+OPENINGS = pytest.mark.parametrize(
+    ("template", "opener"),
+    [(THINKING_TEMPLATE, "<think>"), (OPEN_THINKING_TEMPLATE, "")],
+    ids=["model opens", "template opens"],
+)
+
+
+@OPENINGS
+@pytest.mark.parametrize("closer", ["", "\n"])
+def test_a_reply_that_ends_inside_its_reasoning_goes_on(template, opener, closer):
+    played = play(f"{opener}I will brew.{closer}", hermes("brew", MINT), template=template)
+    assert (played.reasoning.strip(), played.calls) == ("I will brew.", [("brew", MINT)])
+    assert played.prompt(1).rstrip().endswith("</think>")
+
+
+@OPENINGS
+def test_a_model_that_then_writes_nothing_ends_its_turn(template, opener):
+    played = play(f"{opener}Well.", "", template=template)
+    assert (played.reasoning, played.text, played.reason) == ("Well.", "", "stop")
+
+
+@OPENINGS
+def test_reasoning_is_closed_at_its_budget(template, opener):
+    played = play(opener + THOUGHT, "\n\nTea.", template=template, thinking_token_budget=10)
+    assert played.text == "Tea."
+    assert 7 <= played.reasoning.count("Hmm") <= 10
+    assert played.prompt(1).rstrip().removesuffix("</think>").endswith(played.reasoning)
+
+
+@OPENINGS
+def test_a_budget_does_not_cut_the_answer(template, opener):
+    played = play(f"{opener}So.</think>{THOUGHT}", template=template, thinking_token_budget=10)
+    assert (played.reasoning, played.text) == ("So.", THOUGHT)
+
+
+@OPENINGS
+def test_a_budget_of_nothing_skips_the_reasoning(template, opener):
+    played = play("Tea.", template=template, thinking_token_budget=0)
+    assert played.text == "Tea."
+    assert played.prompt(0).rstrip().endswith("</think>")
+
+
+@OPENINGS
+def test_a_forced_call_keeps_room_for_itself(template, opener):
+    script = (opener + THOUGHT, 'ring", "arguments": {}}</tool_call>')
+    played = play(*script, template=template, tool_choice="required", max_tokens=60)
+    assert played.calls == [("ring", {})]
+    assert played.reasoning.count("Hmm") <= 20
+
+
+@OPENINGS
+def test_a_response_format_keeps_room_for_itself(template, opener):
+    fields = {"tools": [], "response_format": {"type": "json_object"}, "max_tokens": 60}
+    played = play(opener + THOUGHT, '{"a": 1}', template=template, **fields)
+    assert played.text == '{"a": 1}'
+    assert played.reasoning.count("Hmm") <= 20
+
+
+@pytest.mark.parametrize("name", [name for name, fmt in PRESETS.items() if fmt.reasoning])
+def test_the_budget_holds_in_every_format_with_reasoning(name):
+    fmt = PRESETS[name]
+    script = (fmt.reasoning.open + THOUGHT, written(fmt, ("brew", MINT)))
+    played = play(*script, format=name, thinking_token_budget=20)
+    assert (played.text, played.calls) == ("", [("brew", MINT)])
+    assert 0 < played.reasoning.count("Hmm") <= 20
