@@ -27,6 +27,7 @@ _PATIENCE_SECONDS = 0.8
 _OWN_PATIENCE_SECONDS = 3.0
 _STALE_SECONDS = 900
 _MOST_WARMUPS = 4
+_MOST_CHARACTERS = 4 << 20  # of all warm-ups, which no longer count among the bytes in flight
 
 
 class Warmer:
@@ -60,7 +61,11 @@ class Warmer:
                 self._start_working()
 
     def add(self, warmup: Warmup) -> None:
+        if warmup.size > _MOST_CHARACTERS:
+            return
         self._warmups = [*self._warmups, warmup][-_MOST_WARMUPS:]
+        while sum(kept.size for kept in self._warmups) > _MOST_CHARACTERS:
+            del self._warmups[0]
 
     def after_calls(self) -> None:
         """That conversation goes on at once, so a server with room for one prompt keeps it."""

@@ -22,6 +22,7 @@ class Warmup:
     def __init__(self, replayer: Replayer, turn: Replayed, reply: Reply) -> None:
         self.place = turn.outline.end.said
         self.began = time.time()
+        self.size = len(turn.prompt.text) + sum(len(item.data) for item in turn.prompt.media)
         self._replayer = replayer
         self._turn = turn
         self._reply = whole_reply(turn.conversation, reply.message)

@@ -51,6 +51,14 @@ def test_the_next_user_turn_reads_only_what_is_new(agent_on, options):
     assert agent.trace.usage.prompt == len(agent.model.prompt) // 4
 
 
+def test_a_prompt_too_large_to_keep_is_not_read_ahead(agent_on, monkeypatch):
+    monkeypatch.setattr(warming, "_MOST_CHARACTERS", len(PAGE))
+    agent = agent_on(abilities=PERSONAL)
+    do_a_task(agent)
+    agent.wait(seconds=A_WHILE)
+    assert agent.model.warmed == []
+
+
 def test_what_is_read_ahead_does_not_depend_on_the_clients_spelling(agent_on):
     agent = agent_on(respelled, abilities=PERSONAL)
     do_a_task(agent)
