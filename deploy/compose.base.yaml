@@ -8,10 +8,11 @@ services:
     environment:
       CALLWRIGHT_API_KEY: ${CALLWRIGHT_API_KEY:-}
       CALLWRIGHT_ALLOWED_HOSTS: callwright
+      CALLWRIGHT_STORE: ${CALLWRIGHT_STORE:-local}
     ports: ["127.0.0.1:8484:8484"]
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
-    mem_limit: 512m
+    mem_limit: 512m # for one worker, with the default max_bytes_in_flight and store_bytes
     stop_grace_period: 35s # a little more than callwright gives its running turns
     restart: unless-stopped

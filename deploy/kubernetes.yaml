@@ -1,5 +1,6 @@
 # kubectl create secret generic callwright --from-literal=api-key=YOUR_KEY
 # kubectl apply -f deploy/kubernetes.yaml
+# For more than one replica, set up kubernetes.valkey.yaml first.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,6 +54,9 @@ spec:
             - name: CALLWRIGHT_API_KEY
               valueFrom:
                 secretKeyRef: { name: callwright, key: api-key }
+            - name: CALLWRIGHT_STORE # without this secret, each pod has a store of its own
+              valueFrom:
+                secretKeyRef: { name: callwright-store, key: url, optional: true }
           ports:
             - { name: http, containerPort: 8484 }
           livenessProbe:
@@ -66,7 +70,8 @@ spec:
             preStop: # until the Service has stopped sending new requests
               exec: { command: [sleep, "5"] }
           resources:
-            requests: { cpu: 250m, memory: 128Mi }
+            requests: { cpu: 250m, memory: 192Mi }
+            # For one worker, with the default max_bytes_in_flight and store_bytes.
             limits: { cpu: "1", memory: 512Mi }
           securityContext:
             runAsNonRoot: true

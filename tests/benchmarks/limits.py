@@ -5,6 +5,9 @@ python -m tests.benchmarks.limits [single] [bursts] [reactions] [conversations]
 
 import base64
 import json
+import os
+import re
+import secrets
 import subprocess
 import sys
 import time
@@ -17,11 +20,13 @@ from tests.benchmarks.speed import history, many_tools
 from tests.fake_server import FakeServer, Reply
 from tests.proxy.test_rendering import SLOW, SLOW_TEMPLATE
 from tests.proxy.test_safety import doubling_schema
-from tests.samples import user
+from tests.samples import ROOT, user
 from tests.serving import Client, callwright, in_thread, wait_for
 
 CHAT = "/v1/chat/completions"
 MB = 1_000_000
+# The allocator is set up as in the container image.
+VARIABLES = dict(re.findall(r"(MALLOC_\w+)=(\d+)", (ROOT / "deploy" / "Dockerfile").read_text()))
 
 
 class Subject(Client):
@@ -45,9 +50,10 @@ class Subject(Client):
 @contextmanager
 def started(*flags):
     fake = FakeServer(template=SLOW_TEMPLATE, context=1 << 30, modalities=("vision",))
+    options = {"stderr": subprocess.DEVNULL, "env": os.environ | VARIABLES}
     with (
         in_thread(fake) as backend,
-        callwright("--backend", backend, *flags, stderr=subprocess.DEVNULL) as (url, process),
+        callwright("--backend", backend, *flags, **options) as (url, process),
         Subject(url, fake, process) as subject,
     ):
         yield subject
@@ -105,15 +111,32 @@ def bursts_of_requests():
 
 
 def bursts():
-    """The backend holds each turn open, so that what is admitted is in memory all at once."""
-    print("| Requests at once | Statuses | Peak memory, MiB |")
-    with started() as subject:
-        subject.backend.script = [Reply("Done.", wait=5)]
+    """With a full store, beside a proxy whose bytes in flight have no bound."""
+    print("| Requests at once | Statuses | Peak memory, MiB | With no bound | Ratio |")
+    with started() as bounded, started("--max-bytes-in-flight", 1 << 40) as unbounded:
+        for subject in (bounded, unbounded):
+            fill_store(subject)
         for name, count, content in bursts_of_requests():
-            with ThreadPoolExecutor(count) as pool:
-                statuses = Counter(pool.map(post_alone, [subject.url] * count, [content] * count))
-            print(f"| {name} | {dict(statuses)} | {subject.peak()} |")
-            subject.backend.seen.clear()
+            statuses, peak = burst(bounded, count, content)
+            _, baseline = burst(unbounded, count, content)
+            print(f"| {name} | {statuses} | {peak} | {baseline} | {peak / baseline:.2f} |")
+
+
+def fill_store(subject):
+    def stored_id():
+        request = {"model": "any", "input": secrets.token_hex(MB // 2)}
+        return subject.post("/v1/responses", json=request).json()["id"]
+
+    first, *_ = [stored_id() for _ in range(80)]
+    assert subject.get(f"/v1/responses/{first}").status_code == 404, "the store is not full"
+
+
+def burst(subject, count, content):
+    """The backend holds each turn open, so that what is admitted is in memory all at once."""
+    subject.backend.script, subject.backend.seen = [Reply("Done.", wait=8)], []
+    with ThreadPoolExecutor(count) as pool:
+        statuses = Counter(pool.map(post_alone, [subject.url] * count, [content] * count))
+    return dict(sorted(statuses.items())), subject.peak()
 
 
 def post_alone(url, content):
