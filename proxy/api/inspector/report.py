@@ -9,6 +9,7 @@ from proxy.api.inspector.masking import Mask
 from proxy.api.inspector.verdict import CLIENT_LEFT, error_of, tool_states, verdict
 from proxy.conversation import Conversation, Message
 from proxy.trace import NoteKind, Step, Trace
+from proxy.wire import dumps
 
 _EXCERPT_CHARS = 160
 _NAME_CHARS = 80
@@ -136,6 +137,8 @@ class Report:
     def _step(self, step: Step) -> Json:
         output = self.mask.text(str(step.output))
         markers = self.trace.markers
+        asked = {**step.options, "max_tokens": step.max_tokens, "schema": step.constraint}
+        settings = {name: value for name, value in asked.items() if value is not None}
         seconds = self._seconds() - step.started if step.seconds is None else step.seconds
         return {
             "purpose": step.purpose,
@@ -147,8 +150,9 @@ class Report:
             "finish": step.finish,
             "usage": asdict(step.usage),
             "guessed": step.guessed,
-            "options": self.mask.value({**step.options, "max_tokens": step.max_tokens}),
-            "constraint": self.mask.value(step.constraint),
+            "constrained": step.constrained,
+            "setting_names": self.mask.value(list(settings)),
+            "settings": self.mask.text(dumps(settings).decode()),  # JavaScript would round numbers
             "output": list(_pieces(output, step.spans)),
             "markers": sorted(set(markers.findall(output))) if markers else [],
         }

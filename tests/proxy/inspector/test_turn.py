@@ -67,7 +67,8 @@ def test_a_failed_mend_shows_each_prompt_and_each_rejection(inspected):
     client.chat()
     turn = latest(client)
     assert prompts(client, turn) == [seen.prompt for seen in client.backend.seen]
-    assert [step["constraint"] for step in turn["steps"]] == [s.schema for s in client.backend.seen]
+    schemas = [json.loads(step["settings"]).get("schema") for step in turn["steps"]]
+    assert schemas == [seen.schema for seen in client.backend.seen]
     assert [note["step"] for note in turn["notes"] if note["kind"] == "rejected"] == [1, 2, 3]
     assert '"many"' in notes(turn, "rejected")[0]
     assert (turn["flags"], turn["reason"]) == (["unmended"], "A call went out faulty.")

@@ -57,7 +57,8 @@ function tokenMeter({ tokens: used, running }) {
   const fresh = used.prompt - used.cached - again;
   const parts = [["cached", used.cached], ["again", again], ["reading", fresh]];
   const written = tokens(used.completion, used.completion_guessed);
-  const hasGuess = used.prompt_guessed || used.completion_guessed || used.reread;
+  const isFreshGuessed = used.prompt_guessed || used.reread;
+  const hasGuess = isFreshGuessed || used.completion_guessed;
   return meter(
     "tokens",
     `${tokens(used.prompt, used.prompt_guessed)} prompt tokens, ${written} written`,
@@ -65,7 +66,8 @@ function tokenMeter({ tokens: used, running }) {
     [
       ["cached", "Cached", used.cached ? tokens(used.cached) : "none reported"],
       used.reread && ["again", `Read again: ${CAUSES[used.reread.cause]}`, tokens(again, true)],
-      ["reading", "Read", tokens(fresh, used.prompt_guessed || used.reread)],
+      // Some servers cache without saying so.
+      ["reading", used.cached ? "Read" : "Read at most", tokens(fresh, isFreshGuessed)],
     ],
     hasGuess && "≈ marks callwright's own guess, which the server did not report.",
   );

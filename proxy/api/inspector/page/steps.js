@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { badge, caption, disclosure, joined, noteLabel, noteList } from "./parts.js";
 import { promptView } from "./prompt.js";
 import { copyButton, downloadButton } from "./share.js";
-import { box, marked } from "./text.js";
+import { box, indented, marked } from "./text.js";
 import { PURPOSES, duration, tokens } from "./words.js";
 
 const VERDICTS = ["rejected", "faulty", "mended"]; // the first that a step's notes have is shown
@@ -31,7 +31,7 @@ export function stepsView(turn, notes) {
 function stepView(turn, step, number, notes) {
   const verdict = VERDICTS.find((kind) => notes.some((note) => note.kind === kind));
   const hasChoices = turn.steps.at(-1).choice > 0;
-  const facts = [hasChoices && `choice ${step.choice + 1}`, step.constraint && "under a schema"];
+  const facts = [hasChoices && `choice ${step.choice + 1}`, step.constrained && "under a schema"];
   return h(
     "div.card.step",
     { key: number },
@@ -81,11 +81,8 @@ function ending(step) {
 }
 
 function settingsView(turn, step, number) {
-  const options = Object.entries(step.options).filter(([, value]) => value !== null);
-  const settings = Object.fromEntries(options);
-  if (step.constraint) settings.schema = step.constraint;
-  if (!Object.keys(settings).length) return null;
-  const title = ["Settings ", h("span.remark", null, Object.keys(settings).join(", "))];
-  const body = () => box("settings", "Settings", JSON.stringify(settings, null, 2));
+  if (!step.setting_names.length) return null;
+  const title = ["Settings ", h("span.remark", null, step.setting_names.join(", "))];
+  const body = () => box("settings", "Settings", indented(step.settings));
   return disclosure(`settings ${turn.id} ${number}`, title, body);
 }

@@ -47,7 +47,7 @@ function headerView(turn) {
     "header.verdict",
     { class: tone(turn) },
     h("div.headline", null, h("h2", null, turn.title), h("span.buttons", null, requestButtons(turn))),
-    h("p.reason", null, turn.reason[0].toUpperCase() + turn.reason.slice(1)),
+    h("p.reason", null, turn.reason),
     h("p.facts", null, joined(facts.map((fact) => fact && h("bdi", null, fact)))),
   );
 }
