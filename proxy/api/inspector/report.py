@@ -39,7 +39,7 @@ class Report:
             "status": self._status(),
             "outcome": None if self.running else trace.outcome,
             "last": self._last_message(conversation),
-            "reply": self._excerpt(error_of(trace) or "".join(reply.text for reply in replies)),
+            "reply": self._excerpt(error_of(trace) or _start_of(replies)),
             "calls": [self._excerpt(name, _NAME_CHARS) for name in calls],
             "flags": list(self._flags()),
         }
@@ -156,6 +156,12 @@ class Report:
             "output": list(_pieces(output, step.spans)),
             "markers": sorted(set(markers.findall(output))) if markers else [],
         }
+
+
+def _start_of(replies: list[Message]) -> str:
+    """The first call's arguments, which tell an agent's steps apart, or else the text."""
+    arguments = (call.arguments for reply in replies for call in reply.calls)
+    return next(arguments, "".join(reply.text for reply in replies))
 
 
 def _pieces(text: str, spans: list[tuple[int, int, str]]) -> Iterator[tuple[str, str]]:

@@ -43,7 +43,7 @@ def test_a_narrow_page_works_by_keyboard(inspected, visit):
 
     keys.press("Escape")
     expect(rows.first).to_be_focused()
-    expect(rows).to_contain_text(["401 invalid_api_key", "stream broke", "Hello.", "ring()"])
+    expect(rows).to_contain_text(["401 invalid_api_key", "stream broke", "Hello.", "ring {}"])
     expect(rows.last).to_contain_text(re.compile(r"Ring the bell\..*\d\d:\d\d:\d\d · tiny"))
     keys.press("/")
     keys.type("BROKE story")

@@ -97,7 +97,8 @@ function groupView(id, rows, tabStop) {
     rows.length > 1 &&
       h("h2", null, h("bdi.line", { title }, title), h("span", null, count(rows.length, "turn"))),
     listed.map((row) => rowView(row, row === tabStop)),
-    hidden > 0 && h("button.more", { onclick: () => flip(key) }, `Show ${hidden} earlier`),
+    (hidden > 0 || state.flipped.has(key)) &&
+      h("button.more", { onclick: () => flip(key) }, hidden ? `Show ${hidden} earlier` : "Show fewer"),
   );
 }
 
@@ -137,5 +138,5 @@ function lastMessage({ last, route }) {
 
 function answer({ calls, reply }) {
   if (!calls.length) return reply;
-  return h("code.calls", null, calls.map((name) => `${name}()`).join(" "));
+  return h("code", null, h("span.calls", null, calls.join(", ")), calls.length === 1 && ` ${reply}`);
 }

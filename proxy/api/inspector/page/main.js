@@ -11,6 +11,7 @@ const IDLE_MS = 700;
 const BUSY_MS = 250;
 
 const app = document.getElementById("app");
+let revealedId = null;
 
 function mainView() {
   if (state.turn) return turnView(state.turn);
@@ -35,6 +36,15 @@ function render() {
   patch(app, appView());
   // An element loses the focus when it moves, as a conversation does that has a new turn.
   if (document.activeElement === document.body) focused.focus({ preventScroll: true });
+  revealRow();
+}
+
+/** Once for each turn that is shown, so that the list can still be scrolled away from it. */
+function revealRow() {
+  const row = document.querySelector(".row[aria-current]");
+  if (!row || revealedId === state.shownId) return;
+  revealedId = state.shownId;
+  row.scrollIntoView({ block: "nearest" });
 }
 
 async function poll() {
