@@ -1,6 +1,6 @@
 // What stands in place of a turn: there is none yet, or the one that was asked for is gone.
 
-import { getJson } from "./api.js";
+import { getModels } from "./api.js";
 import { h } from "./dom.js";
 import { caption, turnLink } from "./parts.js";
 import { copyButton, curl } from "./share.js";
@@ -14,12 +14,14 @@ const sample = (model) => `{
   "tools": [{"type": "function", "function": {
     "name": "get_weather",
     "description": "The current weather in a city.",
-    "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}
+    "parameters": {
+      "type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]
+    }
   }}]
 }`;
 
 export function emptyView() {
-  const models = resource("models", () => getJson("models"));
+  const models = resource("models", getModels);
   const command = curl("/v1/chat/completions", sample(models?.[0] ?? "any"));
   return h(
     "article.vacant",
