@@ -33,7 +33,8 @@ function isAtEnd(element) {
 
 function setProp(element, name, value) {
   if (name === "key") return;
-  if (name === "grow") element.style.flexGrow = value; // the policy forbids a style attribute
+  if (name === "grow")
+    element.style.flexGrow = value; // the policy forbids a style attribute
   else if (name === "value" || name.startsWith("on")) element[name] = value;
   else if (value === null || value === undefined) element.removeAttribute(name);
   else element.setAttribute(name, value);

@@ -29,7 +29,12 @@ export function listView() {
 
 function hint(...words) {
   const meaning = words.pop();
-  return h("span", null, words.map((key) => h("kbd", null, key)), meaning);
+  return h(
+    "span",
+    null,
+    words.map((key) => h("kbd", null, key)),
+    meaning,
+  );
 }
 
 function workersNotice() {
@@ -98,7 +103,11 @@ function groupView(id, rows, tabStop) {
       h("h2", null, h("bdi.line", { title }, title), h("span", null, count(rows.length, "turn"))),
     listed.map((row) => rowView(row, row === tabStop)),
     (hidden > 0 || state.flipped.has(key)) &&
-      h("button.more", { onclick: () => flip(key) }, hidden ? `Show ${hidden} earlier` : "Show fewer"),
+      h(
+        "button.more",
+        { onclick: () => flip(key) },
+        hidden ? `Show ${hidden} earlier` : "Show fewer",
+      ),
   );
 }
 
@@ -138,5 +147,10 @@ function lastMessage({ last, route }) {
 
 function answer({ calls, reply }) {
   if (!calls.length) return reply;
-  return h("code", null, h("span.calls", null, calls.join(", ")), calls.length === 1 && ` ${reply}`);
+  return h(
+    "code",
+    null,
+    h("span.calls", null, calls.join(", ")),
+    calls.length === 1 && ` ${reply}`,
+  );
 }

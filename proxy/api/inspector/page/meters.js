@@ -10,7 +10,8 @@ export function metersView(turn) {
 /** `parts` are the bar's stretches, and `legend` has a label and a figure for each kind. */
 function meter(id, title, parts, legend, ...remarks) {
   const total = parts.reduce((sum, [, amount]) => sum + amount, 0);
-  const stretch = ([kind, amount]) => amount > 0 && h("span", { class: kind, grow: amount / total });
+  const stretch = ([kind, amount]) =>
+    amount > 0 && h("span", { class: kind, grow: amount / total });
   const entry = ([kind, label, figure]) =>
     h("li", null, h("span.swatch", { class: kind }), h("span", null, label), h("b", null, figure));
   return h(
@@ -55,7 +56,11 @@ function tokenMeter({ tokens: used, running }) {
   }
   const again = Math.min(used.reread?.tokens ?? 0, used.prompt - used.cached);
   const fresh = used.prompt - used.cached - again;
-  const parts = [["cached", used.cached], ["again", again], ["reading", fresh]];
+  const parts = [
+    ["cached", used.cached],
+    ["again", again],
+    ["reading", fresh],
+  ];
   const written = tokens(used.completion, used.completion_guessed);
   const isFreshGuessed = used.prompt_guessed || used.reread;
   const hasGuess = isFreshGuessed || used.completion_guessed;

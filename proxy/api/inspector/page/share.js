@@ -9,7 +9,8 @@ const MESSAGE_MS = 2500;
 let messageTimer;
 
 export function copyButton(label, what, content) {
-  const onclick = () => attempt(async () => copy(await content()), `Copied ${what}`, `copy ${what}`);
+  const onclick = () =>
+    attempt(async () => copy(await content()), `Copied ${what}`, `copy ${what}`);
   return h("button", { onclick, "aria-label": label === "Copy" ? `Copy ${what}` : null }, label);
 }
 

@@ -23,7 +23,11 @@ export function marked(text, markers) {
   return text.split(new RegExp(`(${escaped.join("|")})`)).map((piece, index) => {
     if (index % 2 === 0) return piece;
     if (piece !== BREAK) return h("span.token", null, piece);
-    return h("span.inert", { title: "An invisible character keeps this from being a token" }, piece);
+    return h(
+      "span.inert",
+      { title: "An invisible character keeps this from being a token" },
+      piece,
+    );
   });
 }
 

@@ -46,7 +46,12 @@ function headerView(turn) {
   return h(
     "header.verdict",
     { class: tone(turn) },
-    h("div.headline", null, h("h2", null, turn.title), h("span.buttons", null, requestButtons(turn))),
+    h(
+      "div.headline",
+      null,
+      h("h2", null, turn.title),
+      h("span.buttons", null, requestButtons(turn)),
+    ),
     h("p.reason", null, turn.reason),
     h("p.facts", null, joined(facts.map((fact) => fact && h("bdi", null, fact)))),
   );

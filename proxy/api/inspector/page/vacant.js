@@ -28,7 +28,11 @@ export function emptyView() {
     { id: "empty" },
     h("h2", null, "No turns yet"),
     h("p", null, "A turn is one request and its reply. Each appears here as soon as it begins."),
-    caption("Try this one", "", copyButton("Copy", "the sample request", () => command)),
+    caption(
+      "Try this one",
+      "",
+      copyButton("Copy", "the sample request", () => command),
+    ),
     box("sample", "Sample request", command),
   );
 }
