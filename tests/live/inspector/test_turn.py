@@ -86,6 +86,21 @@ def test_an_agents_turn_shows_only_what_changed_and_can_be_sent_again(inspected,
     assert json.loads(page.text_content("#request .body")) == json.loads(request)
 
 
+def test_many_changes_do_not_push_the_new_part_out_of_sight(inspected, visit):
+    client = inspected()
+    steps = [
+        f"Step {number} of a long task.\nIt went well, as the others did.\n" for number in range(50)
+    ]
+    client.chat(messages=[user("Thought.\n".join(steps)), user("Go on.")])
+    reply = {"role": "assistant", "content": "Hello."}
+    client.chat(messages=[user("".join(steps)), user("Go on."), reply, user("Thanks.")])
+    page = visit(client)
+    expect(page.locator(".prompt .new")).to_contain_text("Thanks.")
+    assert page.locator(".prompt").bounding_box()["height"] < 600
+    page.get_by_role("button", name="more changes").click()
+    assert page.locator(".prompt .gone").all_text_contents() == ["Thought.\n"] * 49
+
+
 def test_users_text_stays_text(inspected, visit):
     client = inspected(f"<think>{MARKUP}</think>{MARKUP}" + hermes(MARKUP, {MARKUP: MARKUP}))
     client.chat(messages=[user([{"type": MARKUP, "text": MARKUP}])], model=MARKUP)

@@ -10,6 +10,7 @@ import { folded, marked } from "./text.js";
 import { count } from "./words.js";
 
 const GONE = "could not be loaded: it was too large to keep, or it has expired";
+const PARTS_AT_EACH_END = 3;
 // The lines that stay in sight at each end of a folded part.
 const MARGINS = {
   same: { head: 1, tail: 3, noun: "unchanged character" },
@@ -78,10 +79,19 @@ function whole({ parts, markers }) {
 }
 
 function changes({ parts, markers }, key) {
-  return parts.map(({ kind, text }, index) => {
+  const views = parts.map(({ kind, text }, index) => {
     const margins = kind === "same" && !index ? { ...MARGINS.same, head: 0 } : MARGINS[kind];
     const tag = kind === "gone" ? "del" : "span";
     const wrap = (piece) => h(tag, { class: kind }, marked(piece, markers));
     return folded(`${key} ${index}`, text, margins, wrap);
   });
+  // A template that drops a long task's reasoning makes a change at each of its steps.
+  const between = parts.slice(PARTS_AT_EACH_END, -PARTS_AT_EACH_END);
+  const changed = between.filter((part) => part.kind !== "same").length;
+  if (changed < 2 || state.flipped.has(`${key} between`)) return views;
+  return [
+    views.slice(0, PARTS_AT_EACH_END),
+    h("button.fold", { onclick: () => flip(`${key} between`) }, `Show ${changed} more changes`),
+    views.slice(-PARTS_AT_EACH_END),
+  ];
 }
