@@ -7,6 +7,8 @@ import { FLAGS, clock, count, duration } from "./words.js";
 
 const ROWS_OF_A_CLOSED_GROUP = 4;
 
+const described = new WeakMap(); // by row
+
 export function listView() {
   const rows = state.rows.filter(matches);
   const groups = [...Map.groupBy(rows, (row) => row.conversation)];
@@ -101,7 +103,7 @@ function groupView(id, rows, tabStop) {
     { key },
     rows.length > 1 &&
       h("h2", null, h("bdi.line", { title }, title), h("span", null, count(rows.length, "turn"))),
-    listed.map((row) => rowView(row, row === tabStop)),
+    listed.map((row) => rememberedRow(row, row === tabStop)),
     (hidden > 0 || state.flipped.has(key)) &&
       h(
         "button.more",
@@ -109,6 +111,15 @@ function groupView(id, rows, tabStop) {
         hidden ? `Show ${hidden} earlier` : "Show fewer",
       ),
   );
+}
+
+/** Of hundreds of rows, only the running ones change from one poll to the next. */
+function rememberedRow(row, isTabStop) {
+  const looks = `${isTabStop} ${row.id === state.shownId} ${new Date().getDate()}`;
+  if (described.get(row)?.looks !== looks) {
+    described.set(row, { looks, description: rowView(row, isTabStop) });
+  }
+  return described.get(row).description;
 }
 
 function rowView(row, isTabStop) {
