@@ -11,10 +11,17 @@ _LARGE_BYTES = 1 << 20
 _LARGE_SHARE = 0.75
 
 
+def _bytes_in_flight(settings: Settings) -> int:
+    """The default grows with `max_body_bytes`, or one large request would shut all others out."""
+    if "max_bytes_in_flight" in settings.model_fields_set:
+        return settings.max_bytes_in_flight
+    return max(settings.max_bytes_in_flight, settings.max_body_bytes * 3 // 2)
+
+
 class Capacity:
     def __init__(self, settings: Settings) -> None:
         self._max_turns = settings.max_turns
-        self._max_bytes = settings.max_bytes_in_flight
+        self._max_bytes = _bytes_in_flight(settings)
         self._turns = 0
         self._bytes = 0
 

@@ -6,6 +6,9 @@ from contextlib import suppress
 
 import pytest
 
+from proxy.api.capacity import Capacity
+from proxy.errors import BusyError
+from proxy.settings import Settings
 from tests.fake_server import Reply
 from tests.samples import user
 from tests.serving import wait_for
@@ -107,6 +110,15 @@ def test_many_small_objects_count_for_the_memory_that_they_take(proxy):
         assert client.send_chat(metadata=[{}] * 100_000).status_code == 429
     refusal = client.send_chat(metadata=[{}] * 200_000)
     assert (refusal.status_code, "lists and objects" in refusal.text) == (413, True)
+
+
+def test_a_raised_limit_on_one_body_raises_the_default_for_all():
+    capacity = Capacity(Settings(max_body_bytes=100 << 20))
+    with capacity.claim() as large, capacity.claim() as small, capacity.claim() as another:
+        large.hold(100 << 20)
+        small.hold(1000)
+        with pytest.raises(BusyError):
+            another.hold(100 << 20)
 
 
 def test_a_request_that_is_alone_is_never_refused_for_room(proxy):
