@@ -1,5 +1,6 @@
 """The manual says what the code does. Its client snippets run in tests/clients."""
 
+import json
 import re
 import shlex
 
@@ -10,6 +11,7 @@ from proxy.cli import build_parser
 from proxy.models.format_file import load_format
 from proxy.settings import Settings, load_settings
 from tests.model_table import table
+from tests.proxy.turn.playing import play
 from tests.samples import ROOT, SHARED_TEMPLATES, needs_shared
 
 PAGES = {path.name: path for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
@@ -47,6 +49,14 @@ def test_the_format_file_reads_its_example(tmp_path):
 def test_the_library_example(capsys):
     exec(blocks("architecture.md", "python")[0], {})
     assert capsys.readouterr().out == 'get_weather {"city": "Oslo"}\n'
+
+
+def test_the_worked_turn():
+    request, call = map(json.loads, blocks("turns.md", "json"))
+    prompt, output, kept = blocks("turns.md", "text")
+    played = play(output, "3", **request)
+    assert [played.prompt(0), played.prompt(1)] == [prompt, prompt + kept.rstrip()]
+    assert played.arguments == [call["arguments"]]
 
 
 def test_every_preset_is_listed():
