@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _FEW = 16  # messages, or tools
 _FREE_SECONDS = 0.01
+_PAUSE_SECONDS = 5  # at most, since the first in line may need a lock that a paused render holds
 _RANK_FACTOR = 4  # a render falls back in the line whenever its time has grown by this factor
 # A paused render keeps its thread, so a small pool would be a second line. Threads start on demand.
 _THREADS = ThreadPoolExecutor(1024, "render")
@@ -56,7 +57,9 @@ class _Line:
             if self._ranks.get(render) != rank:
                 self._ranks[render] = rank
                 self._reorder()
-            self._changed.wait_for(lambda: render is self._first or render.abandoned)
+            self._changed.wait_for(
+                lambda: render is self._first or render.abandoned, _PAUSE_SECONDS
+            )
 
     def leave(self, render: _Render) -> None:
         with self._changed:
@@ -73,7 +76,7 @@ _LINE = _Line()
 
 
 async def off_loop(work: Callable[[], T]) -> T:
-    """Run work that renders templates. If the caller is cancelled, the work ends too."""
+    """Run work that calls `checkpoint` as it goes. If the caller is cancelled, it ends too."""
     render = _Render()
 
     def run() -> T:

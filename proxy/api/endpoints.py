@@ -23,6 +23,7 @@ from proxy.api.transport import json_response, while_connected
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, InternalError, NotReadyError
 from proxy.pipeline import Pipeline
+from proxy.rendering import off_loop
 from proxy.store.base import Store
 
 log = logging.getLogger("callwright")
@@ -61,7 +62,7 @@ class Service:
         recalls_history = read != dialect.read
         if len(body.raw) < LARGE_BYTES and not recalls_history:
             return work()
-        conversation, make_writer = await asyncio.to_thread(work)
+        conversation, make_writer = await off_loop(work)
         claim.hold(limits.weight(conversation))
         return conversation, make_writer
 

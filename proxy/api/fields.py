@@ -17,6 +17,7 @@ from proxy.api.notes import Notes, quoted
 from proxy.api.options import refuse_infinite, server_options
 from proxy.conversation import Effort
 from proxy.errors import RequestError
+from proxy.prompt.pacing import checkpoint
 from proxy.settings import explain
 
 Json = dict[str, Any]
@@ -44,6 +45,7 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
+        checkpoint()  # every message of every dialect passes here
         if isinstance(value, dict) and None in value.values():
             return {key: item for key, item in value.items() if item is not None}
         return value

@@ -7,6 +7,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from typing import Any
 
 from proxy.conversation import FoundTools, Media, Message
+from proxy.prompt.pacing import checkpoint
 
 Schemas = Mapping[str, Any]  # of each tool's arguments, by its name
 
@@ -24,6 +25,7 @@ def digest(*texts: str) -> str:
 
 def meaning(message: Message, schemas: Schemas) -> str:
     """A digest that ignores ids, reasoning, outer whitespace and the spelling of arguments."""
+    checkpoint()
     name = "" if message.role == "assistant" else message.name
     said = [message.role, name, message.text.strip()]
     for part in message.parts:

@@ -19,7 +19,7 @@ from proxy.cache.wording import own_wording
 from proxy.conversation import Conversation, Message
 from proxy.prompt.builder import Prompt, PromptBuilder
 from proxy.registry import Target
-from proxy.rendering import render
+from proxy.rendering import off_loop, render
 from proxy.store.base import Store
 from proxy.turn.job import Reply
 
@@ -198,4 +198,4 @@ def _is_large(conversation: Conversation) -> bool:
 
 
 async def _run(in_thread: bool, work: Callable[[], _T]) -> _T:
-    return await asyncio.to_thread(work) if in_thread else work()
+    return await off_loop(work) if in_thread else work()

@@ -8,11 +8,15 @@ from unittest.mock import Mock
 
 import pytest
 
+from proxy.api.chat import CHAT
+from proxy.api.messages import MESSAGES
+from proxy.api.responses import Responses
 from proxy.prompt.failures import AbandonedError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.pacing import checkpoint, supervised
 from proxy.rendering import off_loop
-from tests.samples import TEMPLATE
+from proxy.settings import Settings
+from tests.samples import TEMPLATE, user
 from tests.serving import wait_for
 
 SPIN = "{% set r = range(99999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"
@@ -71,6 +75,14 @@ def test_a_render_ends_when_its_client_leaves(proxy, monkeypatch, path):
     with client.open_request(path, response_format={"type": "json_object"}):
         wait_for(work.began.is_set)
     wait_for(work.ended.is_set, 10)
+
+
+@pytest.mark.parametrize("dialect", [CHAT, MESSAGES, Responses(None, Settings())])
+def test_reading_a_long_conversation_can_be_ended(dialect):
+    messages = [user("Hi.")] * 10_000
+    body = {"model": "any", "max_tokens": 1, "messages": messages, "input": messages}
+    with pytest.raises(AbandonedError), supervised(Mock(side_effect=AbandonedError)):
+        dialect.read(body)
 
 
 def test_a_flood_of_control_tokens_is_a_render_that_can_be_ended():
