@@ -27,7 +27,7 @@ from proxy.models.info import ModelInfo
 _OWN_OPTIONS = {
     *("repeat_penalty", "samplers", "backend_sampling", "ignore_eos", "lora", "id_slot"),
     *("cache_prompt", "n_cache_reuse", "n_keep", "n_discard", "n_indent", "t_max_predict_ms"),
-    *("speculative.n_max", "speculative.n_min", "speculative.p_min"),
+    *("speculative.n_max", "speculative.n_min", "speculative.p_min", "grammar"),
 }
 _OPTIONS = Options(USUAL | EXOTIC | _OWN_OPTIONS, AS_REPEAT_PENALTY)
 _ABILITIES = Abilities(

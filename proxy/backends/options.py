@@ -31,6 +31,7 @@ AS_REPEAT_PENALTY = {"repetition_penalty": "repeat_penalty"}
 AS_REPETITION_PENALTY = {"repeat_penalty": "repetition_penalty"}
 
 _SEVERAL_REPLIES = ("n", "n_cmpl", "best_of")
+_NEVER_LEFT_OUT = ("grammar",)
 _ONLY_FOR_OLLAMA = ("keep_alive", "options")  # its clients send them with every request
 _NEUTRAL = {"typical_p": 1}  # any other option has no effect when it is zero or empty
 
@@ -50,7 +51,7 @@ class Options:
                 selected[name] = value
             elif not value or value == _NEUTRAL.get(key):
                 continue
-            elif key in self.lacks:
+            elif key in self.lacks or key in _NEVER_LEFT_OUT:
                 raise RequestError(f"the {kind} backend cannot honour {key!r}")
             elif key not in _ONLY_FOR_OLLAMA:
                 _warn_once(kind, key[:64])

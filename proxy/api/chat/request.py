@@ -60,6 +60,12 @@ class ChatRequest(Request):
     modalities: tuple[str, ...] = ("text",)
     audio: Any = None
     web_search_options: Any = None
+    # llama-server's own fields.
+    n_predict: int | None = Field(None, ge=-1)
+    n_cmpl: int | None = Field(None, ge=1)
+    n_probs: int = 0
+    json_schema: Json | None = None
+    grammar: str = ""
 
     def as_conversation(self) -> Conversation:
         self._refuse_unsupported()
@@ -78,17 +84,17 @@ class ChatRequest(Request):
             tool_choice=choice.mode,
             only_tools=choice.only,
             parallel_calls=self.parallel_tool_calls and not self._is_legacy(),
-            response_schema=response_schema(self.response_format),
+            response_schema=self._schema(),
             prefill=prefill,
-            max_tokens=read_limit(self.max_completion_tokens or self.max_tokens),
+            max_tokens=self._limit(),
             stop=(self.stop,) if isinstance(self.stop, str) else self.stop,
-            options=self.options(notes),
+            options=self.options(notes) | self._grammar(),
             reasoning_effort=self.effort(self.reasoning_effort or nested_effort, notes),
             reasoning_budget=self.budget(),
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             logprobs=self._alternatives(),
-            choices=self.n,
+            choices=self.n_cmpl or self.n,
         )
         return self._toolbox(notes).equip(conversation)
 
@@ -111,10 +117,29 @@ class ChatRequest(Request):
         if 0 in (self.max_tokens, self.max_completion_tokens):
             raise RequestError("a token limit of 0 is not supported", param="max_tokens")
 
+    def _limit(self) -> int | None:
+        if self.n_predict is not None:  # with 0, llama-server reads the prompt and writes one token
+            return read_limit(self.n_predict or 1)
+        return read_limit(self.max_completion_tokens or self.max_tokens)
+
+    def _schema(self) -> Json | None:
+        if self.json_schema is None:
+            return response_schema(self.response_format)
+        return response_schema({"type": "json_schema", "schema": self.json_schema})
+
+    def _grammar(self) -> Json:
+        """As an option for the server. It governs the whole reply, so it leaves no other choice."""
+        if not self.grammar:
+            return {}
+        if any((self.tools, self.functions, self._schema() is not None)):
+            message = "a grammar cannot be used together with tools or a response format"
+            raise RequestError(message, param="grammar")
+        return {"grammar": self.grammar}
+
     def _alternatives(self) -> int | None:
-        if not self.logprobs and not self.top_logprobs:
+        count = self.top_logprobs or self.n_probs
+        if not self.logprobs and not count:
             return None
-        count = self.top_logprobs
         if not count and self.logprobs is not True:
             count = self.logprobs
         if not 0 <= count <= MOST_LOGPROBS:

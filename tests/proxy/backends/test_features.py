@@ -73,6 +73,29 @@ def test_n_is_limited_in_chat_and_reaches_no_server_from_another_dialect(proxy):
     assert not any(seen.body.keys() & {"n", "n_cmpl"} for seen in client.backend.seen)
 
 
+def test_llama_servers_own_fields_work_on_another_server(proxy):
+    client = proxy("{}", kind="vllm")
+    schema = {"type": "object", "properties": {}}
+    response = client.send_chat(tools=[], n_predict=7, n_cmpl=2, n_probs=3, json_schema=schema)
+    asked = [(seen.cap, seen.logprobs, seen.schema["type"]) for seen in client.backend.seen]
+    assert asked == [(7, 3, "object")] * len(response.json()["choices"]) == [(7, 3, "object")] * 2
+    client.send_chat(tools=[], n_predict=0)  # its web page warms the cache so
+    assert client.backend.seen[-1].cap == 1
+
+
+def test_a_grammar_reaches_llama_server_or_is_refused(proxy):
+    plain = {"grammar": 'root ::= "Hello."', "tools": []}
+    client = proxy()
+    assert client.chat(**plain).text == "Hello."
+    assert client.backend.seen[0].body["grammar"] == plain["grammar"]
+    for refused in (
+        client.send_chat(**plain | {"tools": [STRICT_BREW]}),
+        client.send_chat(**plain, response_format={"type": "json_object"}),
+        proxy(kind="ollama").send_chat(**plain),
+    ):
+        assert (refused.status_code, "grammar" in refused.text) == (400, True)
+
+
 @pytest.mark.parametrize("kind", ["llamacpp", "ollama"])
 def test_timings_cover_every_completion_of_a_turn(proxy, kind, stream):
     response = proxy("one two ", kind=kind).send_chat(n=2, stream=stream)
