@@ -60,6 +60,7 @@ class Listing:
     abilities: Abilities | None
     profile: Profile | None
     loaded: bool
+    card: Mapping[str, Any] | None = None  # llama-server's second record of it
 
 
 class Registry:
@@ -180,7 +181,15 @@ class Registry:
             context, abilities = profile.info.context, profile.abilities
         server = self._server(place.settings)
         return Listing(
-            name, server, place.model, summary.entry, context, abilities, profile, summary.loaded
+            name,
+            server,
+            place.model,
+            summary.entry,
+            context,
+            abilities,
+            profile,
+            summary.loaded,
+            summary.card,
         )
 
     async def check(self) -> None:

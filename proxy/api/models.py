@@ -52,7 +52,7 @@ def routes(registry: Registry) -> list[Route]:
         listings = await registry.listings()
         default = _default(listings, registry.settings.model)
         entries = [describe(listing) | {"default": listing is default} for listing in listings]
-        return json_response({"object": "list", "data": entries})
+        return json_response({"object": "list", "data": entries} | _cards(listings))
 
     async def get_model(request: Request) -> Response:
         name = request.path_params["name"]
@@ -69,6 +69,16 @@ def routes(registry: Registry) -> list[Route]:
         Route("/v1/models/{name:path}", get_model),
         Route("/v1/models/{name:path}", Passthrough(registry)),  # for any other method
     ]
+
+
+def _cards(listings: list[Listing]) -> Json:
+    """llama-server's second list. Its web page pairs that with the first by position."""
+    cards = [
+        {**listing.card, "name": listing.name, "model": listing.name}
+        for listing in listings
+        if listing.card
+    ]
+    return {"models": cards} if 0 < len(cards) == len(listings) else {}
 
 
 def _default(listings: list[Listing], chosen: str | None) -> Listing | None:

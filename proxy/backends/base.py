@@ -100,6 +100,7 @@ class Summary:
     context: int | None = None
     abilities: Abilities | None = None
     loaded: bool = True
+    card: Mapping[str, Any] | None = None  # llama-server lists a model again, in Ollama's shape
 
 
 class Backend(Protocol):

@@ -84,11 +84,14 @@ class LlamaCpp(RemoteBackend):
         return Served(signature, _aliases(entry), loads_to_describe=not loaded)
 
     async def summaries(self) -> dict[str, Summary]:
-        listed = await self._listed()
+        listing = await self.link.maybe_json("/v1/models")
+        listed = by_id(listing)
         if self._router:
             return {name: _routed_summary(entry) for name, entry in listed.items()}
         props = await self.link.json("/props")
-        summary = Summary({}, _context(props), _abilities(props), not props.get("is_sleeping"))
+        awake = not props.get("is_sleeping")
+        card = next(iter(fields.tables(listing, "models")), None)
+        summary = Summary({}, _context(props), _abilities(props), awake, card)
         return {name: replace(summary, entry=listed.get(name, {})) for name in await self.models()}
 
     async def describe(self, model: str) -> ModelInfo:

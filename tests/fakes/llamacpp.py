@@ -32,7 +32,15 @@ class LlamaCpp(Imitation):
         return found
 
     def routes(self):
-        return super().routes() | {"/props": self.props, "/tokenize": self.tokenize}
+        return {"/v1/models": self.models, "/props": self.props, "/tokenize": self.tokenize}
+
+    def models(self, *_):
+        names = self.fake.models
+        listing = {"data": [self.listed(name) for name in names]}
+        if not self.fake.router:
+            abilities = ["completion"] + ["multimodal"] * bool(self.fake.modalities)
+            listing["models"] = [{"name": names[0], "model": names[0], "capabilities": abilities}]
+        return listing
 
     def tokenize(self, body, _):
         return {"tokens": [1] * body["add_special"] + [7] * count(body["content"])}

@@ -19,6 +19,14 @@ def test_what_the_server_says_is_kept(proxy):
     assert (entry["max_model_len"], entry["context_length"]) == (9000, 5000)
 
 
+def test_llama_servers_second_list_has_a_record_for_each_name(proxy):
+    client = proxy(server={"modalities": ("vision",)}, models={"quick": {}})
+    listed = client.get("/v1/models").json()
+    assert [card["model"] for card in listed["models"]] == ["quick", "tiny"]
+    assert [entry["id"] for entry in listed["data"]] == ["quick", "tiny"]
+    assert "multimodal" in listed["models"][0]["capabilities"]
+
+
 def test_sight_and_reasoning_are_listed(proxy):
     client = proxy(server={"modalities": ("vision",), "template": THINKING_TEMPLATE})
     abilities = client.get("/v1/models/tiny").json()["capabilities"]
