@@ -7,6 +7,7 @@ import shlex
 import pytest
 
 from parsers import PRESETS, Call, parse
+from proxy.api.observe import Metrics
 from proxy.cli import build_parser
 from proxy.models.format_file import load_format
 from proxy.settings import Settings, load_settings
@@ -33,6 +34,12 @@ def test_every_setting_is_listed_with_its_default():
         default = Settings.model_fields[name].default
         shown = ("off", "on")[default] if isinstance(default, bool) else str(default or "")
         assert cell.strip(" `") == shown, name
+
+
+def test_every_metric_is_listed():
+    names = re.findall(r"^# TYPE (\w+)", Metrics().exposition().decode(), re.MULTILINE)
+    listed = re.findall(r"`(callwright_\w+)", text("operation.md"))
+    assert set(listed) == {name for name in names if not name.endswith("_created")}
 
 
 def test_the_configuration_file_loads(tmp_path):
