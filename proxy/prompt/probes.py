@@ -27,6 +27,7 @@ from proxy.prompt.trial import (
     Trial,
     between,
     call,
+    past_call,
     result,
     say,
 )
@@ -147,10 +148,14 @@ def _prints_python(prompt: str, plain: str) -> bool:
 
 
 def _id_style(trial: Trial) -> Trial:
-    """A template that makes up ids for calls, but prints ours for results, needs its own kind."""
     prompt = trial.render(LOOP)
-    if "functions.qzfirst:0" in prompt and "tea-order/red" in prompt:
+    makes_up_ids_only_for_calls = "functions.qzfirst:0" in prompt and "tea-order/red" in prompt
+    if makes_up_ids_only_for_calls:
         return trial.setting(ids="indexed")
+    short = Turn("assistant", calls=(past_call("k", "qzfirst", {"qza": "Qzred"}),))
+    refuses_short_ids = not trial.render([ASK, short, replace(result("red"), call_id="k")])
+    if refuses_short_ids:
+        return trial.setting(ids="nine")
     return trial
 
 

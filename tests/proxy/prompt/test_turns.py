@@ -1,6 +1,7 @@
 """Whatever the history, the model can tell who said what, and that it is its turn to speak."""
 
 import json
+import re
 
 import pytest
 
@@ -71,6 +72,13 @@ def test_a_missing_opening_that_no_probe_foresaw_gets_plain_turns():
     template = opening_only("(messages | length < 9 or messages[-1].role == 'user')")
     messages = (asked("Tea?"), *[calling("k1"), answered("k1", "Hot.")] * 4)
     assert builder_of(template).build(Conversation(messages)).text.endswith(OPENING)
+
+
+def test_a_template_that_refuses_short_ids_gets_longer_ones():
+    check = "{{- raise_exception('No.') if call.id | length < 9 }}{{ call.id }}"
+    template = ONE_MODEL_TURN.replace("{{- '<result>'", check + "{{- '<result>'")
+    prompt = build(template, [asked("Tea?"), calling("k1"), answered("k1", "Hot.")])
+    assert re.search(r"</tool_call>\w{9}<result>", prompt.text)
 
 
 def test_no_turn_is_added_where_no_reply_is_wanted():
