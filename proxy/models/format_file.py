@@ -26,6 +26,8 @@ def load_format(name_or_path: str) -> Format:
         raise ConfigError(f"{name_or_path} is no format file, and no preset: {', '.join(PRESETS)}")
     try:
         text = read_text(path)
+        if not text.strip():  # which is valid TOML
+            raise ValueError("it is empty")
         fields = tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text)
         if not isinstance(fields, dict) or fields.pop("version", VERSION) != VERSION:
             raise ValueError(f"it should be an object with version {VERSION}")

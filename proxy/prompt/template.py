@@ -13,8 +13,8 @@ from proxy.prompt.sandbox import SandboxedTemplate
 
 RESERVED = ("messages", "tools", "add_generation_prompt")
 
-# Blank lines that an editor left after the last statement or comment. Jinja would print them.
-_BLANK_END = re.compile(r"(?<=[%#]\})\s+\Z")
+# Blank lines that an editor left after the last tag. Jinja would print them.
+_BLANK_END = re.compile(r"(?<=[%#}]\})\s+\Z")
 
 
 class ChatTemplate:

@@ -44,6 +44,7 @@ def test_a_printed_preset_loads_as_itself(tmp_path, name):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("\n", "empty"),
         ('{"version": 2}', "version 1"),
         ('{"cal": {}}', "cal"),
         ('{"arguments": {"syntax": "yaml"}}', "syntax should be"),

@@ -103,7 +103,8 @@ def test_ending_loops_early_never_changes_the_output(loop, on):
 
 
 @pytest.mark.parametrize("end", ["\n\n\n", "\r\n\r\n", "\n  \n"])
-def test_blank_lines_after_the_last_statement_change_nothing(end):
-    clean = TEMPLATE.rstrip().removesuffix("-%}") + "%}"
+@pytest.mark.parametrize("tag", ["{% set last = 1 %}", "{{ '' }}", "{# The end. #}"])
+def test_blank_lines_after_the_last_tag_change_nothing(tag, end):
+    clean = TEMPLATE + tag
     assert prompt_of(clean + end, [user("Tea?")]) == prompt_of(clean, [user("Tea?")])
     assert profile_of(clean + end).format.stops == profile_of(clean).format.stops
