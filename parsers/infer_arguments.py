@@ -10,6 +10,7 @@ from typing import Any, get_args, get_type_hints
 from parsers.arguments.values import ValueReader
 from parsers.cursor import Cursor, Mismatch, Reader, read_all
 from parsers.format import Envelope, Json, Literal, Syntax, Tags
+from parsers.pattern import MARKER
 from parsers.probe import LISTED, SENTINEL, Reply, Transcript, common_prefix, common_suffix, units
 
 ARGUMENTS = "\ue000"  # stands where the arguments were
@@ -113,8 +114,8 @@ class _Pairs:
         """What stands on both sides of a string."""
         first = self.calls[0]
         if first["text_sign"] == first["number_sign"]:  # then numbers are quoted too, if any are
-            quote = first["text_sign"][-1:]
-            is_quote = quote in _QUOTES
+            quote = "".join(units(first["text_sign"])[-1:])
+            is_quote = quote in _QUOTES or bool(MARKER.fullmatch(quote))
         else:
             quote = first["text_sign"].removeprefix(first["number_sign"])
             is_quote = quote != first["text_sign"] or not first["number_sign"]

@@ -184,6 +184,12 @@ _ALL = (
         stops=("<turn|>", "<|tool_response>"),
     ),
     Format(
+        "functiongemma",
+        Span("<start_function_call>call:{name}", "<end_function_call>"),
+        Literal("{", "}", ":", ",", "<escape>"),
+        stops=("<end_of_turn>", "<start_function_response>"),
+    ),
+    Format(
         "command-r",
         arguments=_COHERE_JSON,
         section=Span("Action:\n```json\n[\n", "\n]```"),
@@ -230,16 +236,17 @@ PRESETS = {preset.name: preset for preset in _ALL}
 GENERIC = PRESETS["generic"]
 
 _LLAMA4 = PRESETS["llama4"]
-# What a template's calls are compared with. Llama 4's own template writes JSON, not Python.
+_LLAMA4_JSON = Format(
+    _LLAMA4.name,
+    arguments=_LLAMA_JSON,
+    stops=_LLAMA4.stops,
+    variants=(_PYTHONIC, *_LLAMA4.variants),
+)
+# What a template's calls are compared with. Most of Llama 4's templates write JSON, not Python.
 DETECTED = (
     *(preset for preset in _ALL if preset is not GENERIC),
-    Format(
-        _LLAMA4.name,
-        section=Span("<|python_start|><|python_end|>"),
-        arguments=_LLAMA_JSON,
-        stops=_LLAMA4.stops,
-        variants=(_PYTHONIC, *_LLAMA4.variants),
-    ),
+    replace(_LLAMA4_JSON, section=Span("<|python_start|><|python_end|>")),
+    replace(_LLAMA4_JSON, after_text=True),
 )
 
 # Markup that no call holds, but that only one family has in its prompts or its vocabulary.

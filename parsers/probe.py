@@ -114,6 +114,14 @@ def squash(text: str) -> str:
     return "".join(text.split())
 
 
+def _spaced_like(prompt: str, turn: str) -> str:
+    """Some templates space the header of a past turn otherwise, which means nothing."""
+    header = re.match(r"\s*" + r"\s*".join(map(re.escape, squash(prompt))), turn)
+    if header is None or not prompt.strip():
+        return turn
+    return prompt.rstrip() + turn[header.end() :]
+
+
 class Transcript:
     """A template's renders, from the end of the user's text on."""
 
@@ -125,7 +133,8 @@ class Transcript:
         key = repr((reply, thinking))
         if key not in self._seen:
             whole = self._render(reply, thinking=thinking) or ""
-            self._seen[key] = whole.rpartition(ASKED)[2]
+            text = whole.rpartition(ASKED)[2]
+            self._seen[key] = _spaced_like(self.prompt, text) if reply else text
         return self._seen[key]
 
     @cached_property

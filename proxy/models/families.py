@@ -13,6 +13,7 @@ Value = TypeVar("Value")
 _OLLAMA_FAMILIES = {
     "harmony": "gpt-oss",
     "gemma4": "gemma4",
+    "functiongemma": "gemma",
     "ministral": "mistral-v7",
     "deepseek3": "deepseek3",
     "cogito": "deepseek3",
@@ -24,6 +25,7 @@ _OLLAMA_FAMILIES = {
 _OLLAMA_PRESETS = {
     "harmony": "gpt-oss",
     "gemma4": "gemma-4",
+    "functiongemma": "functiongemma",
     "ministral": "mistral",
     "deepseek3": "deepseek-v3.1",
     "cogito": "deepseek-v3",

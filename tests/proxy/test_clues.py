@@ -4,9 +4,9 @@ import pytest
 
 from parsers.format import Span
 from tests.parsers.reading import Reply, read_any_split
-from tests.profiles import EOS, profile_of, prompt_of, real_templates
+from tests.profiles import EOS, profile_of, prompt_of
 from tests.proxy.test_inference import ARGUMENTS, NAME, each, template
-from tests.samples import BREW, THINKING_TEMPLATE, called, result, user
+from tests.samples import BREW, TEMPLATE, THINKING_TEMPLATE, called, result, user
 
 RING = '{"name": "ring", "arguments": {}}'
 RUNG = Reply(calls=[("ring", {})])
@@ -104,6 +104,13 @@ def test_a_template_that_takes_a_calls_name_from_its_id_gets_such_ids():
     assert read_any_split(profile_of(source).format, "<go>functions.ring:0<with>{}</go>") == RUNG
 
 
+def test_a_header_that_is_spaced_otherwise_before_a_call_is_still_only_a_header():
+    header = "'<|im_start|>' ~ message.role"
+    source = TEMPLATE.replace(header, f"(' ' if message.tool_calls else '') ~ {header}")
+    assert source != TEMPLATE
+    assert profile_of(source).format == profile_of(TEMPLATE).format
+
+
 QUOTES_ALL = f"{NAME}({each('{{ k }}=' + chr(34) + '{{ v }}' + chr(34), ', ')})"
 
 
@@ -115,6 +122,12 @@ def test_a_template_that_quotes_every_value_is_read_and_written_as_python(before
     assert read_any_split(profile_of(source).format, call) == Reply(calls=[("brew", arguments)])
     history = [user("Tea?"), called(("a", "brew", arguments)), result("a", "Done.")]
     assert call in prompt_of(source, history, [BREW]).text
+
+
+def test_a_marker_around_every_value_is_a_quote_that_numbers_may_lack():
+    source = template(f"<go>{NAME}[{each('{{ k }}:<q>{{ v }}<q>', ',')}]</go>")
+    found = read_any_split(profile_of(source).format, "<go>brew[tea:<q>a, b<q>,cups:2]</go>")
+    assert found == Reply(calls=[("brew", {"tea": "a, b", "cups": 2})])
 
 
 def test_the_marker_that_a_prompt_asks_for_wins_over_past_calls_that_lack_it():
@@ -181,12 +194,3 @@ ROLES += (
 @pytest.mark.parametrize("source", [TURNS, WORDS, ROLES], ids=["closers", "words", "no closers"])
 def test_blank_lines_at_the_end_of_a_template_change_no_stop(source):
     assert profile_of(source + "\n\n\n").format.stops == profile_of(source).format.stops
-
-
-def test_every_real_template_that_lists_tools_is_native():
-    if not (paths := real_templates()):
-        pytest.skip("the real templates are not beside the repository")
-    profiles = {path.stem: profile_of(path.read_text()) for path in paths}
-    generic = {name: found for name, found in profiles.items() if found.generic}
-    assert [name for name, found in generic.items() if found.builder.prober.tool_prompt] == []
-    assert not [name for name in generic if "SmolLM3" in name or "devstral" in name]

@@ -84,6 +84,7 @@ NATIVE = [
     ({"control_tokens": MISTRAL | {"[ARGS]"}}, "mistral-v7", "mistral"),
     ({"go_template": "[SYSTEM_PROMPT]{{ .System }}[TOOL_CALLS]"}, "mistral-v7", "mistral-array"),
     ({"architecture": "qwen3moe", "parser": "qwen3-coder"}, "chatml", "qwen3-coder"),
+    ({"parser": "functiongemma"}, "gemma", "functiongemma"),
     ({"parser": "qwen3.5"}, "chatml", "qwen3.5"),
     ({"go_template": "<|im_start|>" + GO_CALL}, "chatml", "inferred"),
 ]
