@@ -154,6 +154,8 @@ class FakeServer:
             return self._imitation.line(reply.edit(record) if reply.edit else record)
 
         try:
+            for record in self._imitation.opening(seen):
+                yield self._imitation.line(record)
             await asyncio.sleep(reply.wait)
             for step in self._steps(reply, seen):
                 if not step.finish:

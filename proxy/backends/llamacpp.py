@@ -149,6 +149,8 @@ class LlamaCpp(RemoteBackend):
             "stop": request.server_stops,
             # It drops any other control token, and a stop string cannot see a dropped one.
             "preserved_tokens": request.special_tokens,
+            # This tells the cache's hits at once, and a reply that we end has no last record.
+            "return_progress": True,
         }
         if request.media:
             body["prompt"] = await self._prompt_with_media(request)
@@ -170,6 +172,10 @@ class LlamaCpp(RemoteBackend):
 
         def read(record: Record) -> Iterator[Piece]:
             nonlocal counted
+            if "prompt_progress" in record:
+                progress, counted = fields.table(record, "prompt_progress"), True
+                yield Usage(fields.count(progress, "total"), 0, fields.count(progress, "cache"))
+                return
             if not counted and (size := fields.count(record, "tokens_evaluated")):
                 counted = True
                 yield Usage(size)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from proxy import trace as tracing
-from proxy.backends.base import Completion, Finish, Token, Usage, estimate_tokens
+from proxy.backends.base import Completion, Finish, Token, Usage, estimate_tokens, timing
 from proxy.errors import (
     BackendError,
     CallwrightError,
@@ -243,8 +243,20 @@ class _Driver:
             # A completion that we ended early reports nothing, but servers send a token at a time.
             record.usage = replace(usage, completion=usage.completion or received)
             record.guessed = record.usage != usage
+            if record.guessed and usage.prompt:
+                meter.add_timings(_clocked(record))
             meter.add(record.usage)
             trace.usage = replace(self.meter.prompt, completion=self.meter.tokens)
+
+
+def _clocked(record: tracing.Step) -> dict[str, float]:
+    """By our own clock, the timings that the server would have sent at the end."""
+    usage, first_token = record.usage, record.first_token or record.started
+    return {
+        "cache_n": usage.cached,
+        **timing("prompt", usage.prompt - usage.cached, first_token - record.started),
+        **timing("predicted", usage.completion, record.last_token - first_token),
+    }
 
 
 def _overrun(meter: Meter, loop: TextLoop | None, text: str) -> str | None:

@@ -78,5 +78,9 @@ class Imitation:
     def refusal(self, seen):
         """The response that stands in place of a completion, if any."""
 
+    def opening(self, seen):
+        """The records that come before the first token."""
+        return []
+
     def line(self, record):
         return f"data: {json.dumps(record, ensure_ascii=False)}\n\n".encode()

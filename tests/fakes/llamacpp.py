@@ -89,6 +89,13 @@ class LlamaCpp(Imitation):
             return refuse("too big", type="exceed_context_size_error", **sizes)
         return None
 
+    def opening(self, seen):
+        if not seen.body.get("return_progress"):
+            return []
+        size = count(seen.prompt)
+        progress = {"total": size, "cache": CACHED, "processed": size, "time_ms": PROMPT_MS}
+        return [{"content": "", "stop": False, "tokens": [0], "prompt_progress": progress}]
+
     def record(self, step, seen):
         size = count(seen.prompt)
         record = {"content": step.token, "stop": bool(step.finish), "tokens_evaluated": size}

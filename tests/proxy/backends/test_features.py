@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.fake_server import EOS, IMITATIONS, Reply, logprob_at
+from tests.fake_server import CACHED, EOS, IMITATIONS, Reply, logprob_at
 from tests.samples import MINT, STRICT_BREW, THINKING_TEMPLATE, hermes, user
 from tests.serving import records, scores
 
@@ -102,6 +102,13 @@ def test_timings_cover_every_completion_of_a_turn(proxy, kind, stream):
     timings = records(response)[-1]["timings"]
     assert (timings["predicted_n"], timings["predicted_ms"]) == (4, 500)
     assert timings["predicted_per_second"] == 8
+
+
+def test_a_reply_that_callwright_ends_still_has_its_timings_and_cached_tokens(proxy):
+    reply = proxy("one two six ten ").send_chat(stop="six").json()
+    assert reply["choices"][0]["message"]["content"].strip() == "one two"
+    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == CACHED
+    assert (reply["timings"]["cache_n"], reply["timings"]["predicted_n"]) == (CACHED, 3)
 
 
 @pytest.mark.parametrize(
