@@ -195,7 +195,7 @@ class AnswerReader:
 
     def _whole_bare_calls(self) -> Reader[bool]:
         cursor, start = self._cursor, self._cursor.tell()
-        if not self._grammar.bare:
+        if not self._grammar.bare or (yield from self._source.call_follows()):
             return False
         yield from cursor.spaces()
         if (yield from bare_calls(self._source, whole_reply=True)):
