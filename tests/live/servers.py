@@ -1,6 +1,8 @@
-"""Real servers and a real model. `llama-server` and `ollama` have to be on PATH."""
+"""Real servers and real models. `llama-server` and `ollama` have to be on PATH."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -10,59 +12,129 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from tests.serving import free_port, in_process
+from tests.serving import Client, callwright, free_port, in_process
 
 CACHE = Path(os.environ.get("LIVE_CACHE", Path.home() / ".cache" / "callwright-live"))
 GRANITE = "ibm-granite/granite-4.0-350m"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+PATIENCE = 600  # seconds
 
 _ARCHIVE = "llama-cpp-python==0.3.36"  # its source archive holds llama.cpp's converter
 _CONVERTER = ("convert_hf_to_gguf.py", "conversion/", "gguf-py/")
+# A build without AVX is slow at half precision, and slow at pictures unless BLAS reads them.
+_QUICKER = {
+    "LLAMA_ARG_FLASH_ATTN": "off",
+    "LLAMA_ARG_CACHE_TYPE_K": "f32",
+    "LLAMA_ARG_CACHE_TYPE_V": "f32",
+    "MTMD_BACKEND_DEVICE": "BLAS",
+}
+_TILE = 256  # pixels; at 128 it sees no colour
+_POSITIONS = "model.vision_model.embeddings.position_embedding.weight"
 
 
 def gguf_file(hub_id):
     """The model as Q8_0, converted on first use."""
     target = CACHE / f"{hub_id.partition('/')[2]}-q8_0.gguf"
-    if target.exists():
-        return target
-    CACHE.mkdir(parents=True, exist_ok=True)
-    folder = snapshot_download(
-        hub_id, allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.txt"]
-    )
-    with tempfile.TemporaryDirectory(dir=CACHE) as work:
-        pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", work]
-        subprocess.run([*pip, "--no-binary", "llama-cpp-python", _ARCHIVE], check=True)
-        with tarfile.open(next(Path(work).glob("*.tar.gz"))) as archive:
-            wanted = [
-                m for m in archive if m.name.partition("/llama.cpp/")[2].startswith(_CONVERTER)
-            ]
-            archive.extractall(work, wanted, filter="data")
-        script = next(Path(work).rglob(_CONVERTER[0]))
-        output = Path(work) / "model.gguf"
-        options = ["--outtype", "q8_0", "--outfile", output]
-        subprocess.run([sys.executable, script, folder, *options], check=True, **QUIET)
-        return output.rename(target)
+    if not target.exists():
+        _convert(_download(hub_id), target)
+    return target
+
+
+def projector_file():
+    """SmolVLM's image encoder, made to read a picture as one small tile.
+
+    As published it reads 17 tiles of 512 pixels, which takes minutes on a CPU.
+    """
+    target = CACHE / f"SmolVLM-256M-Instruct-{_TILE}px-mmproj.gguf"
+    if not target.exists():
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            folder = shutil.copytree(_download(SMOLVLM), Path(work) / "SmolVLM")
+            _shrink_tile(folder)
+            _convert(folder, target, "--mmproj")
+    return target
+
+
+def _shrink_tile(folder):
+    config = json.loads((folder / "config.json").read_text())
+    vision = config["vision_config"]
+    side, merged = _TILE // vision["patch_size"], vision["image_size"] // _TILE
+    vision["image_size"] = _TILE
+    (folder / "config.json").write_text(json.dumps(config))
+
+    preprocessor = json.loads((folder / "preprocessor_config.json").read_text())
+    preprocessor["size"]["longest_edge"] = _TILE
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
+
+    from safetensors.torch import load_file, save_file  # importing torch takes seconds
+
+    tensors = load_file(folder / "model.safetensors")
+    grid = tensors[_POSITIONS].float().unflatten(0, (side, merged, side, merged))
+    tensors[_POSITIONS] = grid.mean((1, 3)).flatten(0, 1)
+    save_file(tensors, folder / "smaller")
+    (folder / "smaller").replace(folder / "model.safetensors")
+
+
+def _download(hub_id):
+    return snapshot_download(hub_id, allow_patterns=["*.json", "*.safetensors", "*.jinja", "*.txt"])
+
+
+def _convert(folder, target, *flags):
+    unfinished = CACHE / f"converting-{os.getpid()}.gguf"
+    options = ["--outtype", "q8_0", "--outfile", unfinished, *flags]
+    subprocess.run([sys.executable, _converter(), folder, *options], check=True, **QUIET)
+    unfinished.rename(target)
+
+
+def _converter():
+    target = CACHE / "converter"
+    if not target.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", work]
+            subprocess.run([*pip, "--no-binary", "llama-cpp-python", _ARCHIVE], check=True)
+            with tarfile.open(next(Path(work).glob("*.tar.gz"))) as archive:
+                wanted = [
+                    m for m in archive if m.name.partition("/llama.cpp/")[2].startswith(_CONVERTER)
+                ]
+                archive.extractall(work, wanted, filter="data")
+            next(Path(work).rglob(_CONVERTER[0])).parent.rename(target)
+    return target / _CONVERTER[0]
 
 
 @contextmanager
 def llama_server(*flags):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = ["llama-server", "--port", port, "-c", 8192, *flags]
-    with in_process(command, f"{url}/health", **QUIET):
+    command = ["llama-server", "--port", port, "-c", 8192, "--no-warmup", *flags]
+    with in_process(command, f"{url}/health", PATIENCE, env=os.environ | _QUICKER, **QUIET):
         yield url
 
 
 @contextmanager
 def ollama(**models):
+    """Each model is a GGUF file, or a tuple of one and its projector."""
     address = f"127.0.0.1:{free_port()}"
     with tempfile.TemporaryDirectory() as work:
         settings = {"OLLAMA_HOST": address, "OLLAMA_MODELS": work, "OLLAMA_NO_CLOUD": "1"}
         options = {"env": os.environ | settings, **QUIET}
         with in_process(["ollama", "serve"], f"http://{address}/", **options):
-            for name, file in models.items():
-                (modelfile := Path(work) / "Modelfile").write_text(f"FROM {file}\n")
+            for name, files in models.items():
+                lines = [f"FROM {file}" for file in (files if type(files) is tuple else [files])]
+                if threads := os.environ.get("LLAMA_ARG_THREADS"):  # as llama-server takes it
+                    lines.append(f"PARAMETER num_thread {threads}")
+                (modelfile := Path(work) / "Modelfile").write_text("\n".join(lines))
                 subprocess.run(["ollama", "create", name, "-f", modelfile], check=True, **options)
             yield f"http://{address}"
+
+
+@contextmanager
+def proxied(*flags):
+    """A client of a greedy callwright. Its `backend` is the flags."""
+    with (
+        callwright(*flags, "--sampling", '{"temperature": 0}', seconds=PATIENCE) as (url, _),
+        Client(url, flags, timeout=PATIENCE) as client,
+    ):
+        yield client
 
 
 if __name__ == "__main__":

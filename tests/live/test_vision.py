@@ -1,0 +1,81 @@
+"""SmolVLM-256M on a real llama-server and a real Ollama, or at `LIVE_VISION_BACKEND`."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.live.servers import SMOLVLM, gguf_file, ollama, projector_file, proxied
+from tests.pictures import COLOURS, DIALECTS, QUESTION, Chat
+from tests.samples import called, tool, user
+
+GIVEN = os.environ.get("LIVE_VISION_BACKEND")
+ASKED = Chat().asking(QUESTION, "red")
+SHORT = {"tools": [], "max_tokens": 2}
+
+every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.path)
+
+
+@pytest.fixture(scope="module", params=["given"] if GIVEN else ["llamacpp", "ollama"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def client(request, kind):
+    with ExitStack() as stack:
+        url = GIVEN
+        if kind == "llamacpp":
+            url = request.getfixturevalue("vision_server")
+        if kind == "ollama":
+            url = stack.enter_context(ollama(eyes=(gguf_file(SMOLVLM), projector_file())))
+        yield stack.enter_context(proxied("--backend", url, "--context-size", 2048))
+
+
+@every_dialect
+def test_a_picture_in_a_users_message_is_seen(client, dialect):
+    assert "red" in dialect.answer(client, [dialect.asking(QUESTION, "red")]).lower()
+
+
+def test_a_picture_is_read_only_once(client, kind):
+    if kind == "ollama":
+        pytest.skip("Ollama tells nothing of its cache")
+    first = client.chat(messages=[ASKED], **SHORT)
+    second = client.chat(
+        messages=[
+            ASKED,
+            called(content=first.text),
+            user("Again."),
+        ],
+        **SHORT,
+    )
+    cached = second.usage["prompt_tokens_details"]["cached_tokens"]
+    block = 1 if kind == "llamacpp" else 128  # vLLM keeps only whole blocks
+    assert cached > first.usage["prompt_tokens"] - block > 0
+
+
+def test_the_servers_marker_in_a_users_text_stays_text(client, kind):
+    marker = "[img-0] <image>"
+    if kind == "llamacpp":
+        marker = client.get("/props").json()["media_marker"]
+    plain, marked = (
+        client.chat(messages=[Chat().asking(QUESTION + text, "red")], **SHORT)
+        for text in ("", marker)
+    )
+    assert marked.error is None
+    assert 2 < marked.usage["prompt_tokens"] - plain.usage["prompt_tokens"] <= len(marker)
+
+
+@every_dialect
+def test_a_picture_in_a_tools_result_is_seen(client, dialect):
+    history = [user("Take a photo."), *dialect.photographing("blue"), user(QUESTION)]
+    assert "blue" in dialect.answer(client, history).lower()
+
+
+def test_a_call_about_a_picture_is_forced_and_keeps_to_its_schema(client):
+    paint = tool("paint", {"color": {"enum": list(COLOURS)}}, ["color"], strict=True)
+    answer = client.chat(
+        messages=[ASKED], tools=[paint], tool_choice="required", parallel_tool_calls=False
+    )
+    ((name, arguments),) = answer.calls
+    assert (name, arguments["color"] in COLOURS) == ("paint", True)
