@@ -149,21 +149,25 @@ class FakeServer:
         yield Step("", finish=reply.finish)
 
     async def _stream(self, reply, seen):
-        def line(step):
-            record = self._imitation.record(step, seen)
+        def send(record):
             return self._imitation.line(reply.edit(record) if reply.edit else record)
 
         try:
             for record in self._imitation.opening(seen):
-                yield self._imitation.line(record)
+                yield send(record)
             await asyncio.sleep(reply.wait)
             for step in self._steps(reply, seen):
                 if not step.finish:
-                    yield line(step)
+                    yield send(self._imitation.record(step, seen))
                     await asyncio.sleep(reply.pace)
             if reply.ending == "hang":
                 await asyncio.sleep(30)
-            yield line(step) if reply.ending == "normal" else self._bad_ending(reply.ending)
+            if reply.ending != "normal":
+                yield self._bad_ending(reply.ending)
+                return
+            yield send(self._imitation.record(step, seen))
+            for record in self._imitation.closing(step, seen):
+                yield send(record)
         finally:
             seen.closed_at = time.monotonic()
 

@@ -19,10 +19,10 @@ _OVERFLOW = re.compile(
     r"|must (have less than|be <=) \d+.*Given|input.* is too long|max_model_len",
     re.IGNORECASE,
 )
-# vLLM stops counting at the limit, and then says "at least".
+# Only wordings with a true count. vLLM stops counting at the limit, and then words it otherwise.
 _PROMPT_TOKENS = re.compile(
-    r"(?<!at least )\b(\d+) "
-    r"(?:tokens from the input|in (?:the messages|your prompt)|input tokens|`inputs` tokens)"
+    r"\b(\d+) (?:tokens from the input|in (?:the messages|your prompt)|`inputs` tokens)"
+    r"|(?:has|contains) (\d+) input tokens"
     r"|(?:input|request|Input length) \((\d+) tokens"
     r"|prompt \(length (\d+)\)"
 )

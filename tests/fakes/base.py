@@ -82,5 +82,9 @@ class Imitation:
         """The records that come before the first token."""
         return []
 
+    def closing(self, last, seen):
+        """The records that follow that of the `last` step."""
+        return []
+
     def line(self, record):
         return f"data: {json.dumps(record, ensure_ascii=False)}\n\n".encode()

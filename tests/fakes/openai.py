@@ -1,8 +1,19 @@
 """The servers that complete at `/v1/completions`."""
 
-from starlette.responses import JSONResponse, PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from tests.fakes.base import BOS, CACHED, EOS, PLACEHOLDER, Imitation, Seen, count, entry, refuse
+from tests.fakes.base import (
+    BOS,
+    CACHED,
+    EOS,
+    PLACEHOLDER,
+    Imitation,
+    Seen,
+    Step,
+    count,
+    entry,
+    refuse,
+)
 
 
 class OpenAi(Imitation):
@@ -95,19 +106,41 @@ class Vllm(OpenAi):
     def refusal(self, seen):
         context = self.fake.context
         if len(seen.stop) > 4:
-            return refuse("1 validation error: stop should have at most 4 items")
+            return refuse("2 validation errors: List should have at most 4 items after validation")
         if (seen.logprobs or 0) > 20:
-            return refuse("Requested sample logprobs of 21, which is greater than max allowed: 20")
+            message = "Requested sample logprobs of 21, which is greater than max allowed: 20"
+            return Response(self.line({"error": {"message": message, "code": 400}}))
         if seen.media and seen.prompt.count(PLACEHOLDER) != len(seen.media):
             return refuse("Failed to apply prompt replacement for mm_items['image'][0]")
         if seen.cap > context:
-            return refuse(f"max_tokens cannot be greater than max_model_len={context}.")
-        if count(seen.prompt) >= context:
-            return refuse(
-                f"This model's maximum context length is {context} tokens. However, your prompt "
-                f"contains at least {context} input tokens."
+            return refuse(f"max_tokens={seen.cap} cannot be greater than max_model_len={context}.")
+        return self._overflow(seen.prompt)
+
+    def _overflow(self, prompt):
+        """Neither wording has the prompt's true size."""
+        context = self.fake.context
+        if count(prompt) < context:
+            return None
+        size, most = f"at least {context + 1} input tokens", context * 128
+        if len(prompt) > most:
+            size = (
+                f"{len(prompt)} characters (more than {most} characters, which is the upper bound "
+                f"for {context} input tokens)"
             )
-        return None
+        return refuse(
+            f"This model's maximum context length is {context} tokens. However, your prompt "
+            f"contains {size}."
+        )
+
+    def record(self, step, seen):
+        """The EOS token has a score and no text, and the usage comes later."""
+        (choice,) = super().record(step, seen)["choices"]
+        if step.finish == "stop" and seen.logprobs is not None:
+            choice["logprobs"] = self.scores(Step(EOS), seen)
+        return {"choices": [choice]}
+
+    def closing(self, last, seen):
+        return [super().record(last, seen) | {"choices": []}]
 
     def scores(self, step, seen):
         return {"content": [entry(step)]} if seen.media else super().scores(step, seen)

@@ -130,11 +130,12 @@ def test_a_response_format(client):
     assert json.loads(answer.text)["capital"] == "Oslo"
 
 
-def test_a_long_prompt_is_refused_and_never_cut(client):
-    response = client.send_chat(messages=[user("word " * 9000)])
+@pytest.mark.parametrize("words", [9000, 100_000])  # vLLM does not even tokenize the second
+def test_a_long_prompt_is_refused_and_never_cut(client, words):
+    response = client.send_chat(messages=[user("word " * words)])
     assert response.json()["error"]["code"] == "context_length_exceeded"
     size = re.search(r"The prompt has (\d+) tokens", response.text)
-    assert size is None or 9000 < int(size[1]) < 9400
+    assert size is None or words < int(size[1]) < words + 400
 
 
 def test_a_cap_beyond_the_context_and_many_stop_strings_are_no_fault(client):

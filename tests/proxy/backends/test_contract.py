@@ -72,13 +72,14 @@ def test_a_reply_may_fill_the_context_and_the_prompt_stays_whole(kind, cap):
 
 
 @every_kind
-def test_an_overflow_names_the_true_size_or_none(kind):
+@pytest.mark.parametrize("size", [5000, 100_000])
+def test_an_overflow_names_the_true_size_or_none(kind, size):
     with pytest.raises(ContextOverflowError) as overflow:
-        Wired(kind, context=600).complete(prompt="word" * 5000)
+        Wired(kind, context=600).complete(prompt="word" * size)
     if kind in ("ollama", "openai"):
         assert overflow.value.tokens is None
     else:
-        assert 5000 <= overflow.value.tokens <= 5002
+        assert size <= overflow.value.tokens <= size + 2
     assert overflow.value.limit == 600
 
 

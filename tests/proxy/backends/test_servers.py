@@ -178,7 +178,8 @@ def test_a_real_vllms_tokenizer_info(monkeypatch):
     ("message", "tokens"),
     [
         ("maximum context length is 2048 tokens. It contains at least 2049 input tokens", None),
-        ("maximum context length is 2048 tokens. It contains 500000 characters", None),
+        ("maximum context length is 2048 tokens. The upper bound for 2048 input tokens", None),
+        ("maximum context length is 2048 tokens. Your request has 2070 input tokens", 2070),
         ("The decoder prompt (length 2080) is longer than the maximum model length of 2048.", 2080),
         ("Input length (2100 tokens) exceeds the maximum allowed length (2048 tokens).", 2100),
     ],
