@@ -100,12 +100,13 @@ FAMILIES = {
         eos="<|im_end|>",
         stops=("<|im_end|>", "<|endoftext|>"),
     ),
-    "granite": Family(
+    "granite": Family("granite.jinja", bos="", eos="<|end_of_text|>", stops=("<|end_of_text|>",)),
+    "granite3": Family(
         Frames.headed("<|start_of_role|>ROLE<|end_of_role|>{}<|end_of_text|>\n"),
         bos="",
         eos="<|end_of_text|>",
         stops=("<|end_of_text|>",),
-        format=PRESETS["hermes"],
+        format=PRESETS["granite-3.3"],
     ),
     "mistral": Family(Frames("[INST] {}[/INST]", " {}</s>"), bos="<s>", eos="</s>", stops=()),
     "mistral-v7": Family(

@@ -92,7 +92,14 @@ def guess_family(info: ModelInfo) -> str | None:
         _BY_EOS.get(info.eos),
         _first_llama(info),
     )
-    return next(filter(None, guesses), None)
+    name = next(filter(None, guesses), None)
+    if name == "granite" and _has_marker(info, "<|tool_call|>"):  # Granite 4 writes <tool_call>
+        return "granite3"
+    return name
+
+
+def _has_marker(info: ModelInfo, marker: str) -> bool:
+    return marker in info.control_tokens | info.added_tokens or marker in info.go_template
 
 
 def _by_start(table: Mapping[str, Value], name: str) -> Value | None:

@@ -79,7 +79,7 @@ NATIVE = [
     ({"renderer": "gemma4-large"}, "gemma4", "gemma-4"),
     ({"architecture": "gemma4"}, "gemma4", "gemma-4"),
     ({"architecture": "granitehybrid"}, "granite", "hermes"),
-    (GRANITE | {"added_tokens": tokens("<|tool_call|>")}, "granite", "granite-3.3"),
+    (GRANITE | {"added_tokens": tokens("<|tool_call|>")}, "granite3", "granite-3.3"),
     ({"control_tokens": MISTRAL}, "mistral-v7", "mistral-array"),
     ({"control_tokens": MISTRAL | {"[ARGS]"}}, "mistral-v7", "mistral"),
     ({"go_template": "[SYSTEM_PROMPT]{{ .System }}[TOOL_CALLS]"}, "mistral-v7", "mistral-array"),
@@ -116,6 +116,7 @@ def test_what_the_server_tells_makes_a_model_native(facts, family, name):
     [
         ({"architecture": "gemma4"}, "google-gemma-4-31B-it", "<|turn>system"),
         ({"architecture": "gptoss"}, "openai-gpt-oss-120b", "<|start|>developer"),
+        ({"architecture": "granite"}, "ibm-granite-granite-4.0", "<|start_of_role|>user"),
     ],
 )
 def test_a_built_in_template_writes_a_tool_loop_as_the_publishers_does(facts, template, start):
