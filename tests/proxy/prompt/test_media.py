@@ -9,7 +9,7 @@ from proxy.models.abilities import Abilities
 from proxy.prompt import wording
 from proxy.prompt.guard import BREAK
 from tests.proxy.prompt.building import BLIND, answered, asked, build, builder_of, calling, said
-from tests.samples import TEMPLATE
+from tests.samples import SHARED, TEMPLATE, needs_shared
 
 RED, BLUE = Media("image", "image/png", "cmVk"), Media("image", "image/png", "Ymx1ZQ==")
 CHIME = Media("audio", "audio/wav", "Y2hpbWU=")
@@ -140,3 +140,21 @@ def test_an_image_that_the_template_drops_unforeseen_is_shown_in_plainer_turns(a
     prompt = builder_of(forgetful, abilities).build(Conversation(messages))
     assert prompt.text.count(place) == 3
     assert prompt.media == (RED, BLUE, RED)
+
+
+@needs_shared
+@pytest.mark.parametrize("abilities", [MARKED, TEMPLATES_OWN], ids=["marker", "placeholder"])
+@pytest.mark.parametrize(
+    ("name", "placeholder"),
+    [
+        ("gemma3", "<start_of_image>"),
+        ("google-gemma-4-31B-it", "<|image|>"),
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "[IMG]"),
+        ("Qwen3.5-4B", "<|image_pad|>"),
+    ],
+)
+def test_a_real_template_shows_each_image_of_a_tool_loop_once(name, placeholder, abilities):
+    template = (SHARED / "templates" / f"{name}.jinja").read_text()
+    place = abilities.media_marker or placeholder
+    prompt = build(template, [asked(f"Is {place} this?", BLUE), *SHOTS[1:]], abilities)
+    assert (prompt.text.count(place), prompt.media) == (3, (BLUE, RED, BLUE))

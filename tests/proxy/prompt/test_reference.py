@@ -8,7 +8,8 @@ import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from proxy.prompt.quirks import Quirk
-from tests.profiles import BOS, EOS, profile_of, prompt_of
+from tests.benchmarks.prompts import agent_messages
+from tests.profiles import BOS, EOS, SHARED, profile_of, prompt_of
 from tests.samples import SHARED_TEMPLATES, called, needs_shared, result, tool, user
 
 FIELDS = {
@@ -81,3 +82,13 @@ def test_a_prompt_is_that_of_transformers_unless_the_template_would_lose_a_part(
         monkeypatch.setattr("jinja2.sandbox.modifies_known_mutable", lambda *_: False)
     quirks = profile_of(path.read_text()).builder.quirks
     assert prompt.text == reference(path, messages, tools, quirks)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["google-gemma-4-31B-it", "openai-gpt-oss-120b"])
+def test_a_template_whose_loops_are_ended_early_gives_the_same_long_prompt(name):
+    path = SHARED / "templates" / f"{name}.jinja"
+    messages = agent_messages(60)
+    quirks = profile_of(path.read_text()).builder.quirks
+    expected = reference(path, messages, [BREW], quirks)
+    assert prompt_of(path.read_text(), messages, [BREW]).text == expected
