@@ -87,7 +87,8 @@ def _is_misleading(trial: _Trial, example: Format) -> bool:
     """Whether the model will follow its tool prompt, and not the template's past calls."""
     if trial.agreement is Agreement.MISWRITTEN:
         return True
-    return trial.method is Method.INFERRED and is_bare(trial.format) and not is_bare(example)
+    omits_the_marker = is_bare(trial.format) and not is_bare(example)
+    return trial.method is Method.INFERRED and omits_the_marker
 
 
 def _from_calls(transcript: Transcript) -> _Trial:
@@ -122,16 +123,20 @@ def _try(candidates: Iterable[Format], method: Method, transcript: Transcript) -
 def _without_calls(
     transcript: Transcript, tool_prompt: str, evidence: Evidence, example: Format | None, why: str
 ) -> Detection:
+    clue = next(clues(transcript, tool_prompt, evidence), None)
     if example:
-        clue: Clue | None = Clue(example, "its tool prompt shows such a call")
-    else:
-        clue = next(clues(transcript, tool_prompt, evidence), None)
-    fmt = fit(clue.format if clue else GENERIC, transcript)
-    fmt = replace(fmt, noise=(*fmt.noise, *around_answers(fmt, transcript)))
+        clue = Clue(example, "its tool prompt shows such a call")
     if clue is None:
-        return Detection(fmt, Method.FALLBACK, why, generic=True)
+        return Detection(_fit_to_answers(GENERIC, transcript), Method.FALLBACK, why, generic=True)
+    fmt = _fit_to_answers(clue.format, transcript)
     method = Method.PRESET if clue.format in PRESETS.values() else Method.INFERRED
     return Detection(fmt, method, f"{why}, but {clue.reason}", faithful=not transcript.shows_calls)
+
+
+def _fit_to_answers(fmt: Format, transcript: Transcript) -> Format:
+    """For a format that was not checked against the template, and may not know its markers."""
+    fmt = fit(fmt, transcript)
+    return replace(fmt, noise=(*fmt.noise, *around_answers(fmt, transcript)))
 
 
 def fit(fmt: Format, transcript: Transcript, more_stops: Iterable[str] = ()) -> Format:

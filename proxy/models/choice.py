@@ -30,8 +30,8 @@ def choose_template(served: ModelInfo, settings: ModelSettings) -> tuple[ModelIn
             text = f"the server names {served.location} as its model, but {error}"
             caveats.append(Caveat(Concern.UNREADABLE_LOCATION, text))
     if not info.templates:
-        name = guess_family(info) if settings.guess_template else None
-        if name is None:
+        name = guess_family(info)
+        if name is None or not settings.guess_template:
             raise _no_template(info, settings, caveats)
         caveats.append(_guessed(name, info))
         info = info.over(FAMILIES[name].info(name))
@@ -42,9 +42,12 @@ def choose_template(served: ModelInfo, settings: ModelSettings) -> tuple[ModelIn
 
 
 def _guessed(name: str, info: ModelInfo) -> Caveat:
+    advice = "add --template with its hub id or its GGUF file"
+    if info.hub_id:
+        advice = f"add: --template {info.hub_id}"
     text = (
         f"the model brings no template, so the built-in {name} is a guess from its architecture "
-        f"and vocabulary. For its own, add: --template {info.hub_id or 'SOURCE'}"
+        f"and vocabulary. For its own, {advice}"
     )
     return Caveat(Concern.GUESSED_TEMPLATE, text)
 

@@ -1,16 +1,14 @@
 """The sampling options that a model's makers recommend, for a server that does not apply them."""
 
 import json
-import re
 from pathlib import Path
 
 from proxy.errors import ConfigError
-from proxy.models.sources import download
+from proxy.models.sources import HUB_ID, download
 from proxy.settings import read_text
 
 _FILE = "generation_config.json"
 _OPTIONS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def recommended_sampling(source: str) -> dict[str, float]:
@@ -20,7 +18,7 @@ def recommended_sampling(source: str) -> dict[str, float]:
         if path.is_file():
             path = path.parent
         elif not path.is_dir():
-            if not _HUB_ID.fullmatch(source):
+            if not HUB_ID.fullmatch(source):
                 return {}
             path = download(source, [_FILE], quiet=True)
         config = json.loads(read_text(path / _FILE))

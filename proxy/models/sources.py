@@ -19,7 +19,7 @@ HOW_TO_GIVE = (
     f"file, a hub id, or one of {', '.join(FAMILIES)}."
 )
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".jinja", ".jinja2", ".j2", ".json", ".gguf", ".txt")
 _CONFIG = "tokenizer_config.json"
 _MAX_HEADER = 1 << 26
@@ -41,7 +41,7 @@ def load_source(source: str) -> ModelInfo:
     if path.is_dir():
         return _folder(path, f"model folder {path}")
     hub_id = source.rstrip("/")
-    if _HUB_ID.fullmatch(hub_id) and path.suffix.lower() not in _FILE_SUFFIXES:
+    if HUB_ID.fullmatch(hub_id) and path.suffix.lower() not in _FILE_SUFFIXES:
         return _folder(download(hub_id, _TOKENIZER_FILES, quiet=True), f"hub model {hub_id}")
     raise ConfigError(f"there is no file, folder or family named {source}. {HOW_TO_GIVE}")
 

@@ -15,13 +15,15 @@ from proxy.prompt.guard import Guard
 def listed_tools(conversation: Conversation) -> list[Tool]:
     """The tools that stand at the start of the prompt."""
     offered = conversation.callable_tools
-    if conversation.tool_choice == "required" and len(offered) == 1:
-        offered = conversation.tools  # a named tool leaves the list whole, and with it the cache
+    names_one_tool = conversation.tool_choice == "required" and len(offered) == 1
+    if names_one_tool:  # the list stays whole, and with it the cache
+        offered = conversation.tools
     if not any(tool.deferred for tool in offered):
         return list(offered)
     found, called_unfound = _finds(conversation.messages)
-    if not found and all(tool.deferred for tool in offered):
-        return list(offered)  # there is no tool to search with
+    nothing_to_search_with = not found and all(tool.deferred for tool in offered)
+    if nothing_to_search_with:
+        return list(offered)
     needed = called_unfound | (set(conversation.only_tools or ()) - found)
     return [tool for tool in offered if not tool.deferred or tool.name in needed]
 

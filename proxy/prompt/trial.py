@@ -3,6 +3,7 @@
 Each text in them is one word that begins with `Qz`, so it can be found again in a render.
 """
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -83,7 +84,7 @@ class Trial:
         variables: Mapping[str, Any] | None = None,
     ) -> str:
         """Empty if the template refuses."""
-        turns, tools = deepcopy((turns, tools))
+        turns, tools = deepcopy(turns), json.loads(json.dumps(tools))  # the quicker copy
         material = Material(turns, tools, variables=variables or {}, generate=generate)
         try:
             return render(self.template, material, Needs(self.quirks), self.format, self.sight).text
