@@ -95,7 +95,7 @@ class Exchanges:
     def _calling(self, turn: Turn) -> Turn:
         if self._needs.meets(Quirk.NO_CALLS):
             return self._with_calls_as_text(turn)
-        if self._needs.quirks.beside == "inline" and turn.text.strip():
+        if self._needs.quirks.beside == "inline" and turn.is_narrated:
             self._needs.meets(Quirk.NO_TEXT_BESIDE_CALLS)
             return self._with_calls_as_text(turn)
         return turn

@@ -1,6 +1,7 @@
 """Adapts the roles of a conversation, and their order, to what a template can render.
 
-No text is lost. No step looks past the turn that it adapts, so each prompt extends the one before.
+No text is lost. A turn is adapted without a look at later ones, so each prompt extends the one
+before. The exception is a template that itself moves the system prompt as the history grows.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,21 +25,17 @@ class History:
         named = [self._named(turn) for turn in turns]
         adapted = list(self._with_known_roles(named, instructions))
         adapted = [_merged(run) for run in self._runs(adapted)]
-        adapted = list(self._text_apart(self._bridged(self._opened(adapted))))
+        adapted = self._opened(adapted)
         if generate and self._leaves_no_opening(adapted):
-            if adapted[-1].calls and self._needs.meets(Quirk.NO_USER_AFTER_RESULT):
-                adapted.append(_ACKNOWLEDGEMENT)
             adapted.append(_GO_ON)
-        return adapted
+        return list(self._text_apart(self._bridged(adapted)))
 
     def _named(self, turn: Turn) -> Turn:
         """With the speaker's name in the text, if the template would not show it."""
-        if turn.role != "user" or not turn.name or not self._needs.meets(Quirk.NO_NAMES):
-            return turn
-        first, *rest = turn.blocks or ("",)
-        if isinstance(first, str):
-            return replace(turn, name="", blocks=(f"{turn.name}: {first}", *rest))
-        return replace(turn, name="", blocks=(f"{turn.name}: ", *turn.blocks))
+        is_named_user = turn.role == "user" and bool(turn.name)
+        if is_named_user and self._needs.meets(Quirk.NO_NAMES):
+            return _with_name_in_text(turn)
+        return turn
 
     def _with_known_roles(self, turns: list[Turn], instructions: str) -> Iterator[Turn]:
         head = _system_prompt(turns)
@@ -48,8 +45,16 @@ class History:
         if instructions:
             last = head.pop() if head else Turn("system")
             head.append(replace(last, blocks=(*last.blocks, instructions)))
-        yield from (self._with_known_role(turn, Quirk.NO_SYSTEM) for turn in head)
+        no_system = self._against_a_system_prompt(body)
+        yield from (self._with_known_role(turn, no_system) for turn in head)
         yield from (self._with_known_role(turn, Quirk.NO_LATE_SYSTEM) for turn in body)
+
+    def _against_a_system_prompt(self, body: Sequence[Turn]) -> Quirk:
+        """Some templates print it only with the last message, and only if that is the user's."""
+        ends_with_user = any(turn.role == "user" for turn in body[-1:])
+        if ends_with_user or Quirk.NO_SYSTEM_IN_A_LOOP not in self._needs.quirks:
+            return Quirk.NO_SYSTEM
+        return Quirk.NO_SYSTEM_IN_A_LOOP
 
     def _with_known_role(self, turn: Turn, no_system_here: Quirk) -> Turn:
         if turn.role == "developer" and self._needs.meets(Quirk.NO_DEVELOPER):
@@ -75,7 +80,8 @@ class History:
             return self._needs.meets(Quirk.NO_ASSISTANT_RUNS)
         if turn.role != "user":
             return False
-        if last.origin is not Origin.CLIENT or turn.origin is Origin.SYSTEM:
+        was_folded_by_us = last.origin is not Origin.CLIENT or turn.origin is Origin.SYSTEM
+        if was_folded_by_us:
             return True
         return self._needs.meets(Quirk.NO_USER_RUNS)
 
@@ -100,9 +106,11 @@ class History:
 
     def _text_apart(self, turns: Iterable[Turn]) -> Iterator[Turn]:
         """With the text beside a call in a turn of its own, if the template has no other room."""
-        separates = self._needs.quirks.beside == "separate"
+        if self._needs.quirks.beside != "separate":
+            yield from turns
+            return
         for turn in turns:
-            if separates and turn.calls and turn.text.strip():
+            if turn.is_narrated:
                 self._needs.meets(Quirk.NO_TEXT_BESIDE_CALLS)
                 yield Turn("assistant", turn.blocks, turn.name)
                 if Quirk.NO_ASSISTANT_RUNS in self._needs.quirks:
@@ -112,9 +120,19 @@ class History:
 
     def _leaves_no_opening(self, turns: Sequence[Turn]) -> bool:
         """Whether the template would not open the model's turn after these."""
-        if not turns or turns[-1].role != "assistant":
-            return False
-        return self._needs.meets(Quirk.NO_CALL_LAST if turns[-1].calls else Quirk.NO_ANSWER_LAST)
+        match turns:
+            case (*_, Turn(role="assistant", calls=())):
+                return self._needs.meets(Quirk.NO_ANSWER_LAST)
+            case (*_, Turn(role="assistant")):
+                return self._needs.meets(Quirk.NO_CALL_LAST)
+        return False
+
+
+def _with_name_in_text(turn: Turn) -> Turn:
+    match turn.blocks:
+        case (str(first), *rest):
+            return replace(turn, name="", blocks=(f"{turn.name}: {first}", *rest))
+    return replace(turn, name="", blocks=(f"{turn.name}: ", *turn.blocks))
 
 
 def _system_prompt(turns: Iterable[Turn]) -> list[Turn]:

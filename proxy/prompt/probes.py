@@ -53,6 +53,7 @@ _EXCHANGE_PROBES: Probes = {
     Quirk.NO_ORPHANS: [(ASK, ANSWER, result("red"), MORE, AGAIN), (ASK, result("red"))],
     Quirk.NO_ASSISTANT_FIRST: [LOOP[1:]],
     Quirk.NO_CALL_LAST: [LOOP[:2]],
+    Quirk.NO_SYSTEM_IN_A_LOOP: [(SYSTEM, *LOOP)],
 }
 _NARRATED = (*LOOP, call("blue", text="Qzbeside"), result("blue"))
 _TOOLS_FIELDS = [

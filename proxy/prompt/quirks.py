@@ -40,6 +40,10 @@ class Quirk(Enum):
     OWN_REASONING_PLACE = "reasoning", "past reasoning is passed where the template looks for it"
     NO_DEVELOPER = "developer", "developer messages become system messages"
     NO_SYSTEM = "system", "the system prompt is folded into the first user turn"
+    NO_SYSTEM_IN_A_LOOP = (
+        "system_in_a_loop",
+        "after a tool result, the system prompt is folded into the first user turn",
+    )
     NO_SYSTEM_RUNS = "system_runs", "leading system messages are merged"
     NO_LATE_SYSTEM = "late_system", "a late system message is folded into the adjacent user turn"
     NO_USER_RUNS = "user_runs", "user turns in a row are merged"

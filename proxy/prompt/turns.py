@@ -44,6 +44,11 @@ class Turn:
         return tuple(block for block in self.blocks if isinstance(block, Media))
 
     @property
+    def is_narrated(self) -> bool:
+        """Whether it has text beside a call."""
+        return bool(self.calls and self.text.strip())
+
+    @property
     def instructs(self) -> bool:
         return self.role in ("system", "developer")
 

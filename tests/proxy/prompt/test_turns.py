@@ -81,6 +81,15 @@ def test_a_template_that_refuses_short_ids_gets_longer_ones():
     assert re.search(r"</tool_call>\w{9}<result>", prompt.text)
 
 
+def test_a_system_prompt_that_is_printed_only_before_a_last_question_is_not_lost():
+    condition = "message.role != 'system' or messages[-1].role == 'user'"
+    template = TEMPLATE.replace("message in messages", f"message in messages if {condition}")
+    start = [Message("system", ("Keep it Hot",)), asked("Tea?")]
+    assert "system\nKeep it Hot" in build(template, start).text
+    in_a_loop = build(template, [*start, calling("k1"), answered("k1", "Hot")])
+    assert "user\nKeep it Hot\n\nTea?" in in_a_loop.text
+
+
 def test_no_turn_is_added_where_no_reply_is_wanted():
     builder = builder_of(opening_only("messages[-1].role == 'user'"))
     conversation = Conversation((asked("Tea?"), said("Yes.")))
