@@ -14,8 +14,10 @@ from proxy.turn.job import Reply
 log = logging.getLogger("callwright")
 
 _NEXT_MESSAGE = SENTINEL[::-1]
-# llama-server gives a request the slot of any prompt that shares a tenth of its text.
-_SHARE_THAT_TAKES_A_SLOT = 0.1
+# llama-server puts a text aside for a prompt that shares less than half of it, and fetches it back
+# for one that shares a quarter. It counts tokens and we count characters, so these have a margin.
+_SHARE_THAT_OVERWRITES = 0.4
+_SHARE_THAT_FETCHES = 0.3
 
 
 class Warmup:
@@ -27,7 +29,8 @@ class Warmup:
         self._turn = turn
         self._reply = whole_reply(turn.conversation, reply.message)
         self._own_text = turn.prompt.text + (reply.raw or "")
-        self._displaced_by: str | None = None  # what the server holds instead
+        self._held = self._own_text  # the last that the server read for this conversation
+        self._displaced_by: str | None = None  # what it has read since
         self._slicer: Slicer | None = None
         self._media: tuple[Media, ...] = ()
         self._whole = False  # no picture stands in the way
@@ -53,27 +56,29 @@ class Warmup:
         following = replace(conversation, messages=messages, prefill="")
         prompt = (await self._replayer.render(target, following)).prompt
         end = max(prompt.text.find(_NEXT_MESSAGE), 0)
-        read = shared_size(prompt.text, self._own_text)
-        if read == len(self._own_text):
-            end = read
-        elif self._displaced_by is not None:
-            read = shared_size(prompt.text, self._displaced_by)
+        read = end if prompt.text.startswith(self._own_text) else self._known_of(prompt.text)
         marker = target.profile.abilities.media_marker
         reach, self._media = without_new_media(prompt, marker, read, end)
         self._whole = reach == end
         self._slicer = Slicer(prompt.text[:reach], read)
 
-    def survives(self, prompt: str) -> bool:
-        """Takes in another conversation's turn, and says whether warming is still safe.
+    def _known_of(self, text: str) -> int:
+        """How much of `text` the server has. A slice is short only if it begins right there."""
+        shared = shared_size(text, self._held)
+        is_fetched = self.keeps_prompts and shared >= len(self._held) * _SHARE_THAT_FETCHES
+        if self._displaced_by is None or is_fetched:
+            return shared
+        return shared_size(text, self._displaced_by)
 
-        A slice is short only if the server has all that comes before it. So where the server
-        holds one prompt, warming begins again from what that prompt has in common with ours.
-        """
-        if self.keeps_prompts:
-            return shared_size(prompt, self._own_text) < len(prompt) * _SHARE_THAT_TAKES_A_SLOT
+    def survives(self, prompt: str) -> bool:
+        """Takes in another conversation's turn, and says whether warming is to go on after it."""
         self._displaced_by = prompt
         self._slicer = None
-        return True
+        if not self.keeps_prompts:
+            return True
+        # Two texts that are much alike share a slot, so a slice would cost the other its end.
+        shorter = min(len(prompt), len(self._held))
+        return shared_size(prompt, self._held) < shorter * _SHARE_THAT_OVERWRITES
 
     async def read_slice(self) -> None:
         assert self._slicer is not None
@@ -86,6 +91,7 @@ class Warmup:
             options={**target.profile.sampling, **self._turn.conversation.options},
             may_load=False,
         )
+        self._held, self._displaced_by = request.prompt, None
         started = time.monotonic()
         async with aclosing(target.backend.complete(request)) as pieces:
             async for _ in pieces:

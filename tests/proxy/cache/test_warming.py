@@ -154,6 +154,26 @@ def test_warming_goes_on_after_a_request_for_a_title(agent_on, abilities):
     assert begins_again == (not abilities.keeps_prompts)
 
 
+def test_a_text_that_the_server_would_not_fetch_back_is_read_from_its_start(agent_on):
+    agent = agent_on(abilities=PERSONAL)
+    server = agent.pipeline.registry.target.server
+    server.active += 1
+    agent.ask("Tea?", thought("Mint.") + brew("mint"))
+    agent.give_results(PAGE * 4, thought("Ready.") + "Enjoy.")
+    agent.another(fields={"tools": ()}).ask("A title for this, please.", "Tea.")
+    server.active -= 1
+    agent.wait(lambda: any("Steep" in request.prompt for request in agent.model.warmed))
+    assert "Tea?" not in agent.model.warmed[0].prompt
+
+
+def test_warming_does_not_overwrite_a_conversation_that_is_much_like_its_own(agent_on):
+    agent = agent_on(abilities=PERSONAL)
+    slices_begun = interrupt(agent)
+    agent.another().ask("Sage?", "Later.")
+    agent.wait(seconds=A_WHILE)
+    assert len(agent.model.warmed) == slices_begun
+
+
 def test_warming_does_not_take_the_only_cache_from_a_task_in_progress(agent_on):
     agent = agent_on(abilities=ONE_PROMPT)
     slices_begun = interrupt(agent)
