@@ -8,6 +8,9 @@ from proxy.conversation import Message, ToolCall
 
 VERSION = 1
 
+# Not orjson, which refuses half of a surrogate pair.
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+
 
 @dataclass(frozen=True)
 class Wording:
@@ -75,9 +78,7 @@ def decode_trail(data: bytes | None) -> Trail | None:
 
 
 def _encode(record: dict[str, Any]) -> bytes:
-    # Not orjson, which refuses half of a surrogate pair.
-    text = json.dumps({"version": VERSION, **record}, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="surrogatepass")
+    return _ENCODER.encode({"version": VERSION, **record}).encode(errors="surrogatepass")
 
 
 def _decode(data: bytes | None) -> Any:

@@ -15,12 +15,8 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
 def digest(*texts: str) -> str:
-    state = hashlib.sha256()
-    for text in texts:
-        data = text.encode(errors="surrogatepass")
-        state.update(b"%d:" % len(data))
-        state.update(data)
-    return state.hexdigest()[:32]
+    joined = "".join([f"{len(text)}:{text}" for text in texts])
+    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def meaning(message: Message, schemas: Schemas) -> str:

@@ -13,6 +13,7 @@ from itertools import groupby
 from proxy.cache.meaning import Schemas, digest, meaning
 from proxy.conversation import Conversation, Message
 
+_ENCODER = json.JSONEncoder(default=str)
 _INSTRUCTING = ("system", "developer")
 
 
@@ -97,7 +98,7 @@ def outline(conversation: Conversation, scope: str) -> Outline:
 
 
 def _digest_of(value: object) -> str:
-    return digest(json.dumps(value, default=str))
+    return digest(_ENCODER.encode(value))
 
 
 def _texts_among(variables: Mapping[str, object]) -> dict[str, object]:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from proxy.cache.entries import Entry, Trail
 from proxy.cache.meaning import digest
 from proxy.cache.memory import Keys, Memory, Recalled
-from proxy.cache.outline import Outline, outline
+from proxy.cache.outline import Outline, Place, outline
 from proxy.cache.probing import probe_kept, probe_seams
 from proxy.cache.replay import Planner, is_unedited
 from proxy.cache.reread import Break, find_break, leave_trail, trail_keys
@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 # Past these sizes the work goes to a thread, so that other streams go on.
 _MANY_MESSAGES = 100
 _MANY_CHARACTERS = 500_000
+_LONG_REPLY = 50_000
 _MOST_VARIANTS = 32
 
 
@@ -84,20 +85,23 @@ class Replayer:
     async def remember(self, replayed: Replayed, replies: Sequence[Reply]) -> None:
         if not self._memory:
             return
+        shape = replayed.outline
         entries: list[tuple[Keys, Entry]] = []
         trails: list[tuple[Keys, Trail]] = []
         for reply in replies:
-            message = whole_reply(replayed.conversation, reply.message)
-            trails.append(_trail(replayed, message, replayed.prompt.text + (reply.raw or "")))
+            message, raw = whole_reply(replayed.conversation, reply.message), reply.raw or ""
+            end = shape.after(message)
+            trails.append(_trail(replayed, message, end, replayed.prompt.text + raw))
             if replayed.target.settings.replay:
-                large = len(reply.raw or "") > _MANY_CHARACTERS
-                entries.append(await _run(large, partial(_entry, replayed, message, reply.raw)))
+                make_entry = partial(_entry, replayed, message, reply.raw)
+                entries.append((shape.keys(end), await _run(len(raw) > _LONG_REPLY, make_entry)))
         await self._memory.remember(entries, trails)
 
     async def remember_warmed(self, replayed: Replayed, reply: Message, text: str) -> None:
         """After `reply` the server holds `text`, which it has read ahead."""
         if self._memory:
-            await self._memory.remember([], [_trail(replayed, reply, text)])
+            trail = _trail(replayed, reply, replayed.outline.after(reply), text)
+            await self._memory.remember([], [trail])
 
     async def _recall(self, target: Target, conversation: Conversation, shape: Outline) -> Recalled:
         nothing = (None,) * len(shape.replies)
@@ -174,17 +178,16 @@ def whole_reply(conversation: Conversation, message: Message) -> Message:
     return replace(message, parts=(conversation.prefill + message.text,))
 
 
-def _entry(replayed: Replayed, message: Message, raw: str | None) -> tuple[Keys, Entry]:
-    profile, shape = replayed.target.profile, replayed.outline
-    prefill = replayed.conversation.prefill
+def _entry(replayed: Replayed, message: Message, raw: str | None) -> Entry:
+    profile, prefill = replayed.target.profile, replayed.conversation.prefill
     wording = own_wording(profile, replayed.prompt.text, prefill, message, raw)
-    return shape.keys(shape.after(message)), Entry(message, wording, replayed.since)
+    return Entry(message, wording, replayed.since)
 
 
-def _trail(replayed: Replayed, reply: Message, text: str) -> tuple[Keys, Trail]:
+def _trail(replayed: Replayed, reply: Message, end: Place, text: str) -> tuple[Keys, Trail]:
     conversation, shape = replayed.conversation, replayed.outline
     prompting = conversation.messages[-1] if conversation.messages else reply
-    trail = leave_trail(conversation, shape, shape.after(reply), text)
+    trail = leave_trail(conversation, shape, end, text)
     return trail_keys(shape.end, prompting, reply), trail
 
 

@@ -7,9 +7,10 @@ marker but those that its own reasoning, answer and calls need.
 import json
 import re
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
-from parsers import Call, Format, Invocation, Reasoning, Span, Text, parse, write_calls
+from parsers import Call, Channels, Invocation, Reasoning, Span, Text, parse, write_calls
 from parsers.pattern import MARKER
 from parsers.phases import lead, reasoning_pairs
 from parsers.spelling import from_json
@@ -17,15 +18,29 @@ from parsers.tolerance import literal_text
 from proxy.cache.entries import Wording
 from proxy.cache.seams import ENDING_SIZE, turn_ends
 from proxy.conversation import Message
+from proxy.models.info import ModelInfo
 from proxy.profile import Profile
+from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.guard import BREAK
+
+
+@dataclass(frozen=True)
+class _Markup:
+    """The markers that a reply in one format may hold."""
+
+    once: Counter[str]  # around its reasoning and its answer
+    of_calls: frozenset[str]  # in any of the format's variants
+    is_lost: bool  # the server leaves some out of a reply, although the model wrote them
+
+
+_MARKUP: WeakKeyDictionary[PromptBuilder, _Markup] = WeakKeyDictionary()
 
 
 def own_wording(
     profile: Profile, prompt: str, prefill: str, reply: Message, raw: str | None
 ) -> Wording | None:
     """`reply` begins with the prefill, and `raw` is what the model wrote after it."""
-    if raw is None or not prompt.endswith(prefill) or loses_markers(profile):
+    if raw is None or not prompt.endswith(prefill) or _markup(profile).is_lost:
         return None
     ending = prompt[-ENDING_SIZE - len(prefill) :].removesuffix(prefill)
     raw = prefill + raw
@@ -63,20 +78,27 @@ def written_wording(profile: Profile, ending: str, reply: Message) -> Wording | 
     return Wording(ending.removesuffix(opened), raw)
 
 
-def loses_markers(profile: Profile) -> bool:
-    """Whether the server leaves tokens out of a reply that the model did write."""
-    info, fmt = profile.info, profile.builder.format
+def _markup(profile: Profile) -> _Markup:
+    builder = profile.builder
+    if builder not in _MARKUP:
+        fmt, find = builder.format, builder.markers.findall
+        pairs = {pair.open.strip() + pair.close.strip() for pair in reasoning_pairs(fmt)}
+        reasoning, literal = "\n".join(pairs), literal_text(fmt, stops=False)
+        content = fmt.content or Span()
+        _MARKUP[builder] = _Markup(
+            once=Counter(find("\n".join([reasoning, content.open, content.close, *fmt.noise]))),
+            of_calls=frozenset(find(literal)).difference(find(reasoning)),
+            is_lost=_drops_any_of(profile.info, literal + reasoning),
+        )
+    return _MARKUP[builder]
+
+
+def _drops_any_of(info: ModelInfo, markup: str) -> bool:
     if not info.drops_control_tokens:
         return False
-    markup = literal_text(fmt, stops=False) + _reasoning_markup(fmt)
-    if not info.vocabulary_size:
+    if not info.vocabulary_size:  # there is no telling which tokens those are
         return True
     return any(token in markup for token in info.control_tokens)
-
-
-def _reasoning_markup(fmt: Format) -> str:
-    pairs = dict.fromkeys(pair.open.strip() + pair.close.strip() for pair in reasoning_pairs(fmt))
-    return "".join(pairs)
 
 
 def _invocations(reply: Message) -> list[Invocation] | None:
@@ -89,38 +111,34 @@ def _invocations(reply: Message) -> list[Invocation] | None:
 
 def _has_stray_markers(profile: Profile, reply: Message, raw: str) -> bool:
     """The parser drops a stray marker, so the client's history would never have brought it back."""
-    fmt, markers = profile.builder.format, profile.builder.markers
-    if fmt.channels:
-        start, author = map(re.escape, (fmt.channels.start, fmt.channels.author))
-        if re.search(f"{start}(?!{author})", raw):
+    if channels := profile.builder.format.channels:
+        if _has_another_author(channels, raw):
             return True
-        raw = _without_header_notes(fmt, raw)
-    found = Counter(_unbroken(profile, raw))
-    if not found:
-        return False
-    content = fmt.content or Span()
-    needed = [_reasoning_markup(fmt), content.open, content.close, *fmt.noise]
-    if fmt.channels:
-        needed += fmt.channels.ends * (len(reply.calls) + 1)
-    if reply.calls:
-        invocations = _invocations(reply)
-        if invocations is None:
-            return True
-        written = write_calls(fmt, [_blanked(call) for call in invocations])
-        others = set(markers.findall(literal_text(fmt, stops=False))) - set(
-            markers.findall(written)
-        )
-        others -= set(markers.findall(_reasoning_markup(fmt)))
-        needed += [written, *list(others) * len(invocations)]  # the variants' own markers
-    return bool(found - Counter(markers.findall("\n".join(needed))))
+        raw = _without_header_notes(channels, raw)
+    found = _unbroken(profile, raw)
+    return bool(found and Counter(found) - _needed_markers(profile, reply))
 
 
-def _without_header_notes(fmt: Format, raw: str) -> str:
+def _needed_markers(profile: Profile, reply: Message) -> Counter[str]:
+    fmt, markup = profile.builder.format, _markup(profile)
+    needed = markup.once.copy()
+    if fmt.channels:
+        needed.update(fmt.channels.ends * (len(reply.calls) + 1))
+    if invocations := _invocations(reply):
+        written = _unbroken(profile, write_calls(fmt, [_blanked(call) for call in invocations]))
+        needed.update(written)
+        needed.update(dict.fromkeys(markup.of_calls.difference(written), len(invocations)))
+    return needed
+
+
+def _has_another_author(channels: Channels, raw: str) -> bool:
+    return raw.count(channels.start) > raw.count(channels.start + channels.author)
+
+
+def _without_header_notes(channels: Channels, raw: str) -> str:
     """A header may end in a note on its body, such as `<|constrain|>json`."""
-    assert fmt.channels
-    channel, body = map(re.escape, (fmt.channels.channel, fmt.channels.body))
-    note = re.compile(rf"(?!{channel})(?:{MARKER.pattern}) ?\w+ ?(?={body})")
-    return note.sub("", raw)
+    channel, body = map(re.escape, (channels.channel, channels.body))
+    return re.sub(rf"(?!{channel})(?:{MARKER.pattern}) ?\w+ ?(?={body})", "", raw)
 
 
 def _blanked(call: Invocation) -> Invocation:
