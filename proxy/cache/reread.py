@@ -14,6 +14,7 @@ from proxy.cache.entries import Trail
 from proxy.cache.meaning import digest, meaning
 from proxy.cache.outline import Outline, Place
 from proxy.conversation import Conversation, Message
+from proxy.prompt.tools import listed_tools
 from proxy.trace import Reread, RereadCause
 
 _FINEST = 4  # bytes: about a token
@@ -76,7 +77,7 @@ def find_break(
 
 def _tools(conversation: Conversation, outline: Outline) -> str:
     """`tool_choice` can take tools out of the prompt."""
-    names = [tool.name for tool in conversation.callable_tools if not tool.deferred]
+    names = [tool.name for tool in listed_tools(conversation) if not tool.deferred]
     return digest(outline.tools, *names)
 
 

@@ -52,12 +52,16 @@ def test_a_change_is_named_with_about_the_tokens_that_it_cost(
     assert agent.trace.reread.tokens == pytest.approx(read_again, rel=0.15, abs=25)
 
 
-def test_dropped_reasoning_is_the_templates_doing(agent_on):
+@pytest.mark.parametrize(
+    "fields", [{}, {"tool_choice": "required", "only_tools": ("brew",)}], ids=["free", "named tool"]
+)
+def test_dropped_reasoning_is_the_templates_doing(agent_on, fields):
     agent = agent_on()
     two_steps(agent)
     agent.step("Enjoy.")
     assert agent.trace.reread is None
-    agent.ask("Thanks.", "Any time.")
+    agent.fields |= fields
+    agent.ask("More.", thought("Lime.") + brew("lime"))
     assert agent.trace.reread.cause == "template"
     assert agent.trace.reread.tokens == pytest.approx(agent.model.unread[-1] / 4, rel=0.15)
 
