@@ -152,6 +152,7 @@ class Warmer:
     async def _run_slice(self, warmup: Warmup) -> None:
         if not warmup.keeps_prompts:  # the server has room for one
             self._warmups = [warmup]
+        self._keep(lambda other: other is warmup or other.survives(warmup.held))
         task = asyncio.create_task(warmup.read_slice())
         self._slice = warmup, task
         await asyncio.wait([task])

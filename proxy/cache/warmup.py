@@ -18,6 +18,8 @@ _NEXT_MESSAGE = SENTINEL[::-1]
 # for one that shares a quarter. It counts tokens and we count characters, so these have a margin.
 _SHARE_THAT_OVERWRITES = 0.4
 _SHARE_THAT_FETCHES = 0.3
+# To read less ahead saves nobody a wait, and may take the cache from a longer conversation.
+_FEWEST_CHARACTERS = 200
 
 
 class Warmup:
@@ -29,7 +31,7 @@ class Warmup:
         self._turn = turn
         self._reply = whole_reply(turn.conversation, reply.message)
         self._own_text = turn.prompt.text + (reply.raw or "")
-        self._held = self._own_text  # the last that the server read for this conversation
+        self.held = self._own_text  # the last that the server read for this conversation
         self._displaced_by: str | None = None  # what it has read since
         self._slicer: Slicer | None = None
         self._media: tuple[Media, ...] = ()
@@ -56,29 +58,33 @@ class Warmup:
         following = replace(conversation, messages=messages, prefill="")
         prompt = (await self._replayer.render(target, following)).prompt
         end = max(prompt.text.find(_NEXT_MESSAGE), 0)
-        read = end if prompt.text.startswith(self._own_text) else self._known_of(prompt.text)
+        read = self._known_of(prompt.text) if self._is_worth_reading(prompt.text[:end]) else end
         marker = target.profile.abilities.media_marker
         reach, self._media = without_new_media(prompt, marker, read, end)
         self._whole = reach == end
         self._slicer = Slicer(prompt.text[:reach], read)
 
+    def _is_worth_reading(self, text: str) -> bool:
+        unchanged = shared_size(text, self._own_text)
+        return unchanged < len(self._own_text) and len(text) - unchanged >= _FEWEST_CHARACTERS
+
     def _known_of(self, text: str) -> int:
         """How much of `text` the server has. A slice is short only if it begins right there."""
-        shared = shared_size(text, self._held)
-        is_fetched = self.keeps_prompts and shared >= len(self._held) * _SHARE_THAT_FETCHES
+        shared = shared_size(text, self.held)
+        is_fetched = self.keeps_prompts and shared >= len(self.held) * _SHARE_THAT_FETCHES
         if self._displaced_by is None or is_fetched:
             return shared
         return shared_size(text, self._displaced_by)
 
     def survives(self, prompt: str) -> bool:
-        """Takes in another conversation's turn, and says whether warming is to go on after it."""
+        """Takes in another conversation's prompt, and says whether warming is to go on after it."""
         self._displaced_by = prompt
         self._slicer = None
         if not self.keeps_prompts:
             return True
         # Two texts that are much alike share a slot, so a slice would cost the other its end.
-        shorter = min(len(prompt), len(self._held))
-        return shared_size(prompt, self._held) < shorter * _SHARE_THAT_OVERWRITES
+        shorter = min(len(prompt), len(self.held))
+        return shared_size(prompt, self.held) < shorter * _SHARE_THAT_OVERWRITES
 
     async def read_slice(self) -> None:
         assert self._slicer is not None
@@ -91,7 +97,7 @@ class Warmup:
             options={**target.profile.sampling, **self._turn.conversation.options},
             may_load=False,
         )
-        self._held, self._displaced_by = request.prompt, None
+        self.held, self._displaced_by = request.prompt, None
         started = time.monotonic()
         async with aclosing(target.backend.complete(request)) as pieces:
             async for _ in pieces:

@@ -147,7 +147,7 @@ def test_a_turn_does_not_wait_for_a_slice_that_hangs(agent_on, monkeypatch):
 def test_warming_goes_on_after_a_request_for_a_title(agent_on, abilities):
     agent = agent_on(abilities=abilities)
     slices_begun = interrupt(agent)
-    agent.another(fields={"tools": ()}).ask("A title for this, please. " * 20, "Tea.")
+    agent.another(fields={"tools": ()}).ask("A title, please. " * 20, thought("Hm.") + "Tea.")
     wait_until_warm(agent)
     before, after = agent.model.warmed[slices_begun - 1 : slices_begun + 1]
     begins_again = len(after.prompt) < len(before.prompt)
