@@ -24,7 +24,7 @@ class Scores:
         self._scored_bytes = max(self._scored_bytes, self._text_bytes)
         for logprob in token.logprobs:
             self._unused.append((self._scored_bytes, logprob))
-            self._scored_bytes += len(logprob.raw)
+            self._scored_bytes += _least_size(logprob)
         self._text_bytes += _size(token.text)
         self._rest.append(token.text)
 
@@ -39,13 +39,19 @@ class Scores:
         found = []
         while self._unused and self._unused[0][0] < self._taken_bytes:
             offset, logprob = self._unused.popleft()
-            if offset + len(logprob.raw) > first_byte:
+            # The first tokens of a character may have no text at all.
+            if offset + max(_least_size(logprob), 1) > first_byte:
                 found.append(logprob)
         return ScoredText(text, tuple(found))
 
 
 def _size(text: str) -> int:
     return len(text.encode(errors="replace"))
+
+
+def _least_size(logprob: Logprob) -> int:
+    """Some servers spell a part of a character as U+FFFD, which is longer than what it hides."""
+    return len(logprob.raw.replace("\ufffd".encode(), b"?"))
 
 
 def _locate(text: str, within: str, start: int) -> tuple[int, int]:

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.fake_server import CACHED, EOS, IMITATIONS, Reply, logprob_at
+from tests.fakes.base import scored
 from tests.samples import MINT, STRICT_BREW, THINKING_TEMPLATE, hermes, user
 from tests.serving import records, scores
 
@@ -43,6 +44,20 @@ def test_logprobs_are_those_of_the_text_and_not_of_reasoning_or_calls(proxy, kin
     events = records(client.post("/v1/responses", json=asked | {"stream": True}))
     deltas = [event for event in events if event["type"] == "response.output_text.delta"]
     assert outline(entry for delta in deltas for entry in delta["logprobs"]) == expected
+
+
+@pytest.mark.parametrize(
+    "parts", [["\ufffd\ufffd", "\ufffd", "\ufffd"], ["", "", "🦊"]], ids=["as Ollama", "as vLLM"]
+)
+def test_a_character_of_several_tokens_loses_no_score(proxy, parts, stream):
+    def split(record):
+        if record["response"] != "🦊":
+            return record
+        return record | {"logprobs": [scored(part, -1) for part in parts]}
+
+    client = proxy(Reply(tokens=["🦊", "🦊", " ok", "!"], edit=split), kind="ollama")
+    tokens = [entry["token"] for entry in scores(client.send_chat(logprobs=True, stream=stream))]
+    assert tokens == [*parts, *parts, " ok", "!"]
 
 
 def test_a_server_with_no_logprobs_says_so_before_a_stream_begins(proxy, stream):
