@@ -126,6 +126,7 @@ def _take_turn(model, text, replies, *, first=False, flags=()):
     )
     model.turn.status, model.turn.printed = ended.returncode, ended.stdout
     model.turn.logged = ended.stderr
+    assert model.turn.steps, f"the agent never reached the model: {ended.stderr[-2000:]}"
     return model.turn
 
 
