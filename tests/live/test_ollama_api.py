@@ -20,6 +20,8 @@ CONTEXT = 2048
 def direct():
     file = servers.gguf_file("HuggingFaceTB/SmolLM2-360M-Instruct")
     with servers.ollama(**{MODEL: file}) as url:
+        # On a busy machine, threads that wait for each other make it many times slower.
+        ollama.Client(url).create(MODEL, from_=MODEL, parameters={"num_thread": 1})
         yield url
 
 
@@ -64,7 +66,7 @@ def test_a_model_is_loaded_and_unloaded(proxied):
 def test_a_model_made_through_the_proxy_answers_as_it_does_on_ollama(direct, proxied):
     client = ollama.Client(proxied)
     client.create("pet", from_=MODEL, system="You are a cat.", parameters={"num_predict": 4})
-    options = {"temperature": 0, "num_ctx": CONTEXT}
+    options = {"temperature": 0, "num_ctx": CONTEXT, "repeat_penalty": 1.1}
     ours, own = (
         ollama.Client(url).chat("pet", [user("Who are you?")], options=options)
         for url in (proxied, direct)
@@ -91,6 +93,15 @@ def test_ollamas_own_answer_comes_through(direct, proxied, path, body):
     method = "POST" if body else "GET"
     own, ours = (httpx.request(method, url + path, json=body) for url in (direct, proxied))
     assert (ours.status_code, ours.content) == (own.status_code, own.content)
+
+
+def test_a_plain_completion_is_relayed(direct, proxied):
+    options = {"temperature": 0, "num_ctx": CONTEXT, "num_predict": 2}
+    own, ours = (
+        ollama.Client(url).generate(MODEL, "1, 2, 3,", raw=True, options=options).response
+        for url in (direct, proxied)
+    )
+    assert ours == own == " 4"
 
 
 def test_ollamas_command_line_lists_the_models(proxied, tmp_path):
