@@ -14,7 +14,8 @@ T = TypeVar("T")
 Reader = Generator[None, None, T]
 Sink = Callable[[str], object]
 
-_SPACES = re.compile(r"[ \t\r\n]*")
+_WHITESPACE = " \t\r\n"
+_SPACES = re.compile(f"[{_WHITESPACE}]*")
 
 
 def discard(_: object) -> None:
@@ -102,10 +103,17 @@ class Cursor:
             yield
         return True
 
+    def differs_from(self, literal: str) -> bool:
+        """Whether it is already certain that `literal` is not next, whitespace aside."""
+        gap = _SPACES.match(self._window, self._at)
+        at = gap.end() if gap else self._at
+        return not literal.startswith(self._window[at : at + len(literal)])
+
     def take(self, *literals: str) -> Reader[str]:
         """Consume the first of `literals` that comes next, and return it."""
         for literal in literals:
-            if literal and (yield from self.sees(literal)):
+            initial = self._window[self._at : self._at + 1]
+            if literal and literal.startswith(initial) and (yield from self.sees(literal)):
                 self._at += len(literal)
                 return literal
         return ""
@@ -133,7 +141,9 @@ class Cursor:
             yield
 
     def spaces(self) -> Reader[str]:
-        return self.run(_SPACES)
+        if self._window[self._at : self._at + 1] not in _WHITESPACE:
+            return ""
+        return (yield from self.run(_SPACES))
 
     def scan(self, until: Markers, sink: Sink) -> Reader[bool]:
         """Hand text to `sink` as it comes. True at a marker, which stays unread."""

@@ -17,10 +17,13 @@ class Output:
         self.called = False  # a call has been read, whole or not
 
     def emit(self, event: Event) -> None:
+        if isinstance(event, Fragment):
+            if event.text:
+                self.events.append(event)
+            return
         if isinstance(event, Call | Malformed):
             self._has_markup = self.called = True
-        if not isinstance(event, Fragment) or event.text:
-            self.events.append(event)
+        self.events.append(event)
 
     def text(self, text: str) -> None:
         body = text.rstrip()

@@ -18,6 +18,7 @@ NAMESPACE = "functions."  # some models put it before a tool's name, and some fo
 MAX_HOLE = 256
 
 _ATOM = re.compile(rf"{HOLE.pattern}|{MARKER.pattern}|\w+|\S")
+_HOLES = frozenset(("{name}", "{id}", "{index}", "{key}", "{type}"))
 _ALPHANUMERIC = re.compile(r"[A-Za-z0-9]*")
 _SPACED_NAME = re.compile(r"\s\{name\}")
 _NAME_CHAR = re.compile(r"[\w.-]")
@@ -92,7 +93,7 @@ def match(
     holes: dict[str, str] = {}
     for previous, atom, following in _steps(pattern):
         gap = yield from cursor.spaces()
-        if not HOLE.fullmatch(atom):
+        if atom not in _HOLES:
             yield from cursor.expect(atom)
             continue
         chars = _hole_chars(atom, following[:1])
@@ -105,7 +106,7 @@ def match(
             is_in_place = not gap or bool(_SPACED_NAME.search(pattern))
             if any_name and is_in_place and not value:
                 value = (yield from cursor.run(chars, MAX_HOLE)).removeprefix(NAMESPACE)
-        elif not HOLE.fullmatch(previous):
+        elif previous not in _HOLES:
             value = (yield from cursor.run(chars, MAX_HOLE)).strip()
         elif gap:
             raise Mismatch
@@ -138,6 +139,8 @@ def follows(
     cursor: Cursor, pattern: str, tools: Sequence[str] = (), *, any_name: bool = False
 ) -> Reader[bool]:
     """Whether `pattern` comes next. Consumes nothing."""
+    if _is_ruled_out(cursor, pattern):
+        return False
     start = cursor.tell()
     found = yield from cursor.attempt(match(cursor, pattern, tools, any_name=any_name))
     cursor.seek(start)
@@ -146,6 +149,14 @@ def follows(
 
 def skip(cursor: Cursor, pattern: str) -> Reader[bool]:
     """Consume `pattern` if it comes next."""
-    if not pattern.strip():
+    if not pattern.strip() or _is_ruled_out(cursor, pattern):
         return False
     return (yield from cursor.attempt(match(cursor, pattern))) is not None
+
+
+def _is_ruled_out(cursor: Cursor, pattern: str) -> bool:
+    """A short cut: the text that has arrived already differs from the pattern's first atom."""
+    steps = _steps(pattern)
+    if not steps or steps[0][1] in _HOLES:
+        return False
+    return cursor.differs_from(steps[0][1])

@@ -197,7 +197,7 @@ class ValueReader:
         def write(text: str) -> None:
             if "\n" in text:
                 self._not_json("a raw line break in a string")
-            out(escape(text))
+            out(encode_basestring(text)[1:-1])
 
         self._listener.open_string = cursor.tell()
         backslashes: set[_Backslash] = set()
