@@ -135,6 +135,8 @@ class AnswerReader:
             return True
         own = [shape.trigger for shape in grammar.marked if shape.trusted]
         token = yield from cursor.take(*filter(MARKER.fullmatch, own))
+        if token and (yield from self._source.call_follows()):
+            return True
         if token and not is_mid_sentence(cursor, start) and (yield from cursor.at_end()):
             return True
         cursor.seek(tried)

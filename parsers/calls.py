@@ -6,7 +6,7 @@ from collections.abc import Callable
 from parsers.arguments import code, envelope, literal
 from parsers.arguments.draft import Draft
 from parsers.arguments.tags import TagReader
-from parsers.closing import BRACKETS, Closers, skip_strays
+from parsers.closing import BRACKETS, Closers, skip_closer, skip_strays
 from parsers.cursor import Mismatch, Reader
 from parsers.events import Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
@@ -62,7 +62,7 @@ class CallReader:
                     return wreck
                 cursor.seek(end)
                 for piece in pieces(shape.section.close):
-                    yield from skip(cursor, piece)
+                    yield from skip_closer(self._source, piece)
                 break
         return None
 

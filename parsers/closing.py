@@ -6,7 +6,7 @@ from enum import Enum, auto
 from parsers.arguments.draft import Draft
 from parsers.cursor import Cursor, Mismatch, Reader, markers
 from parsers.format import Envelope, Tags
-from parsers.grammar import resembles
+from parsers.grammar import is_markup, resembles
 from parsers.pattern import fill, follows, pieces, skip
 from parsers.source import Source
 from parsers.tolerance import Shape
@@ -51,6 +51,35 @@ def skip_strays(source: Source, awaited: str = "") -> Reader[bool]:
     return end > start
 
 
+def skip_closer(source: Source, closer: str) -> Reader[bool]:
+    """Consume `closer`, or a misspelling of it after which the call is plainly over."""
+    if (yield from skip(source.cursor, closer)):
+        return True
+    start = source.cursor.tell()
+    if is_markup(closer) and (yield from _take_misspelt(source, closer.strip())):
+        return True
+    source.cursor.seek(start)
+    return False
+
+
+def _take_misspelt(source: Source, closer: str) -> Reader[bool]:
+    cursor, closers = source.cursor, source.grammar.closers
+    if (yield from source.at_end()) or (yield from cursor.comes(*closers)):
+        return False
+    may_open_a_call = yield from source.call_follows()
+    yield from cursor.spaces()
+    written = yield from cursor.char()
+    rest = yield from cursor.preview(markers(" ", "\n", "<", *cursor.stops), len(closer) + 2)
+    cursor.advance(len(rest))
+    if not resembles(written + rest, closer) or (yield from cursor.at_cut()):
+        return False
+    if (yield from source.at_end()):
+        return True
+    if may_open_a_call:
+        return False
+    return (yield from cursor.comes(*closers)) or (yield from source.call_follows())
+
+
 def _take_stray(source: Source) -> Reader[bool]:
     cursor, grammar = source.cursor, source.grammar
     if (yield from source.at_end()) or (yield from source.call_follows()):
@@ -91,15 +120,17 @@ class Closers:
         for piece in self.pieces:
             if (yield from skip(self._cursor, piece)):
                 found += 1
-            elif piece.lstrip().startswith(BRACKETS):
+                continue
+            if piece.lstrip().startswith(BRACKETS) and not is_markup(piece):
                 raise Mismatch("a closing bracket is missing")
-        if found < len(self.pieces):
             draft.repair("a missing or misspelt closer")
+            if draft.has_arguments and (yield from skip_closer(self.source, piece)):
+                found += 1
+        if (yield from self._arguments_go_on()):
+            raise Mismatch("the arguments go on after a closer")
         if self.pieces and not found:
             yield from self._allow_unclosed(draft)
             return False
-        if (yield from self._arguments_go_on()):
-            raise Mismatch("the arguments go on after the call has closed")
         return True
 
     def ending(self) -> Reader[Ending]:
@@ -137,13 +168,16 @@ class Closers:
             draft.repair("a spare bracket")
 
     def _arguments_go_on(self) -> Reader[bool]:
+        cursor, start = self._cursor, self._cursor.tell()
         if self._tags:
-            if (yield from self._next_call()):
-                return False
-            return (yield from follows(self._cursor, self._tags.open))
+            yield from skip_strays(self.source)
+            is_argument = yield from follows(cursor, self._tags.open)
+            is_next_call = is_argument and (yield from self._next_call())
+            cursor.seek(start)
+            return is_argument and not is_next_call
         if self.pieces:
             return False
-        return (yield from follows(self._cursor, ',"'))  # a spare bracket ended the object early
+        return (yield from follows(cursor, ',"'))  # a spare bracket ended the object early
 
     def _allow_unclosed(self, draft: Draft) -> Reader[None]:
         cursor, source, shape = self._cursor, self.source, self._shape

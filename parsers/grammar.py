@@ -26,7 +26,7 @@ def resembles(text: str, marker: str) -> bool:
     """Whether `text` may be `marker`, misspelt."""
     if "\u2060" in text:  # a marker in a client's text is broken by this, and the model copies it
         return False
-    return SequenceMatcher(None, text.strip(), marker.strip()).ratio() >= _ALIKE
+    return SequenceMatcher(None, text.strip().lower(), marker.strip().lower()).ratio() >= _ALIKE
 
 
 def is_markup(text: str) -> bool:

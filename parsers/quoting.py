@@ -11,7 +11,8 @@ _TRAILING_FENCE = re.compile(r"(?<!`)(`{3,})(\w?)\w*\s*$")
 _BACKTICKS = re.compile(r"`+")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)")
 _CALL_LIKE = re.compile(r"<\S|\{|\[[A-Z]")
-_SENTENCE_SO_FAR = re.compile(r"(?:[\w,:] |[\"'(*`“‘])\Z")
+# A word and a space, or something that opens a quotation. A quote after a word closes one.
+_SENTENCE_SO_FAR = re.compile(r"(?:[\w,:] |(?<![\w.!?)])[\"'*`]|[(“‘])\Z")
 _SENTENCE_GOES_ON = re.compile(r" [^\s<{\[]|[,.;:!?)\"'*`”’]")
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from parsers.format import Code, Envelope, Format, Json, Literal, Span, Syntax
+from parsers.format import Code, Envelope, Format, Json, Literal, Span, Syntax, Tags
 from parsers.pattern import HOLE, MARKER, leading_markers, pieces, trigger
 
 # Templates that strip past reasoning hide its markers, so these are read for every model.
@@ -61,7 +61,10 @@ class Shape:
     @cached_property
     def opener(self) -> str:
         """The markers that can only mean that a call begins; "" if it has none."""
-        whole = leading_markers(self.section.open or self.heads[0])
+        pattern = self.section.open or self.heads[0]
+        whole = leading_markers(pattern)
+        if whole and isinstance(self.arguments, Tags) and self.arguments.open.startswith(whole):
+            return HOLE.split(pattern)[0].split()[0]  # arguments begin with that marker too
         first = MARKER.match(whole)
         if first and _CALL_WORD.search(first.group()):
             return first.group()

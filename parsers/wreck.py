@@ -205,10 +205,10 @@ class Wreck:
         return not _ARGUMENTS.search(self._cursor.slice(draft.start, end))
 
     def _is_false_start(self) -> Reader[bool]:
-        cursor, source = self._cursor, self._source
-        if not self._is_only_header(cursor.tell()) or not (yield from source.call_follows()):
+        cursor, source, here = self._cursor, self._source, self._cursor.tell()
+        if not self._is_only_header(here) or not (yield from source.call_follows()):
             return False
-        if not self.is_named:
+        if not self.is_named or self.draft.name not in cursor.slice(self.draft.start, here):
             return True
         again = yield from cursor.preview(markers(*source.grammar.closers), MAX_HEADER)
         return guess_name(again, source.tools, source.grammar.header_words) == self.draft.name

@@ -1,6 +1,7 @@
 """A call while it is being read."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
@@ -50,6 +51,7 @@ class Draft(Listener):
         self._may_be_wrapped = False
         self._members: list[_Member] = []
         self._sound = 0  # how many of the members are beyond doubt
+        self._first_damaged = sys.maxsize  # the member in which later text has shown a fault
         self._blamed = ""
         self._repairs: dict[str, None] = {}
         self._schemas: dict[str, Schema] = {}
@@ -105,7 +107,7 @@ class Draft(Listener):
         """The damage is in the argument `key`, or in its absence."""
         keys = [member.key for member in self._members]
         if key in keys:
-            self._sound = min(self._sound, keys.index(key))
+            self._first_damaged = keys.index(key)
         elif self.declares(key):
             self.confirm_last()
             self._blamed = key
@@ -115,7 +117,12 @@ class Draft(Listener):
 
     def write(self, json_text: str) -> None:
         """Add to the arguments, and pass them on once the tool's name is known."""
+        is_in_step = self.announced and self._sent == len(self._parts)
         self._parts.append(json_text)
+        if is_in_step and not self._may_be_wrapped:  # nearly every token of a long value
+            self._sent += 1
+            self._emit(Fragment(json_text))
+            return
         if not self.announced:
             if not self.name or json_text.strip() in ("", "{"):  # a brace alone proves little
                 return
@@ -137,7 +144,8 @@ class Draft(Listener):
         return Call(self.name, arguments, self.id, self.start, at, end, repairs, self.first)
 
     def fail(self, text: str, reason: str, *, cut: bool) -> Malformed:
-        sound, doubtful = self._members[: self._sound], self._members[self._sound :]
+        count = min(self._sound, self._first_damaged)
+        sound, doubtful = self._members[:count], self._members[count:]
         key = doubtful[0].key if doubtful else self._blamed
         sound = list(takewhile(lambda member: member.key != key, sound))  # it may be given twice
         if self._may_be_wrapped:

@@ -14,79 +14,23 @@ An end with no closer at all, before another declared key or the call's closers,
 own tag open. So it wins only where there is no well-formed reading.
 """
 
-import re
-from dataclasses import dataclass, field, replace
+import sys
+from dataclasses import dataclass, replace
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.values import to_json
+from parsers.arguments.tag import Place, Tag, leading_space, open_tag, trailing_space
+from parsers.arguments.tag_damage import Suspect, begins_with_opener, ends_with_wreck_of, mirror
 from parsers.closing import Closers, Ending
-from parsers.cursor import Cursor, Markers, Mismatch, Reader, Sink, markers
+from parsers.cursor import Markers, Mismatch, Reader, Sink, markers
 from parsers.format import Span, Tags
-from parsers.grammar import resembles
-from parsers.pattern import MARKER, fill, follows, match, skip, trigger
+from parsers.pattern import fill, follows, skip, trigger
 from parsers.quoting import is_mentioned, is_mid_sentence
-from parsers.schema import Schema
 
 CDATA = Span("<![CDATA[", "]]>")
 
 _EDGE = 80  # characters at either end of a value in which damaged markup is looked for
-_MAX_OPEN = (
-    6  # each later call that lacks a closer leaves a tag open, so this keeps the scan linear
-)
-_CLOSING_TAG = re.compile(r"</([^<>{}]+)>")
-_BITS_OF_MARKUP = re.compile(r"<[^\s\d=]|[^\s=-]>|</")
-
-
-@dataclass(frozen=True)
-class Tag:
-    """An argument's opener, as it was written."""
-
-    key: str
-    type: str
-    text: str
-    is_whole: bool = True
-
-
-@dataclass(frozen=True)
-class Place:
-    """The object or list that a value is in."""
-
-    schema: Schema
-    close: str = ""  # its own closer, where tags nest
-    seen: set[str] = field(default_factory=set)
-
-    def awaits(self, key: str) -> bool:
-        return key not in self.seen and key in self.schema.keys()  # noqa: SIM118 - not a dict
-
-    def required(self) -> set[str]:
-        """The keys that have to be given; all of them, if the schema does not say."""
-        lists = [branch.get("required") for branch in self.schema.branches]
-        if not any(isinstance(keys, list) for keys in lists):
-            return set(self.schema.keys())
-        return {str(key) for keys in lists if isinstance(keys, list) for key in keys}
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A closer inside the value of `key` that closes nothing, and the text after it."""
-
-    key: str
-    after: str
-    opener: str  # the pattern of an argument's opener
-
-    def hides_an_argument(self, place: Place) -> bool:
-        start = trigger(self.opener)
-        if start and self.after.startswith(start):
-            return True
-        line = self.after.partition("\n")[0]
-        missing = [key for key in place.schema.keys() if key not in place.seen]  # noqa: SIM118
-        if place.required().intersection(missing):
-            return True
-        return any(self._may_be(key, line, place.schema.member(key)) for key in missing)
-
-    def _may_be(self, key: str, line: str, schema: Schema) -> bool:
-        is_its_value = "string" not in schema.types() and to_json(self.after) is not None
-        return key in line or is_its_value
+# Each later call that lacks a closer leaves a tag open, so this keeps the scan linear.
+_MAX_OPEN = 6
 
 
 @dataclass(frozen=True)
@@ -101,39 +45,6 @@ class _End:
     survives_a_cut: bool = False
 
 
-def open_tag(cursor: Cursor, syntax: Tags, schema: Schema) -> Reader[Tag | None]:
-    """Consume an argument's opener. After a declared key, its last marker may be missing."""
-    start = cursor.tell()
-    holes = yield from cursor.attempt(match(cursor, syntax.open))
-    is_whole = holes is not None
-    if holes is None:
-        holes = yield from cursor.attempt(_shortened_opener(cursor, syntax, schema))
-    if holes is None:
-        return None
-    text = cursor.slice(start, cursor.tell()).strip()
-    return Tag(holes["key"], holes.get("type", ""), text, is_whole)
-
-
-def _shortened_opener(cursor: Cursor, syntax: Tags, schema: Schema) -> Reader[dict[str, str]]:
-    after_key = MARKER.findall(syntax.open.partition("{key}")[2])
-    if len(after_key) < 2:
-        raise Mismatch
-    shortened = syntax.open.rpartition(after_key[-1])[0]
-    holes = yield from match(cursor, shortened)
-    if holes["key"] not in schema.keys():  # noqa: SIM118 - not a dict
-        raise Mismatch
-    yield from cursor.take(_trailing_space(shortened) or "\n")
-    return holes
-
-
-def _leading_space(text: str) -> str:
-    return text.removesuffix(text.lstrip())
-
-
-def _trailing_space(text: str) -> str:
-    return text.removeprefix(text.rstrip())
-
-
 class TagValue:
     """Reads one value, from just after its opener to just after its closer."""
 
@@ -141,6 +52,8 @@ class TagValue:
         self, syntax: Tags, tag: Tag, place: Place, closers: Closers, draft: Draft
     ) -> None:
         self.suspects: list[Suspect] = []
+        self.has_strays = False  # it holds its own closer
+        self.is_plain = True  # it has its closer, and holds no argument's opener
         self._source = closers.source
         self._cursor = closers.source.cursor
         self._syntax = syntax
@@ -149,23 +62,23 @@ class TagValue:
         self._closers = closers
         self._draft = draft
         self._close = fill(syntax.close, key=tag.key)
-        self._padding = _leading_space(self._close)
+        self._padding = leading_space(self._close)
         # A closer that was left out may leave the whitespace on either side of it behind.
-        trailing = _trailing_space(self._close)
+        trailing = trailing_space(self._close)
         self._gaps = (self._padding + trailing, self._padding, trailing)
-        element = _CLOSING_TAG.fullmatch(syntax.close.strip())
-        self._mirror = f"<{element[1]}>" if element else ""  # what the closer closes in plain XML
+        self._mirror = mirror(syntax)
         self._best: _End | None = None
         self._open = 0
         self._has_markup = False
         self._has_call = False
         self._strays: list[int] = []  # the offset after each closer that closes nothing
+        self._first_opener = self._first_closer = sys.maxsize
         self._sent = 0
 
     def read(self, sink: Sink) -> Reader[None]:
         """Hand the value to `sink`, without exactly the format's padding."""
         cursor, until = self._cursor, self._markers()
-        yield from cursor.take(_trailing_space(self._syntax.open))
+        yield from cursor.take(trailing_space(self._syntax.open))
         start = self._sent = cursor.tell()
 
         def send(text: str) -> None:
@@ -220,6 +133,7 @@ class TagValue:
         ending = yield from self._after_closer()
         end = _End(here, cursor.tell(), left_open, is_clean=not (left_open and self._has_call))
         self._has_markup = True
+        self._first_closer = min(self._first_closer, here)
         if left_open:
             self._open -= 1
             if ending is not Ending.OPEN:
@@ -285,6 +199,7 @@ class TagValue:
             elif key and not self._place.schema.keys():  # nothing tells an argument from text
                 self._offer(_End(here, here, self._open + 1, is_clean=False, has_closer=False))
             self._open += 1
+            self._first_opener = min(self._first_opener, here)
         self._has_markup = True
         return self._open > _MAX_OPEN and (self._has_call or self._best is not None)
 
@@ -303,31 +218,25 @@ class TagValue:
             raise Mismatch("a value's closer is missing, and it holds markup")
         head = cursor.slice(start, min(start + _EDGE + len(self._tag.text), end.offset)).lstrip()
         tail = cursor.slice(max(end.offset - _EDGE, start), end.offset)
-        if self._begins_with_opener(head, end):
+        if begins_with_opener(self._syntax, self._tag, head, tail, left_open=bool(end.left_open)):
             raise Mismatch("an argument's opener is doubled or misspelt")
         if self._ends_with_closer(tail, end):
             raise Mismatch("an argument's closer is doubled or misspelt")
+        self.has_strays = self._first_closer < end.offset
+        self.is_plain = end.has_closer and self._first_opener >= end.offset
         if not end.has_closer:
             self._draft.repair("a value's missing closer")
         if not self._tag.is_whole:
             self._draft.repair("a value's missing opener")
         for stray in self._strays:
             if stray <= end.offset:
-                after = cursor.slice(stray, min(stray + _EDGE, end.offset)).strip()
-                self.suspects.append(Suspect(self._tag.key, after, self._syntax.open))
-
-    def _begins_with_opener(self, head: str, end: _End) -> bool:
-        own = MARKER.findall(self._syntax.open.partition("{key}")[2])
-        if not self._tag.is_whole:
-            return bool(_BITS_OF_MARKUP.search(head)) or resembles(head[: len(own[-1])], own[-1])
-        if end.left_open:
-            return head.startswith((self._tag.text, *own))
-        return head.startswith(tuple(marker for marker in own if marker != self._mirror))
+                after = cursor.slice(stray, min(stray + _EDGE, end.offset))
+                self.suspects.append(Suspect(self._tag.key, after, self._syntax))
 
     def _ends_with_closer(self, tail: str, end: _End) -> bool:
-        close, line = self._close.strip(), tail.rstrip().rpartition("\n")[2]
+        close = self._close.strip()
         if not end.has_closer:
-            return bool(_BITS_OF_MARKUP.search(line)) or resembles(line[-len(close) :], close)
+            return ends_with_wreck_of(close, tail)
         first = trigger(close)
         if first != close and tail.endswith(first):
             return not is_mid_sentence(self._cursor, end.offset - len(first))

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from parsers.arguments.draft import Draft
-from parsers.arguments.tag_value import CDATA, Place, Suspect, TagValue, open_tag
+from parsers.arguments.tag import Place, open_tag
+from parsers.arguments.tag_damage import Suspect
+from parsers.arguments.tag_value import CDATA, TagValue
 from parsers.arguments.values import MAX_DEPTH, escape, to_json
 from parsers.closing import Closers
 from parsers.cursor import Mismatch, Reader
@@ -83,6 +85,8 @@ class TagReader:
                 value = TagValue(self._syntax, tag, place, self._closers, draft)
                 yield from self._leaf(value, self._types(tag.type, schema))
                 suspects += value.suspects
+                if depth == 0 and not (value.is_plain or draft.may_take(key)):
+                    raise Mismatch("an argument that the tool does not take may be damaged markup")
             if depth == 0:
                 draft.end()
                 draft.confirm()
@@ -127,12 +131,22 @@ class TagReader:
             return
         parts: list[str] = []
         yield from value.read(parts.append)
-        write(self._decode("".join(parts), types))
+        text = "".join(parts)
+        if value.has_strays and not self._may_be_raw(types) and to_json(text) is None:
+            raise Mismatch("a value that cannot be text holds a closer")
+        write(self._decode(text, types))
+
+    def _may_be_raw(self, types: set[str]) -> bool:
+        if self._syntax.strings == "json":
+            return False
+        return not types or "string" in types
 
     def _decode(self, text: str, types: set[str]) -> str:
         strings = self._syntax.strings
         if strings == "json" and (decoded := to_json(text)) is not None:
             return decoded
+        if strings == "json" and text.lstrip().startswith('"'):
+            raise Mismatch("a value in quotes cannot be read")
         if strings == "cdata" and text.startswith(CDATA.open) and text.endswith(CDATA.close):
             text = text.removeprefix(CDATA.open).removesuffix(CDATA.close)
         if strings == "xml":

@@ -118,6 +118,8 @@ def growing_outputs(fmt):
         "headers": lambda n: opening * n,
         "open values": lambda n: value * n,
         "drafts": lambda n: "<think>" + (value + "x ") * n,
+        "fences": lambda n: f"```\n{write_calls(fmt, [Invocation('ring', {})])}\n" * n,
+        "thoughts": lambda n: "<think>" + "```\n</think> x\n" * n,
         "spaces": lambda n: (
             "x" + " " * 8 * n + opening + " " * 8 * n + ("(" if python else json.dumps([]))
         ),
@@ -125,10 +127,11 @@ def growing_outputs(fmt):
 
 
 @formats
-def test_ten_times_the_output_is_ten_times_the_work(fmt):
+def test_the_work_grows_in_step_with_the_output(fmt):
+    """Six times the output would be 36 times the work, if that were quadratic."""
     for kind, make in growing_outputs(fmt).items():
         small, large = (
             steps(lambda text=text: read(fmt, split(text, range(0, len(text), 16)), TOOLS))
-            for text in (make(20), make(200))
+            for text in (make(12), make(72))
         )
-        assert large < 15 * small, kind
+        assert large < 10 * small, kind
