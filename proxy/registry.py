@@ -116,20 +116,21 @@ class Registry:
         catalogue = self._catalogue
         if table := catalogue.find(name):
             return await self._place(catalogue.named[table], table)
-        default = catalogue.default
-        if default is None:
-            if catalogue.fallback is None:
-                names = ", ".join(catalogue.named)
-                raise NotFoundError(f"there is no model {name!r}. There are: {names}")
-            return await self._locate(catalogue.fallback)
+        if catalogue.default is not None:
+            return await self._locate_on_server(catalogue.default, name)
+        if catalogue.fallback is None:
+            names = ", ".join(catalogue.named)
+            raise NotFoundError(f"there is no model {name!r}. There are: {names}")
+        return await self._locate(catalogue.fallback)
+
+    async def _locate_on_server(self, default: ModelSettings, name: str) -> Place:
         backend, models = await self._server(default).current()
-        model = _listed(models, name)
-        if model is None:
-            if catalogue.fallback and default.model:
-                return await self._locate(catalogue.fallback)
-            return await self._place(default, name)
-        meant = default.model is None or len(models) == 1 or model == _listed(models, default.model)
-        return Place(backend, model, models[model], default if meant else catalogue.bare)
+        if model := _listed(models, name):
+            settings = default if _is_meant(default, model, models) else self._catalogue.bare
+            return Place(backend, model, models[model], settings)
+        if table := self._catalogue.find(default.model or ""):
+            return await self._locate(table)
+        return await self._place(default, name)
 
     async def _place(self, entry: ModelSettings, name: str) -> Place:
         backend, models = await self._server(entry).current()
@@ -231,6 +232,13 @@ def _listed(models: dict[str, Served], name: str) -> str | None:
         if not spellings.isdisjoint(each.lower() for each in (model, *served.aliases)):
             return model
     return None
+
+
+def _is_meant(entry: ModelSettings, model: str, models: dict[str, Served]) -> bool:
+    """Whether the entry's template and its like are for this one of the server's models."""
+    if entry.model is None or len(models) == 1:
+        return True
+    return model == _listed(models, entry.model)
 
 
 def _pick(models: dict[str, Served], name: str, entry: ModelSettings) -> str:

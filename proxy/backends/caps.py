@@ -28,16 +28,28 @@ def first_cap(request: Completion, *, server_clamps: bool) -> int:
 
 def smaller_cap(request: Completion, refused: int, error: ContextOverflowError) -> int | None:
     """A cap that may fit, if it could be the cap and not the prompt that overflowed."""
-    limit = error.limit or request.info.context
-    if limit and error.tokens:
-        free = limit - error.tokens
-        if free == refused:  # some servers keep one place for themselves
-            free -= 1
-        return free if 0 < free < refused else None
-    guess = refused // 2
-    if limit and _SMALLEST <= _surely_free(request, limit) < refused:
-        guess = _surely_free(request, limit)
-    return guess if guess >= _SMALLEST else None
+    if not error.limit:
+        return _half(refused)
+    if error.tokens:
+        return _exactly_free(error.limit - error.tokens, refused)
+    surely_free = _surely_free(request, error.limit)
+    if _SMALLEST <= surely_free < refused:
+        return surely_free
+    return _half(refused)
+
+
+def _exactly_free(free: int, refused: int) -> int | None:
+    if free == refused:  # some servers keep one place for themselves
+        free -= 1
+    if 0 < free < refused:
+        return free
+    return None
+
+
+def _half(refused: int) -> int | None:
+    if refused < 2 * _SMALLEST:
+        return None
+    return refused // 2
 
 
 def _surely_free(request: Completion, context: int) -> int:

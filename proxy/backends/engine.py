@@ -4,10 +4,11 @@ import json
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import llguidance
 import llguidance.hf
@@ -68,28 +69,43 @@ class Engine:
                 return
             logits = self._forward(prompt[start : start + _PREFILL_STEP])
         read = time.monotonic()
-        cap = min(request.max_tokens or context, context - len(prompt))
-        decoder = DecodeStream(skip_special_tokens=False)
-        while True:
-            token = sampler.choose(logits if matcher is None else _masked(logits, matcher))
-            text = decoder.step(self._tokenizer.backend_tokenizer, token) or ""
-            # The parser finds stops of several tokens.
-            ended = token in self._ends or text in request.stop
-            piece = Token("" if ended else text, self._scores(logits, token, request.logprobs))
-            if piece.text or piece.logprobs:
-                yield piece
-            if ended or len(sampler.chosen) >= cap or cancelled.is_set():
-                break
-            if matcher is not None:
-                matcher.consume_token(token)
-            logits = self._forward([token])
+        room = context - len(prompt)
+        capped = replace(request, max_tokens=min(request.max_tokens or room, room))
+        reason = yield from self._write(capped, logits, sampler, matcher, cancelled)
         yield Usage(len(prompt), len(sampler.chosen), reused)
         timings = {
             "cache_n": reused,
             **timing("prompt", len(prompt) - reused, read - started),
             **timing("predicted", len(sampler.chosen), time.monotonic() - read),
         }
-        yield Finish("stop" if ended else "length", timings)
+        yield Finish(reason, timings)
+
+    def _write(
+        self,
+        request: Completion,
+        logits: torch.Tensor,
+        sampler: Sampler,
+        matcher: llguidance.LLMatcher | None,
+        cancelled: threading.Event,
+    ) -> Generator[Token, None, Literal["stop", "length"]]:
+        decoder = DecodeStream(skip_special_tokens=False)
+        while not cancelled.is_set():
+            token = sampler.choose(_masked(logits, matcher))
+            text = decoder.step(self._tokenizer.backend_tokenizer, token) or ""
+            logprobs = self._scores(logits, token, request.logprobs)
+            # The parser finds stops of several tokens.
+            if token in self._ends or text in request.stop:
+                if logprobs:
+                    yield Token("", logprobs)
+                return "stop"
+            if text or logprobs:
+                yield Token(text, logprobs)
+            if len(sampler.chosen) == request.max_tokens:
+                break
+            if matcher is not None:
+                matcher.consume_token(token)
+            logits = self._forward([token])
+        return "length"
 
     def _scores(self, logits: torch.Tensor, token: int, wanted: int | None) -> tuple[Logprob, ...]:
         """The model's own, before any constraint or sampling."""
@@ -155,7 +171,9 @@ def _silence(library: Any) -> None:
         warnings.filterwarnings("ignore", category=category, module=_LIBRARIES)
 
 
-def _masked(logits: torch.Tensor, matcher: llguidance.LLMatcher) -> torch.Tensor:
+def _masked(logits: torch.Tensor, matcher: llguidance.LLMatcher | None) -> torch.Tensor:
+    if matcher is None:
+        return logits
     bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
     allowed = np.unpackbits(bits, count=len(logits), bitorder="little")
     return logits.masked_fill(torch.from_numpy(allowed == 0), -torch.inf)

@@ -30,8 +30,8 @@ EXOTIC = frozenset(
 AS_REPEAT_PENALTY = {"repetition_penalty": "repeat_penalty"}
 AS_REPETITION_PENALTY = {"repeat_penalty": "repetition_penalty"}
 
-_SEVERAL_REPLIES = ("n", "n_cmpl", "best_of")
-_NEVER_LEFT_OUT = ("grammar",)
+_SEVERAL_REPLIES = frozenset({"n", "n_cmpl", "best_of"})
+_NEVER_LEFT_OUT = frozenset({"grammar"})
 _ONLY_FOR_OLLAMA = ("keep_alive", "options")  # its clients send them with every request
 _NEUTRAL = {"typical_p": 1}  # any other option has no effect when it is zero or empty
 
@@ -45,23 +45,30 @@ class Options:
 
     def select(self, request: Completion, kind: str) -> dict[str, Any]:
         selected = {}
+        known = self.takes | self._trusted(request)
         for key, value in request.options.items():
             name = self.names.get(key, key)
-            if name in self.takes or self._is_trusted(key, request):
+            if name in known:
                 selected[name] = value
-            elif not value or value == _NEUTRAL.get(key):
-                continue
-            elif key in self.lacks or key in _NEVER_LEFT_OUT:
-                raise RequestError(f"the {kind} backend cannot honour {key!r}")
-            elif key not in _ONLY_FOR_OLLAMA:
-                _warn_once(kind, key[:64])
+            elif _has_effect(key, value):
+                self._leave_out(key, kind)
         return selected
 
-    def _is_trusted(self, key: str, request: Completion) -> bool:
+    def _trusted(self, request: Completion) -> frozenset[str]:
         """Whoever runs callwright may know of an option that it does not."""
-        if self.closed or key in self.lacks or key in _SEVERAL_REPLIES:
-            return False
-        return key in request.own_options
+        if self.closed:
+            return frozenset()
+        return request.own_options - self.lacks - _SEVERAL_REPLIES
+
+    def _leave_out(self, key: str, kind: str) -> None:
+        if key in self.lacks | _NEVER_LEFT_OUT:
+            raise RequestError(f"the {kind} backend cannot honour {key!r}")
+        if key not in _ONLY_FOR_OLLAMA:
+            _warn_once(kind, key[:64])
+
+
+def _has_effect(key: str, value: object) -> bool:
+    return bool(value) and value != _NEUTRAL.get(key)
 
 
 @lru_cache(maxsize=256)
