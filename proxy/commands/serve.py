@@ -30,6 +30,7 @@ log = logging.getLogger("callwright")
 _LOOPBACK_OF_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # a browser cannot open "any address"
 # While a thread renders, the event loop gets the interpreter back after this long at most.
 _SWITCH_SECONDS = 0.0005
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 are fewer than a few requests hold at once
 
 
 def run(settings: Settings) -> int:
@@ -107,6 +108,7 @@ def _config(make_app: Callable[[], Starlette], settings: Settings) -> uvicorn.Co
 def _application(settings: Settings, store: Store | None = None) -> Starlette:
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = create_app(settings, store=store)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.freeze()  # the modules are here to stay, so collections need not walk them
     return app
 
