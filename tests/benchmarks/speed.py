@@ -1,6 +1,6 @@
 """CPU and memory of the proxy's process, beside a relay that copies bytes and beside LiteLLM.
 
-python -m tests.benchmarks.speed [--litellm PATH_OF_ITS_COMMAND]
+python -m tests.benchmarks.speed [--litellm PATH_OF_ITS_COMMAND] [--beside FOLDER_OF_A_CHECKOUT]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import asyncio
 import json
 import os
 import secrets
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,9 @@ def many_tools(count):
 class Subject:
     url: str
     process: psutil.Process
+
+    def __post_init__(self):
+        self.cpu_at_start = self.cpu()
 
     def cpu(self):
         times = self.process.cpu_times()
@@ -99,35 +103,44 @@ def start_litellm(stack, command, backend):
     return start(stack, [command, *flags], "/health/liveliness", env=variables)
 
 
-def compared(subject):
-    started = subject.cpu()
-    subject.load(body("short"), 8, 10)  # to warm up
-    paced, _ = subject.load(body("paced"), 64, 2)
-    return {
-        "CPU from start to ready, s": started,
-        "CPU for an event of 64 paced streams, µs": paced / len(events("paced", False)) * 1e6,
-        "CPU for a short request, ms": subject.load(body("short"), 8, 125)[0] * 1e3,
-        "Memory at 256 streams, MB": subject.load(body("slow"), 256)[1],
-    }
+def event_cost(subject):
+    return subject.load(body("paced"), 64)[0] / len(events("paced", False)) * 1e6
+
+
+def request_cost(subject):
+    return subject.load(body("short"), 8, 30)[0] * 1e3
+
+
+def in_turns(measure, subjects, rounds):
+    """Each subject's median. They take turns, so that a busy minute burdens them alike."""
+    results = [[measure(subject) for subject in subjects] for _ in tqdm(range(rounds))]
+    return [statistics.median(column) for column in zip(*results, strict=True)]
+
+
+def compared(subjects):
+    yield "CPU from start to ready, s", [subject.cpu_at_start for subject in subjects]
+    for subject in subjects:
+        subject.load(body("short"), 8, 10)  # to warm up
+    yield "CPU for a short request, ms", in_turns(request_cost, subjects, rounds=5)
+    yield "CPU for an event of 64 paced streams, µs", in_turns(event_cost, subjects, rounds=3)
+    yield "Memory at 256 streams, MB", [subject.load(body("slow"), 256)[1] for subject in subjects]
 
 
 def growth(subject):
-    before = subject.megabytes()
-    subject.load(body("short"), 8, 1250)
-    yield "Memory before and after 10,000 requests, MB", before, subject.megabytes()
     pairs = {
         "an argument of 20 and 200 kB": (body("argument"), body("argument x10")),
         "200 and 2,000 messages": [body("short", history(n)) for n in (100, 1000)],
         "50 and 500 tools": [body("short", tools=many_tools(n)) for n in (50, 500)],
     }
     for what, (small, large) in pairs.items():
-        costs = subject.load(small, 1, 100)[0], subject.load(large, 1, 10)[0]
+        costs = subject.load(small, 1, 40)[0], subject.load(large, 1, 6)[0]
         yield f"CPU for {what}, ms", *(cost * 1e3 for cost in costs)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--litellm", help="the litellm command, from an environment of its own")
+    parser.add_argument("--beside", help="another checkout of callwright, such as an older one")
     args = parser.parse_args()
     python = [sys.executable, "-m"]
     with ExitStack() as stack:
@@ -139,14 +152,14 @@ def main():
             "callwright": start(stack, [*python, "proxy", *serve]),
             "byte relay": start(stack, [*python, "tests.benchmarks.relay", "{port}", backend]),
         }
+        if args.beside:
+            command = ["env", "-C", args.beside, *python, "proxy", *serve]
+            subjects["other checkout"] = start(stack, command)
         if args.litellm:
             subjects["LiteLLM"] = start_litellm(stack, args.litellm, backend)
-        figures = {name: compared(subject) for name, subject in tqdm(subjects.items())}
-        print(f"| Measure | {' | '.join(figures)} |")
-        for measure, ours in figures.pop("callwright").items():
-            others = (
-                f"{row[measure]:.3g} (ours x{ours / row[measure]:.2f})" for row in figures.values()
-            )
+        print(f"| Measure | {' | '.join(subjects)} |")
+        for measure, (ours, *theirs) in compared(list(subjects.values())):
+            others = (f"{figure:.3g} (ours x{ours / figure:.2f})" for figure in theirs)
             print(f"| {measure} | {ours:.3g} | {' | '.join(others)} |")
         for measure, small, large in growth(subjects["callwright"]):
             print(f"| {measure} | {small:.3g} | {large:.3g} | x{large / small:.2f} |")
