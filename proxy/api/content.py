@@ -10,7 +10,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
-from proxy.api import media
+from proxy.api import loose, media
 from proxy.api.fields import Json
 from proxy.api.notes import Notes, quoted
 from proxy.conversation import FoundTools, MediaKind, Part
@@ -42,7 +42,7 @@ def read_content(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
     if isinstance(content, str):
         return (content,)
     parts: list[Part] = []
-    for block in content if isinstance(content, list) else [content]:
+    for block in loose.as_list(content):
         if _is_malformed(block):
             raise RequestError(f"{where}: content must be a string or a list of text parts")
         parts += _read_block(block, notes)
@@ -51,8 +51,7 @@ def read_content(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
 
 def read_result(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
     """A tool's result. Some clients send the tool's own JSON, where text or blocks belong."""
-    blocks = content if isinstance(content, list) else [content]
-    if content is None or all(map(_is_block, blocks)):
+    if content is None or all(map(_is_block, loose.as_list(content))):
         return read_content(content, where, notes)
     return (json.dumps(content, ensure_ascii=False),)
 
@@ -75,11 +74,11 @@ def read_text(content: object, notes: Notes) -> str:
 
 
 def type_of(block: Json, default: str = "text") -> str:
-    return str(block.get("type") or default)
+    return loose.word(block, "type", default=default)
 
 
 def is_reasoning(block: object) -> bool:
-    return isinstance(block, dict) and type_of(block) in _REASONING
+    return type_of(loose.as_object(block)) in _REASONING
 
 
 def inner_parts(block: Json, notes: Notes) -> list[Part]:
@@ -140,19 +139,15 @@ def _read_block(block: object, notes: Notes) -> Iterable[Part]:
     return _READERS.get(kind, read_unknown)(block, notes)
 
 
-def _first(block: Json, *keys: str) -> object:
-    return next((block[key] for key in keys if block.get(key)), None)
-
-
 def _media(kind: MediaKind, block: Json) -> Part:
     """The data stands in the block itself, or in an object inside it."""
-    holder = _first(block, "source", "input_audio", f"{kind}_url", kind) or block
+    holder = loose.first(block, "source", "input_audio", f"{kind}_url", kind, default=block)
     if not isinstance(holder, dict):
         return media.inline(holder, kind)
-    source = _first(holder, "data", "base64", "url")
+    source = loose.first(holder, "data", "base64", "url")
     if source is None and holder.get("file_id"):
         return media.remote(kind)
-    return media.inline(source, kind, _first(holder, "media_type", "mime_type", "mimeType"))
+    return media.inline(source, kind, loose.first(holder, "media_type", "mime_type", "mimeType"))
 
 
 def _image(block: Json, notes: Notes) -> list[Part]:
@@ -183,7 +178,7 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
     elif source.get("type") == "text":
         body = list(_read_block(source.get("data"), notes))
     elif source.get("type") == "base64":
-        body = [_file_text(str(source.get("data") or "")) or _unread_file(notes)]
+        body = [_file_text(loose.word(source, "data"), notes)]
     else:
         body = inner_parts(source, notes)
     return _titled(block, ("title", "context"), body or [_unread_file(notes)])
@@ -191,24 +186,26 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
 
 def _file(block: Json, notes: Notes) -> Iterable[Part]:
     file = block["file"] if isinstance(block.get("file"), dict) else block
-    data = str(file.get("file_data") or "")
+    data = loose.word(file, "file_data")
     body: list[Part]
     if data.startswith("data:image/"):
         body = [media.inline(data, "image")]
     elif data.startswith("data:audio/"):
         body = [media.inline(data, "audio")]
     else:
-        body = [_file_text(data) or _unread_file(notes)]
+        body = [_file_text(data, notes)]
     return _titled(file, ("filename",), body)
 
 
-def _file_text(data: str) -> str:
-    """Empty for any file but one of UTF-8 text."""
+def _file_text(data: str, notes: Notes) -> str:
+    """A note for any file but one of UTF-8 text."""
     try:
         text = base64.b64decode(data.rpartition(",")[2]).decode("utf-8-sig")
     except ValueError:
-        return ""
-    return "" if text.startswith("%PDF-") else text
+        return _unread_file(notes)
+    if not text or text.startswith("%PDF-"):
+        return _unread_file(notes)
+    return text
 
 
 def _unread_file(notes: Notes) -> str:
@@ -217,7 +214,7 @@ def _unread_file(notes: Notes) -> str:
 
 
 def _tool_reference(block: Json, notes: Notes) -> Iterator[Part]:
-    if name := _first(block, "tool_name", "name"):
+    if name := loose.first(block, "tool_name", "name"):
         yield FoundTools((str(name),))
 
 

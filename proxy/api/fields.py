@@ -61,6 +61,12 @@ class _Thinking(Fields):
     type: str = ""
     budget_tokens: int | None = Field(None, ge=-1)
 
+    def is_on(self) -> bool | None:
+        """None if it only sets a budget."""
+        if not self.type:
+            return None
+        return self.type != "disabled"
+
 
 class Request(Fields):
     """Fields that no dialect declares are the server's own options."""
@@ -81,7 +87,7 @@ class Request(Fields):
         """`word` is the level that the dialect's own field names."""
         thinks = self.thinking
         if isinstance(thinks, _Thinking):
-            thinks = thinks.type != "disabled" if thinks.type else None
+            thinks = thinks.is_on()
         if thinks is False:
             return "none"
         level = read_effort(word, notes)

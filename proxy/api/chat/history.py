@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from proxy.api import loose
 from proxy.api.content import is_reasoning, read_content, read_result, read_text, type_of
 from proxy.api.fields import ANY_CASE, Fields, Json, validate
 from proxy.api.notes import Notes, quoted
@@ -40,20 +41,26 @@ class ChatMessage(Fields):
         calls = self._calls(where, notes)
         if calls and self.role != "assistant":
             raise RequestError(f"{where}: only an assistant message can have tool calls")
-        if self.role == "tool" or self.role == "function":
-            call_id = self.tool_call_id if self.role == "tool" else self.name
-            parts = read_result(self.content, where, notes)
-            return Message("tool", parts, self.name, call_id=call_id)
-        content, thoughts = self.content, []
-        if self.role == "assistant" and isinstance(content, list):
-            thoughts = [block for block in content if is_reasoning(block)]
-            content = [block for block in content if not is_reasoning(block)]
-            if calls:
-                content = [block for block in content if not _is_call(block)]
+        if self.role == "tool":
+            return self._result(self.tool_call_id, where, notes)
+        if self.role == "function":  # its calls had no ids
+            return self._result(self.name, where, notes)
+        content, thoughts = self._without_reasoning(has_calls=bool(calls))
         parts = read_content(content, where, notes) or read_content(self.refusal, where, notes)
-        sent = self.reasoning_content or self.reasoning or thoughts
-        reasoning = read_text(sent, notes) if sent else ""
+        reasoning = read_text(self.reasoning_content or self.reasoning or thoughts, notes)
         return Message(self.role, parts, self.name, reasoning, calls)
+
+    def _result(self, call_id: str, where: str, notes: Notes) -> Message:
+        return Message("tool", read_result(self.content, where, notes), self.name, call_id=call_id)
+
+    def _without_reasoning(self, *, has_calls: bool) -> tuple[object, list[object]]:
+        """The content, and the blocks of reasoning that stood in it."""
+        if self.role != "assistant" or not isinstance(self.content, list):
+            return self.content, []
+        rest = [block for block in self.content if not is_reasoning(block)]
+        if has_calls:
+            rest = [block for block in rest if not _is_call(block)]
+        return rest, list(filter(is_reasoning, self.content))
 
     def _calls(self, where: str, notes: Notes) -> tuple[ToolCall, ...]:
         if self.tool_calls:
@@ -64,11 +71,11 @@ class ChatMessage(Fields):
 
 
 def _is_call(block: object) -> bool:
-    return isinstance(block, dict) and type_of(block) in _CALL_BLOCKS
+    return type_of(loose.as_object(block)) in _CALL_BLOCKS
 
 
 def _call(entry: Json, where: str, notes: Notes) -> ToolCall:
-    call_id, kind = str(entry.get("id") or ""), type_of(entry, "function")
+    call_id, kind = loose.word(entry, "id"), type_of(entry, "function")
     if kind == "function" or entry.get("function"):
         function = validate(_Function, entry.get("function"), f"{where}.function")
         return ToolCall(call_id, function.name, arguments_text(function.arguments))
@@ -76,4 +83,4 @@ def _call(entry: Json, where: str, notes: Notes) -> ToolCall:
         custom = validate(_Custom, entry.get("custom"), f"{where}.custom")
         return ToolCall(call_id, custom.name, custom_arguments(custom.input))
     notes.add(f"a past call of the unknown type {quoted(kind)} is shown as a function's")
-    return ToolCall(call_id, kind, arguments_text(entry.get(kind) or {}))
+    return ToolCall(call_id, kind, arguments_text(loose.first(entry, kind, default={})))

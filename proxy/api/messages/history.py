@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
+from proxy.api import loose
 from proxy.api.content import (
     inner_parts,
     is_reasoning,
@@ -54,7 +55,7 @@ class History:
             self.messages.append(Message(message.role, (message.content,)))
             return
         draft = _Draft(message.role)
-        for block in message.content if isinstance(message.content, list) else [message.content]:
+        for block in loose.as_list(message.content):
             if isinstance(block, dict):
                 self._add_block(block, draft, where)
             else:
@@ -97,10 +98,8 @@ class History:
         self._notes.add("a compaction block's summary stands for the messages before it")
         earlier = [part for message in self.messages + draft.take() for part in message.parts]
         summary += [part for part in earlier if isinstance(part, FoundTools)]
-        changes = block.get("tool_changes")
-        for change in changes if isinstance(changes, list) else ():
-            if isinstance(change, dict):
-                summary += self._tool_change(change)
+        for change in loose.objects(block.get("tool_changes")):
+            summary += self._tool_change(change)
         parts = joined(["A summary of the conversation so far:", *summary], "\n\n")
         self.messages = [Message("user", parts)]
 
@@ -130,5 +129,5 @@ class History:
 
 
 def _call(block: Json) -> ToolCall:
-    arguments = json.dumps(block.get("input") or {}, ensure_ascii=False)
-    return ToolCall(str(block.get("id") or ""), str(block.get("name") or block["type"]), arguments)
+    arguments = json.dumps(loose.first(block, "input", default={}), ensure_ascii=False)
+    return ToolCall(loose.word(block, "id"), loose.word(block, "name", "type"), arguments)

@@ -20,7 +20,7 @@ class _Choice(Fields):
     disable_parallel_tool_use: bool = False
 
     def mode(self) -> Literal["auto", "none", "required"]:
-        if self.type == "any" or self.type == "tool":
+        if self.type in ("any", "tool"):
             return "required"
         return self.type
 

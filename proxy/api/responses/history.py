@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from proxy.api import media
+from proxy.api import loose, media
 from proxy.api.content import (
     inner_parts,
     is_reasoning,
@@ -95,7 +95,7 @@ class History:
             return
         self._notes.add(f"a past call of the hosted tool {quoted(tool)} is shown as a function's")
         asked = item.get("arguments") or {key: item[key] for key in _ARGUMENT_KEYS if item.get(key)}
-        name = str(item.get("name") or tool)
+        name = loose.word(item, "name", default=tool)
         self.transcript.add_call(ToolCall(_call_id(item), name, arguments_text(asked)))
         if not item.get("call_id"):  # no item answers it, so it holds its own result
             self._result(item, self._hosted_result(tool, item) or ["[the result was not kept]"])
@@ -153,4 +153,4 @@ class History:
 
 
 def _call_id(item: Json) -> str:
-    return str(item.get("call_id") or item.get("id") or "")
+    return loose.word(item, "call_id", "id")

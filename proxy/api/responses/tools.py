@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from pydantic import Field
 
+from proxy.api import loose
 from proxy.api.content import type_of
 from proxy.api.fields import Fields, Json, validate
 from proxy.api.notes import Notes
@@ -33,8 +34,8 @@ class _Tool(Fields):
     parameters: Json | None = None
     strict: bool = False
     defer_loading: bool = False
-    format: Json | None = None
-    tools: list[Json] | None = None
+    format: Json = Field(default_factory=dict)
+    tools: list[Json] = Field(default_factory=list)
 
 
 def qualified(namespace: object, name: str) -> str:
@@ -66,9 +67,9 @@ class ToolReader:
     def read_from_history(self, entries: object, *, deferred: bool) -> tuple[str, ...]:
         """Gives the tools' names. `deferred` tools are shown at their place in the history."""
         names = []
-        for entry in entries if isinstance(entries, list) else ():
+        for entry in loose.objects(entries):
             try:
-                tools = list(self._read(entry, "tools")) if isinstance(entry, dict) else []
+                tools = list(self._read(entry, "tools"))
             except RequestError:
                 self.notes.add("a tool in the history cannot be read, and is left out")
                 continue
@@ -95,7 +96,7 @@ class ToolReader:
             yield from self._read_namespace(given, where, name)
             return
         if kind == "custom":
-            tool = custom_tool(name, given.description, given.format or {})
+            tool = custom_tool(name, given.description, given.format)
         else:
             tool = Tool.of(name, given.description, given.parameters, given.strict)
         if given.defer_loading:
@@ -105,7 +106,7 @@ class ToolReader:
     def _read_namespace(self, given: _Tool, where: str, name: str) -> Iterator[tuple[Tool, Origin]]:
         """Its description, such as an MCP server's instructions, stands with its first tool."""
         about = given.description
-        for at, inner in enumerate(given.tools or ()):
+        for at, inner in enumerate(given.tools):
             for tool, origin in self._read(inner, f"{where}.tools.{at}", name):
                 yield _described_further(tool, about), origin
                 about = None
@@ -122,8 +123,8 @@ def _described_further(tool: Tool, about: str | None) -> Tool:
 def _runs_on_the_client(kind: str, entry: Json) -> bool:
     if kind == "tool_search":
         return entry.get("execution") == "client"
-    environment = entry.get("environment")
-    if isinstance(environment, dict) and type_of(environment, "local") != "local":
+    environment = loose.as_object(entry.get("environment"))
+    if type_of(environment, "local") != "local":
         return False
     return kind in BUILTINS
 
@@ -138,9 +139,7 @@ def _builtin(kind: str, entry: Json, where: str) -> Tool:
 
 def _skills(entry: Json) -> Iterator[str]:
     """A local shell may come with folders of instructions."""
-    environment = entry.get("environment")
-    skills = environment.get("skills") if isinstance(environment, dict) else None
-    for skill in skills if isinstance(skills, list) else ():
-        if isinstance(skill, dict):
-            name, path, about = skill.get("name"), skill.get("path"), skill.get("description")
-            yield f"The skill {name} is in {path}: {about}"
+    environment = loose.as_object(entry.get("environment"))
+    for skill in loose.objects(environment.get("skills")):
+        name, path, about = skill.get("name"), skill.get("path"), skill.get("description")
+        yield f"The skill {name} is in {path}: {about}"
