@@ -63,6 +63,23 @@ class Cursor:
         self._window = ""  # the tail of the log that is being read
         self._base = 0
         self._at = 0
+        self._idle_scan: tuple[Markers, Sink] | None = None  # one that has read all there is
+
+    def pass_on(self, text: str) -> bool:
+        """Do for a waiting `scan` what it would do with `text`, if no marker can begin in that.
+
+        Most tokens go this way, which saves resuming every reader above the scan.
+        """
+        if self._idle_scan is None:
+            return False
+        until, sink = self._idle_scan
+        if not text or until.initial.search(text):
+            return False
+        self._log.write(text)
+        self._base += self._at + len(text)
+        self._window, self._at = "", 0
+        sink(text)
+        return True
 
     def feed(self, text: str) -> None:
         self._log.write(text)
@@ -111,8 +128,8 @@ class Cursor:
 
     def take(self, *literals: str) -> Reader[str]:
         """Consume the first of `literals` that comes next, and return it."""
+        initial = self._window[self._at : self._at + 1]
         for literal in literals:
-            initial = self._window[self._at : self._at + 1]
             if literal and literal.startswith(initial) and (yield from self.sees(literal)):
                 self._at += len(literal)
                 return literal
@@ -157,7 +174,10 @@ class Cursor:
             if whole:
                 return True
             if not self.ended:
+                if at == len(self._window):
+                    self._idle_scan = until, sink
                 yield
+                self._idle_scan = None
             elif at == len(self._window):
                 return False
 

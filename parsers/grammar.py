@@ -22,6 +22,7 @@ def is_element(marker: str) -> bool:
     return bool(_ELEMENT.fullmatch(marker.strip()))
 
 
+@lru_cache(maxsize=1024)
 def resembles(text: str, marker: str) -> bool:
     """Whether `text` may be `marker`, misspelt."""
     if "\u2060" in text:  # a marker in a client's text is broken by this, and the model copies it

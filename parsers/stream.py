@@ -93,8 +93,9 @@ class Parser:
         return self._cursor.slice(0, sys.maxsize)
 
     def feed(self, text: str) -> list[Event]:
-        self._cursor.feed(text)
-        next(self._reader, None)
+        if not self._cursor.pass_on(text):
+            self._cursor.feed(text)
+            next(self._reader, None)
         return self._output.drain()
 
     def finish(self, reason: str = "stop") -> list[Event]:

@@ -149,14 +149,14 @@ class TagValue:
         cursor, start = self._cursor, self._cursor.tell()
         if self._place.close and (yield from follows(cursor, self._place.close)):
             return Ending.OVER
-        ending = yield from self._closers.ending()
-        if ending is Ending.OVER:
-            return ending
         yield from skip(cursor, self._syntax.separator)
         has_next = yield from open_tag(cursor, self._syntax, self._place.schema)
         cursor.seek(start)
         if has_next:
             return Ending.OVER
+        ending = yield from self._closers.ending()
+        if ending is Ending.OVER:
+            return ending
         # The call's own closers may be missing, unless they came earlier and this one is a stray.
         is_closed = self._best is not None and self._best.left_open == 0
         if not is_closed and (
