@@ -53,7 +53,7 @@ class CallReader:
             if (yield from self._close_section()):  # after a trailing comma
                 break
             yield from cursor.spaces()
-            draft = Draft(self._source.tools, self._emit, cursor.tell(), first=False)
+            draft = Draft(self._source.tools, self._emit, cursor.tell())
             try:
                 yield from self._call(draft)
             except Mismatch as fault:
@@ -104,7 +104,7 @@ class CallReader:
         header = yield from self._header()
         draft.name, draft.id = header.name, header.id
         repairs = [header.repair]
-        if draft.first or shape.heads != self._source.grammar.shapes[0].heads:
+        if not self.count or shape.heads != self._source.grammar.shapes[0].heads:
             repairs.append(shape.repair)
         for repair in filter(None, repairs):
             draft.repair(repair)

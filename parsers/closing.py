@@ -7,7 +7,7 @@ from parsers.arguments.draft import Draft
 from parsers.cursor import Cursor, Mismatch, Reader, markers
 from parsers.format import Envelope, Tags
 from parsers.grammar import is_markup, resembles
-from parsers.pattern import fill, follows, pieces, skip
+from parsers.pattern import fill, follows, match, pieces, skip
 from parsers.source import Source
 from parsers.tolerance import Shape
 
@@ -126,7 +126,7 @@ class Closers:
             draft.repair("a missing or misspelt closer")
             if draft.has_arguments and (yield from skip_closer(self.source, piece)):
                 found += 1
-        if (yield from self._arguments_go_on()):
+        if (yield from self._arguments_go_on(draft, is_closed=0 < found == len(self.pieces))):
             raise Mismatch("the arguments go on after a closer")
         if self.pieces and not found:
             yield from self._allow_unclosed(draft)
@@ -167,17 +167,23 @@ class Closers:
         while (yield from self._cursor.take(*spare)):
             draft.repair("a spare bracket")
 
-    def _arguments_go_on(self) -> Reader[bool]:
-        cursor, start = self._cursor, self._cursor.tell()
-        if self._tags:
-            yield from skip_strays(self.source)
-            is_argument = yield from follows(cursor, self._tags.open)
-            is_next_call = is_argument and (yield from self._next_call())
-            cursor.seek(start)
-            return is_argument and not is_next_call
-        if self.pieces:
+    def _arguments_go_on(self, draft: Draft, *, is_closed: bool) -> Reader[bool]:
+        if not self._tags:  # a spare bracket may have ended the object early
+            return not self.pieces and (yield from follows(self._cursor, ',"'))
+        key = yield from self._next_key(self._tags)
+        if not key:
             return False
-        return (yield from follows(cursor, ',"'))  # a spare bracket ended the object early
+        is_another_calls = draft.has(key) or not draft.may_take(key)  # whose header is missing
+        return not (is_closed and is_another_calls and self.section_close)
+
+    def _next_key(self, syntax: Tags) -> Reader[str]:
+        """The key of an argument that comes next, stray closers aside. Consumes nothing."""
+        cursor, start, holes = self._cursor, self._cursor.tell(), None
+        yield from skip_strays(self.source)
+        if (yield from follows(cursor, syntax.open)) and not (yield from self._next_call()):
+            holes = yield from match(cursor, syntax.open)
+        cursor.seek(start)
+        return holes["key"] if holes else ""
 
     def _allow_unclosed(self, draft: Draft) -> Reader[None]:
         cursor, source, shape = self._cursor, self.source, self._shape

@@ -40,7 +40,6 @@ class Call:
     end: int = 0
     # How the text differed from a well-formed call, each in a phrase. It had only one reading.
     repairs: tuple[str, ...] = field(default=(), compare=False)
-    first: bool = field(default=True, compare=False)  # `start` lies before the section's opener
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +55,6 @@ class Malformed:
     sound: str = field(default="{}", compare=False)
     key: str = field(default="", compare=False)  # the argument that the damage is in, if known
     reason: str = field(default="", compare=False)  # what is wrong, in a phrase
-    first: bool = field(default=True, compare=False)  # `start` lies before the section's opener
 
 
 @dataclass(frozen=True, slots=True)

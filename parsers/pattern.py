@@ -51,14 +51,17 @@ def leading_markers(pattern: str) -> str:
 def pieces(closer: str, opener: str = "") -> tuple[str, ...]:
     """Cut before each marker, so that a missing one does not hide the rest.
 
-    A marker that `opener` begins with too closes nothing by itself, and stays with the next.
+    A marker that `opener` has too closes nothing by itself, and stays with its neighbour.
     """
-    found, start = [], 0
+    found: list[str] = []
+    start = 0
     for end in (*(marker.start() for marker in MARKER.finditer(closer)), len(closer)):
         piece = closer[start:end].strip()
         if piece and (end == len(closer) or not opener.startswith(piece)):
             found.append(closer[start:end])
             start = end
+    if len(found) > 1 and found[-1].strip() in opener:
+        found[-2:] = ["".join(found[-2:])]
     return tuple(found)
 
 

@@ -64,11 +64,22 @@ class Shape:
         pattern = self.section.open or self.heads[0]
         whole = leading_markers(pattern)
         if whole and isinstance(self.arguments, Tags) and self.arguments.open.startswith(whole):
-            return HOLE.split(pattern)[0].split()[0]  # arguments begin with that marker too
+            return _first_word(pattern)  # arguments begin with that marker too
         first = MARKER.match(whole)
         if first and _CALL_WORD.search(first.group()):
             return first.group()
         return whole
+
+
+def call_trigger(fmt: Format) -> str:
+    """The text that begins each call and none of its arguments; "" if there is none."""
+    head = fmt.call.open
+    is_shared = isinstance(fmt.arguments, Tags) and fmt.arguments.open.startswith(trigger(head))
+    return _first_word(head) if is_shared else trigger(head)
+
+
+def _first_word(pattern: str) -> str:
+    return HOLE.split(pattern)[0].strip().partition(" ")[0]
 
 
 @lru_cache(maxsize=256)

@@ -54,11 +54,15 @@ class Wreck:
         return in_sentence and not (yield from self._guess())
 
     def looks_like_a_call(self) -> Reader[bool]:
-        """Whether text inside a section has a tool's name in markup, and not in a sentence."""
+        """Whether text inside a section is an argument, or has a tool's name in markup."""
         cursor = self._cursor
         cursor.seek(self.draft.start)
         if (yield from self._source.at_end()) or (yield from self._source.call_follows()):
             return False
+        if isinstance(self.shape.arguments, Tags) and (
+            yield from follows(cursor, self.shape.arguments.open)
+        ):
+            return True
         first_word = yield from cursor.preview(markers(" ", "\n"), MAX_HEADER)
         has_markup = is_markup(first_word) or "{" in first_word or "(" in first_word
         return has_markup and (yield from self.find_name())
@@ -89,6 +93,9 @@ class Wreck:
     def read(self) -> Reader[Malformed | None]:
         """Move past the wreck. None for a false start: a header that the model begins again."""
         cursor, draft = self._cursor, self.draft
+        is_variant = self.shape.heads != self._source.grammar.shapes[0].heads
+        if is_variant and not draft.has_arguments:  # it may be the start of the usual header
+            draft.has_own_header = False
         cursor.seek(self.offset)
         is_cut = yield from cursor.at_cut()
         if not is_cut:

@@ -28,15 +28,10 @@ def write_calls(fmt: Format, calls: Sequence[Invocation]) -> str:
     return section.open + fmt.separator.join(written) + section.close
 
 
-def write_opening(
-    fmt: Format, name: str | None, call_id: str = "call00001", *, first: bool = True
-) -> str:
-    """A call up to its arguments or, with no `name`, up to its name.
-
-    The `first` call of a reply has the section's opener before it.
-    """
+def write_opening(fmt: Format, name: str | None, call_id: str = "call00001") -> str:
+    """A reply's first call up to its arguments or, with no `name`, up to its name."""
     opening, _ = _frame(fmt, name or _UNNAMED, call_id, 0)
-    if first and fmt.section:
+    if fmt.section:
         opening = fmt.section.open + opening
     return opening.partition(_UNNAMED)[0]
 

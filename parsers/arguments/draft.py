@@ -33,12 +33,9 @@ class Draft(Listener):
         tools: Mapping[str, Any],
         emit: Callable[[Event], object],
         start: int,
-        *,
-        first: bool = True,
     ) -> None:
         self.tools = tools
         self.start = start
-        self.first = first
         self.name = ""
         self.id = ""
         self.arguments_at = 0
@@ -141,7 +138,7 @@ class Draft(Listener):
         self._send()
         arguments, repairs = "".join(self._parts), tuple(self._repairs)
         at = self._own_arguments_at()
-        return Call(self.name, arguments, self.id, self.start, at, end, repairs, self.first)
+        return Call(self.name, arguments, self.id, self.start, at, end, repairs)
 
     def fail(self, text: str, reason: str, *, cut: bool) -> Malformed:
         count = min(self._sound, self._first_damaged)
@@ -159,7 +156,6 @@ class Draft(Listener):
             sound="{" + ", ".join(map(self._text, sound)) + "}",
             key=key if self.may_take(key) else "",
             reason="the token limit cut it" if cut else reason,
-            first=self.first,
         )
 
     def _own_arguments_at(self) -> int:

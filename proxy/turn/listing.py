@@ -54,4 +54,4 @@ class Listing:
 
     def _keep(self, call: Call | Malformed) -> None:
         """The list is no part of the reply, so a call has no place in that."""
-        self.calls.append(replace(call, start=0, arguments_at=0, first=True))
+        self.calls.append(replace(call, start=0, arguments_at=0))

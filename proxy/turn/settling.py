@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from parsers import Call, Malformed, Parser
-from parsers.pattern import trigger
+from parsers.tolerance import call_trigger
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer
@@ -87,7 +87,7 @@ class Settling:
 
     def _calls_in(self, wreck: Malformed) -> int:
         """An unclosed value can swallow the next call, which mending only one would make vanish."""
-        opener = trigger(self._terms.format.call.open)
+        opener = call_trigger(self._terms.format)
         if opener and opener in wreck.text:
             begun = [part for part in wreck.text.split(opener)[1:] if part.strip()]
             return max(len(begun), 1)
