@@ -57,6 +57,8 @@ def _header(source: Source, shape: Shape, holes: dict[str, str], *, self_closing
     elif "{id}" in shape.heads[0] and "id" not in holes:
         glued = CALL_ID
     name = tool_name(written, source.tools, glued)
+    if glued == INDEX and source.tools and name not in source.tools:
+        raise Mismatch("the call's header holds an id and no tool's name")
     repair = "" if name == written else "a decorated name"
     return Header(name, holes.get("id", ""), self_closing, repair)
 

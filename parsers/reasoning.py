@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from parsers.closing import take_tag
 from parsers.cursor import Reader, discard, markers
 from parsers.format import Span
 from parsers.grammar import is_element
@@ -36,7 +37,9 @@ def read_preamble(source: Source, prompt: str) -> Reader[Span | None]:
             yield from ReasoningReader(source, pair).read()
         elif pair := (yield from _close_unopened(source)):
             source.output.end_reasoning(cursor.tell())
-        elif not (yield from cursor.take(*noise)):
+        elif (yield from cursor.take(*noise)):
+            yield from cursor.take("\n")
+        else:
             source.output.text(gap)
             return used
         used = pair or used
@@ -94,13 +97,18 @@ class ReasoningReader:
         reopeners = [other.open for other in grammar.thoughts if other.close == pair.close]
         self._noise = (*reopeners, *grammar.noise)
         self._quoted_until = 0
+        # How a variant of the closer begins, as `</thinking>` is one of `</think>`.
+        self._stem = pair.close.removesuffix(">") if is_element(pair.close) else ""
+        self._closer_comes = False
 
     def read(self) -> Reader[None]:
         cursor, source = self._cursor, self._source
         yield from cursor.spaces()
         yield from cursor.take(_second_half(self._pair))
         source.quoting.restart()
-        until = markers(*self._ends, *self._noise, *source.grammar.triggers, *cursor.stops)
+        until = markers(
+            *self._ends, self._stem, *self._noise, *source.grammar.triggers, *cursor.stops
+        )
         is_over = False
         while not is_over and (yield from cursor.scan(until, self._output.reasoning)):
             is_over = yield from self._markup()
@@ -120,6 +128,9 @@ class ReasoningReader:
         elif (yield from cursor.at_end()):
             self._output.end_reasoning(start)
             return True
+        elif (yield from self._variant_closer(start)):
+            self._output.end_reasoning(cursor.tell())
+            return True
         elif (yield from cursor.take(*self._noise)):
             is_code = quoting.fence or (yield from quoting.span_closes())
             if not (is_code or (yield from is_mentioned(cursor, start))):
@@ -129,6 +140,20 @@ class ReasoningReader:
         if cursor.tell() == start:
             yield from cursor.char()
         self._output.reasoning(cursor.slice(start, cursor.tell()))
+        return False
+
+    def _variant_closer(self, start: int) -> Reader[bool]:
+        """Consume one. It counts only if the real closer never comes."""
+        cursor, quoting = self._cursor, self._source.quoting
+        if not self._stem or self._closer_comes or not (yield from cursor.sees(self._stem)):
+            return False
+        tag = yield from take_tag(cursor)
+        is_quoted = quoting.fence or quoting.span or quoting.has_opened(tag)
+        if tag and not is_quoted and not (yield from is_mentioned(cursor, start)):
+            self._closer_comes = yield from closer_comes(self._source, self._pair)
+            if not self._closer_comes:
+                return True
+        cursor.seek(start)
         return False
 
     def _is_quoted(self, start: int, marker: str) -> Reader[bool]:

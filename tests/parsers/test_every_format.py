@@ -118,3 +118,22 @@ def test_repeated_reasoning_markers_are_not_content(fmt):
     pair = fmt.reasoning
     text = pair.open * 2 + "Hm." + pair.close * 2 + answer(fmt, "Fine.")
     assert read_any_split(fmt, text) == Reply("Fine.", reasoning="Hm.")
+
+
+@formats(lambda fmt: fmt.reasoning and fmt.reasoning.close == "</think>")
+def test_a_variant_closer_ends_the_reasoning_unless_the_real_one_comes(fmt):
+    assert read_any_split(fmt, "<think>Hm.</thinking>Fine.") == Reply("Fine.", reasoning="Hm.")
+    both = read_any_split(fmt, "<think>Hm.</thinking>So.</think>Fine.")
+    assert both == Reply("Fine.", reasoning="Hm.</thinking>So.")
+
+
+@formats(lambda fmt: not fmt.channels)
+def test_the_end_of_the_prompt_once_more_is_not_content(fmt):
+    header = "<|im_start|>assistant\n"
+    assert read_any_split(fmt, header + "Fine.", prompt=header) == Reply("Fine.")
+
+
+@formats(lambda fmt: "{name}:{index}" in fmt.call.open)
+def test_an_id_in_place_of_a_numbered_name_is_no_call(fmt):
+    events = parse(fmt, brewing(fmt).replace("functions.brew:0", "call_0"), TOOLS)
+    assert [type(event) for event in events] == [Malformed]
