@@ -42,6 +42,12 @@ class Supervisor(Multiprocess):
         # In a thread, because the signal may have interrupted the holder of the event's lock.
         threading.Thread(target=self.should_exit.set).start()
 
+    def keep_subprocess_alive(self) -> None:
+        # While we hold a worker's end of its pipe, one that dies as it is pinged seems only slow.
+        for process in self.processes:
+            process.child_conn.close()
+        super().keep_subprocess_alive()
+
     def terminate_all(self) -> None:
         # While any process has the listener open, new clients wait on it and are not refused.
         for listener in self.sockets:

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -97,10 +98,13 @@ def test_the_store_outlives_the_workers_and_nothing_outlives_a_killed_parent(sta
     client, process = start(FakeServer(script=[hermes("brew", MINT)]), 2)
     stored = client.post("/v1/responses", json={"model": "any", "input": "Tea?"}).json()
     children = psutil.Process(process.pid).children()
-    for child in children:
-        if "spawn_main" in " ".join(child.cmdline()):
-            child.kill()
-    wait_for(lambda: (tmp_path / "log").read_text().count("ready: ") == 4, 60)
+    workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    for worker in workers:
+        worker.suspend()
+    time.sleep(0.6)  # they die while the parent, which pings twice a second, awaits an answer
+    for worker in workers:
+        worker.kill()
+    wait_for(lambda: (tmp_path / "log").read_text().count("ready: ") == 4, 45)
     with Client(client.url) as later:
         assert later.get(f"/v1/responses/{stored['id']}").json()["output"] == stored["output"]
     children = psutil.Process(process.pid).children()
