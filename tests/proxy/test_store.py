@@ -1,6 +1,7 @@
 """The local store, alone and shared. tests/live/test_valkey.py has the one on a server."""
 
 import asyncio
+import secrets
 import socket
 from multiprocessing import Pipe
 
@@ -132,3 +133,24 @@ def test_a_silent_server_delays_one_request_and_is_logged_once_without_the_passw
         listener.accept()[0].close()
         with pytest.raises(BlockingIOError):
             listener.accept()
+
+
+def respond(client, text, previous=None):
+    body = {"model": "any", "input": text, "previous_response_id": previous}
+    return client.post("/v1/responses", json=body).json()
+
+
+def test_with_the_store_off_only_a_stored_history_is_refused(proxy):
+    client = proxy(store="off")
+    first = respond(client, "Tea?")
+    assert (first["status"], first["store"]) == ("completed", False)
+    assert "store is off" in respond(client, "More?", first["id"])["error"]["message"]
+
+
+def test_a_full_store_forgets_old_responses_and_answers_what_it_cannot_keep(proxy):
+    client = proxy(server={"context": 1 << 30}, store_bytes=50_000)
+    first, *_, last = (respond(client, secrets.token_hex(5000)) for _ in range(12))
+    assert respond(client, "More?", last["id"])["status"] == "completed"
+    assert respond(client, "More?", first["id"])["error"]["code"] == "previous_response_not_found"
+    too_large = respond(client, secrets.token_hex(60_000))
+    assert (too_large["status"], too_large["store"]) == ("completed", False)
