@@ -57,6 +57,16 @@ class Message:
         return tuple(part for part in self.parts if isinstance(part, Media))
 
 
+def to_be_answered(messages: tuple[Message, ...]) -> Message | None:
+    """The latest user message, unless the model has spoken since."""
+    for message in reversed(messages):
+        if message.role == "user":
+            return message
+        if message.role == "assistant":
+            break
+    return None
+
+
 @dataclass(frozen=True)
 class Tool:
     """`entry` has OpenAI's chat shape with the client's key order, since templates print it."""

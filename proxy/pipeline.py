@@ -19,6 +19,7 @@ from proxy.trace import Trace
 from proxy.truncation import run_truncated
 from proxy.turn.job import Job, Result
 from proxy.turn.run import run_turn
+from proxy.unreadable import MediaScreen
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Pipeline:
         self.settings = registry.settings
         self._store = store
         self._replayer = Replayer(store)
+        self._screen = MediaScreen()
         self._warmers: dict[Server, Warmer] = {}
 
     async def close(self) -> None:
@@ -44,13 +46,16 @@ class Pipeline:
         """All that comes before the backend is asked, so its errors still get their own status."""
         trace.conversation = conversation
         target = await self.registry.resolve(conversation.model)
-        conversation = _with_defaults(conversation, target)
+        conversation = self._screen.apply(_with_defaults(conversation, target), target)
         replayed = await self._replayer.render(target, conversation)
         _record(trace, target, conversation, replayed.prompt)
         render = partial(self._render, target)
         return Prepared(target, conversation, replayed.prompt, self.settings, render, replayed)
 
     async def run(self, job: Prepared, trace: Trace, emit: Emit) -> None:
+        await self._screen.run(job, trace, emit, self.prepare, self._fit)
+
+    async def _fit(self, job: Prepared, trace: Trace, emit: Emit) -> None:
         if job.conversation.truncate:
             await run_truncated(job, trace, emit, self.prepare, self._answer)
         else:
@@ -95,7 +100,7 @@ class Pipeline:
 
     async def prompt(self, conversation: Conversation, *, generate: bool = True) -> Prompt:
         target = await self.registry.resolve(conversation.model)
-        conversation = _with_defaults(conversation, target)
+        conversation = self._screen.apply(_with_defaults(conversation, target), target)
         return await self._render(target, conversation, generate=generate)
 
     async def count_tokens(self, conversation: Conversation) -> int:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from proxy.api.notes import Notes
-from proxy.conversation import Conversation, Media, MediaKind, Message, Part
+from proxy.conversation import Conversation, Media, MediaKind, Message, Part, to_be_answered
 from proxy.errors import RequestError
 from proxy.settings import Settings
 
@@ -91,7 +91,7 @@ def admit(conversation: Conversation, settings: Settings) -> Conversation:
     if all(type(part) is str for message in messages for part in message.parts):
         return conversation
     messages = tuple(_without_large(message, settings.max_image_bytes) for message in messages)
-    if latest := _to_be_answered(messages):
+    if latest := to_be_answered(messages):
         _refuse_faults(latest, settings.max_images)
     messages = _without_oldest(messages, settings.max_images, latest)
     notes = Notes(conversation.notes)
@@ -113,16 +113,6 @@ def _without_large(message: Message, limit: int) -> Message:
 
 def _size(media: Media) -> int:
     return len(media.data) * 3 // 4 - media.data[-2:].count("=")
-
-
-def _to_be_answered(messages: tuple[Message, ...]) -> Message | None:
-    """The latest user message, unless the model has spoken since."""
-    for message in reversed(messages):
-        if message.role == "user":
-            return message
-        if message.role == "assistant":
-            break
-    return None
 
 
 def _refuse_faults(message: Message, most: int) -> None:

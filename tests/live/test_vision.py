@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.live.servers import SMOLVLM, gguf_file, ollama, projector_file, proxied
-from tests.pictures import COLOURS, DIALECTS, QUESTION, Chat
-from tests.samples import called, tool, user
+from tests.pictures import COLOURS, DIALECTS, QUESTION, Chat, png
+from tests.samples import called, result, tool, user
 
 GIVEN = os.environ.get("LIVE_VISION_BACKEND")
 ASKED = Chat().asking(QUESTION, "red")
@@ -40,18 +40,12 @@ def test_a_picture_in_a_users_message_is_seen(client, dialect):
 def test_a_picture_is_read_only_once(client, kind):
     if kind == "ollama":
         pytest.skip("Ollama tells nothing of its cache")
-    first = client.chat(messages=[ASKED], **SHORT)
-    second = client.chat(
-        messages=[
-            ASKED,
-            called(content=first.text),
-            user("Again."),
-        ],
-        **SHORT,
-    )
+    block = 128 if kind == "given" else 1  # vLLM keeps only whole blocks of tokens
+    asked = Chat().asking(QUESTION + " Go" * block, "red")
+    first = client.chat(messages=[asked], **SHORT)
+    second = client.chat(messages=[asked, called(content=first.text), user("Again.")], **SHORT)
     cached = second.usage["prompt_tokens_details"]["cached_tokens"]
-    block = 1 if kind == "llamacpp" else 128  # vLLM keeps only whole blocks
-    assert cached > first.usage["prompt_tokens"] - block > 0
+    assert cached > first.usage["prompt_tokens"] - block
 
 
 def test_the_servers_marker_in_a_users_text_stays_text(client, kind):
@@ -70,6 +64,13 @@ def test_the_servers_marker_in_a_users_text_stays_text(client, kind):
 def test_a_picture_in_a_tools_result_is_seen(client, dialect):
     history = [user("Take a photo."), *dialect.photographing("blue"), user(QUESTION)]
     assert "blue" in dialect.answer(client, history).lower()
+
+
+def test_a_damaged_picture_in_a_result_does_not_end_the_conversation(client):
+    cut = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png('red')[:80]}"}}
+    history = [user("Take a photo."), called(("k", "photo", {})), result("k", [cut])]
+    assert client.send_chat(messages=history, **SHORT).status_code == 200
+    assert "the server cannot read it" in client.prompt(messages=history, tools=[])
 
 
 def test_a_call_about_a_picture_is_forced_and_keeps_to_its_schema(client):

@@ -8,7 +8,7 @@ import pytest
 
 from proxy.backends.base import TOKENS_FOR_MEDIA
 from proxy.prompt import wording
-from tests.fake_server import MARKER, PLACEHOLDER
+from tests.fake_server import MARKER, PLACEHOLDER, Reply
 from tests.pictures import DIALECTS, picture, png
 from tests.samples import BREW, MINT, STRICT_BREW, TEMPLATE, called, hermes, result, user
 
@@ -113,6 +113,41 @@ def test_no_address_reaches_a_server(proxy, kind):
     assert client.chat(messages=[remote, called(content="No."), *LOOK]).text == "Hello."
     assert client.backend.seen[0].media == [RED]
     assert "pictures.invalid" not in json.dumps(client.backend.seen[0].body)
+
+
+def unable_to_read(data, status):
+    return lambda seen: Reply("Failed to load", status=status) if data in seen.media else "Hello."
+
+
+@pytest.mark.parametrize(("kind", "status"), [("llamacpp", 400), ("ollama", 500)])
+def test_a_past_picture_that_the_server_cannot_read_becomes_a_note(proxy, kind, status, stream):
+    client = proxy(unable_to_read(BLUE, status), kind=kind, server=SEEING, warm_cache=False)
+    seen = client.backend.seen
+    history = [called(("k", "ring", {})), result("k", [picture("blue")]), *LOOK]
+    assert client.chat(messages=history, stream=stream).text == "Hello."
+    assert seen[-1].media == [RED]
+    assert "the server cannot read it" in seen[-1].prompt
+    seen.clear()
+    client.chat(messages=[*history, called(content="Hello."), user("Go on.")], stream=stream)
+    assert [each.media for each in seen] == [[RED]]
+
+
+def test_a_new_picture_that_the_server_cannot_read_is_the_senders_to_correct(proxy):
+    client = proxy(unable_to_read(RED, 500), kind="ollama", server=SEEING)
+    for _ in range(2):
+        refused = client.send_chat(messages=LOOK)
+        assert (refused.status_code, "image/png" in refused.text) == (400, True)
+    assert client.chat(messages=[*LOOK, user("Never mind.")]).text == "Hello."
+
+
+@pytest.mark.parametrize("failures", [1, 2], ids=["once", "for a while"])
+def test_a_failure_with_another_cause_costs_no_picture(proxy, failures):
+    script = [Reply("out of memory", status=500)] * failures
+    client = proxy(*script, "Hello.", server=SEEING, warm_cache=False)
+    history = [*LOOK, called(content="Red."), user("Sure?")]
+    assert client.send_chat(messages=history).status_code == 502
+    assert client.chat(messages=history).text == "Hello."
+    assert client.backend.seen[-1].media == [RED]
 
 
 def test_llama_server_hears_a_sound_beside_a_picture(proxy):
