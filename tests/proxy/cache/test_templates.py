@@ -15,15 +15,13 @@ from tests.samples import SHARED, SHARED_TEMPLATES, needs_shared
 
 # Apertus reopens its list of results, and Command R+ ends each prompt with its instructions.
 CANNOT_CONTINUE = {"Apertus-8B-Instruct", "CohereForAI-c4ai-command-r-plus-tool_use"}
+# They list the tools before the latest user message.
+MOVE_TOOLS = {"Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Mistral-Nemo-Instruct-2407"}
 
 
-@needs_shared
-@pytest.mark.parametrize("path", SHARED_TEMPLATES, ids=lambda path: path.stem)
-def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(agent_on, path):
-    template = path.read_text()
-    profile = profile_of(template)
-    agent = agent_on(respelled, template=template)
-    model, fmt = agent.model, profile.format
+def steps_that_continue(agent):
+    """Plays a task and a user turn, as `inspect` does, but through the whole pipeline."""
+    model, fmt = agent.model, agent.pipeline.registry.target.profile.format
     opening = agent.runner.run(agent.pipeline.prompt(agent.conversation("Tea?"))).text
     reasons = may_reason(fmt, opening)
 
@@ -38,8 +36,19 @@ def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(age
 
     for word in ("Tea?", "mint", "Qzone", "sage", "Qztwo", "Here is both.", "Qzthanks"):
         assert word in model.prompt
+    return continued
+
+
+@needs_shared
+@pytest.mark.parametrize("path", SHARED_TEMPLATES, ids=lambda path: path.stem)
+def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(agent_on, path):
+    template = path.read_text()
+    continued = steps_that_continue(agent_on(respelled, template=template))
     assert all(continued[:2]) == (path.stem not in CANNOT_CONTINUE)
-    assert continued == list(rehearse(profile, ModelSettings()).extends.values())
+    assert continued == list(rehearse(profile_of(template), ModelSettings()).extends.values())
+    if not continued[2]:
+        keeping = agent_on(respelled, template=template, keep_reasoning=True)
+        assert all(steps_that_continue(keeping)) == (path.stem not in CANNOT_CONTINUE | MOVE_TOOLS)
 
 
 OWN_HEADERS = {
