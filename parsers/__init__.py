@@ -1,4 +1,8 @@
-"""Model text in, events out. No I/O, and nothing from the service."""
+"""Model text in, events out. No I/O, and nothing from the service.
+
+The names below are public, and stay. The service also uses the `__all__` of six modules, which may
+change with it: `detect`, `markup`, `phases`, `schema`, `values` and `writer`.
+"""
 
 from parsers.events import Call, CallStart, Event, Fragment, Malformed, Reasoning, Skipped, Text
 from parsers.format import Channels, Code, Envelope, Format, Json, Literal, Span, Tags

@@ -20,12 +20,33 @@ from parsers.infer_stops import around_answers, with_stops
 from parsers.pattern import HOLE
 from parsers.phases import lead, reasoning_pairs
 from parsers.presets import DETECTED, GENERIC, PRESETS, UNASKED
-from parsers.probe import AWKWARD, SENTINEL, TOOLS, Agreement, Reply, Transcript, squash
+from parsers.probe import (
+    ASKED,
+    AWKWARD,
+    NEXT,
+    SENTINEL,
+    TOOLS,
+    Agreement,
+    Reply,
+    Transcript,
+    squash,
+)
 from parsers.stream import parse
 from parsers.tolerance import literal_text, respell
 from parsers.writer import write_arguments, write_calls, write_opening
 
-__all__ = ["Detection", "Evidence", "Method", "detect", "fit", "without"]
+__all__ = [
+    "ASKED",
+    "GENERIC",
+    "NEXT",
+    "TOOLS",
+    "Evidence",
+    "Reply",
+    "Transcript",
+    "detect",
+    "fit",
+    "without",
+]
 
 _NO_EVIDENCE = Evidence()
 _REASONS = {

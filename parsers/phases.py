@@ -10,6 +10,17 @@ from parsers.format import Format, Span
 from parsers.pattern import HOLE
 from parsers.tolerance import KNOWN_REASONING
 
+__all__ = [
+    "close_reasoning",
+    "closed_reasoning",
+    "enter_answer",
+    "enter_calls",
+    "lead",
+    "may_reason",
+    "reasoning_pairs",
+    "skip_reasoning",
+]
+
 _TAIL = 256  # no opener is longer
 _NEWLINES = re.compile(r"\n*")
 

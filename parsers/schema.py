@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
+__all__ = ["COMBINERS", "Schema", "resolve", "type_of"]
+
 _JSON_TYPES = {
     str: "string",
     bool: "boolean",

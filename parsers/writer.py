@@ -9,6 +9,8 @@ from parsers.format import Envelope, Format, Literal, Span, Tags
 from parsers.pattern import fill
 from parsers.spelling import tojson
 
+__all__ = ["Invocation", "write_arguments", "write_calls", "write_opening"]
+
 _UNNAMED = "\ue000"  # stands where the model is to write the name itself
 
 

@@ -1,6 +1,5 @@
 """Everything that callwright has worked out about one model."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,12 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from parsers import Format
-from parsers.detect import Evidence, fit, without
-from parsers.infer_stops import is_ordinary_markup, stray_tokens
-from parsers.pattern import HOLE, MARKER
-from parsers.phases import reasoning_pairs
-from parsers.presets import GENERIC
-from parsers.tolerance import literal_text
+from parsers.detect import GENERIC, Evidence, fit, without
+from parsers.markup import MARKER, is_ordinary_markup, literal_text, special_tokens, stray_tokens
 from proxy.conversation import Conversation
 from proxy.models.abilities import Abilities
 from proxy.models.builtin import FAMILIES
@@ -65,13 +60,7 @@ class Profile:
     @cached_property
     def special_tokens(self) -> tuple[str, ...]:
         """Every string that may be a token which the parser has to see."""
-        pairs = "\n".join(f"{pair.open}\n{pair.close}" for pair in reasoning_pairs(self.format))
-        text = literal_text(self.format) + "\n" + pairs
-        found = {token for token in self.info.control_tokens if token in text}
-        found.update(MARKER.findall(text), re.findall(r"｜\w+｜", text))
-        words = HOLE.sub(" ", MARKER.sub(" ", text)).split()
-        found.update(word for word in words if re.fullmatch(r"[^\w\"]{2,}\w+[^\w\"]{2,}", word))
-        return tuple(sorted(found))
+        return special_tokens(self.format, self.info.control_tokens)
 
     @cached_property
     def lacks_bos(self) -> bool:

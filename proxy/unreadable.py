@@ -75,7 +75,8 @@ class MediaScreen:
 
         while job.prompt.media:
             try:
-                return await run(job, trace, watched)
+                await run(job, trace, watched)
+                return
             except _FAILURES as error:
                 if has_begun or not _may_be_a_file(error):
                     raise

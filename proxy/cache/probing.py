@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from parsers import Invocation, write_calls
-from parsers.pattern import MARKER
+from parsers.markup import MARKER
 from parsers.phases import reasoning_pairs
 from proxy.cache.seams import (
     ATOM,

@@ -19,7 +19,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from parsers.pattern import MARKER
+from parsers.markup import MARKER
 from proxy.cache.entries import Wording
 from proxy.conversation import Message, Role, ToolCall
 from proxy.profile import Profile

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
-from parsers.pattern import MARKER
+from parsers.markup import MARKER
 from proxy.conversation import Media
 from proxy.prompt.builder import Prompt
 

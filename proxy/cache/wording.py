@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 from parsers import Call, Channels, Invocation, Reasoning, Span, Text, parse, write_calls
-from parsers.pattern import MARKER
+from parsers.markup import MARKER, literal_text
 from parsers.phases import lead, reasoning_pairs
-from parsers.spelling import from_json
-from parsers.tolerance import literal_text
+from parsers.values import from_json
 from proxy.cache.entries import Wording
 from proxy.cache.seams import ENDING_SIZE, turn_ends
 from proxy.conversation import Message

@@ -5,9 +5,9 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from parsers.arguments.values import load
-from parsers.pattern import MARKER
+from parsers.markup import MARKER
 from parsers.phases import enter_answer
+from parsers.values import load
 from parsers.writer import write_opening
 from proxy.backends.base import Completion, Token, Usage
 from proxy.commands.local import Exchange

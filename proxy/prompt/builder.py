@@ -8,9 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from parsers.detect import Evidence
-from parsers.pattern import MARKER
+from parsers.markup import MARKER, literal_text
 from parsers.phases import close_reasoning, enter_answer
-from parsers.tolerance import literal_text
 from proxy.conversation import Conversation, Media
 from proxy.errors import RequestError
 from proxy.models.abilities import Abilities

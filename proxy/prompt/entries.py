@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from parsers import Format
-from parsers.pattern import MARKER
-from parsers.spelling import tojson
+from parsers.markup import call_opener
+from parsers.values import tojson
 from proxy.conversation import Media
 from proxy.prompt.exchanges import before_calls
 from proxy.prompt.media import Sight
@@ -19,13 +19,6 @@ from proxy.prompt.turns import Block, PastCall, Turn, paragraphs
 Entry = dict[str, Any]
 
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
-
-
-def call_opener(fmt: Format) -> str:
-    """The marker with which the calls of a turn begin; empty if they begin with none."""
-    section = fmt.section.open if fmt.section else ""
-    marker = MARKER.match((section + fmt.call.open).lstrip())
-    return marker.group() if marker else ""
 
 
 def tools_in_field(field: ToolsField, tools: Sequence[Entry]) -> Entry:

@@ -6,8 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from parsers import Format
-from parsers.arguments.values import MAX_DEPTH, to_json
-from parsers.spelling import from_json, tojson
+from parsers.values import MAX_DEPTH, from_json, to_json, tojson
 from proxy.conversation import FoundTools, Media, Message, ToolCall
 from proxy.prompt import wording
 from proxy.prompt.guard import Guard

@@ -6,13 +6,11 @@ from dataclasses import replace
 from itertools import product
 from typing import get_args
 
-from parsers.pattern import MARKER
-from parsers.tolerance import shapes
+from parsers.markup import MARKER, call_opener, may_follow_text
 from proxy.conversation import Media, MediaKind, Tool
 from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
 from proxy.prompt.effort import Variables
-from proxy.prompt.entries import call_opener
 from proxy.prompt.failures import RenderError
 from proxy.prompt.media import Sight
 from proxy.prompt.quirks import Beside, Blank, IdStyle, Quirk, ReasoningPlace, ToolsField
@@ -228,8 +226,7 @@ def _results_look_like_the_users_words(trial: Trial) -> bool:
 def _beside(trial: Trial) -> Beside:
     places: list[Beside] = ["native"]
     fmt = trial.format
-    text_may_precede_a_call = not fmt.content and not shapes(fmt)[0].bare
-    if text_may_precede_a_call:
+    if may_follow_text(fmt):
         places.append("inline")
         if call_opener(fmt):
             places.append("spliced")

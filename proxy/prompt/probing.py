@@ -3,9 +3,8 @@
 import re
 from dataclasses import replace
 
-from parsers.detect import Evidence, detect
-from parsers.pattern import MARKER
-from parsers.probe import ASKED, NEXT, Reply, Transcript
+from parsers.detect import ASKED, NEXT, Evidence, Reply, Transcript, detect
+from parsers.markup import MARKER
 from proxy.models.abilities import Abilities
 from proxy.prompt import probes
 from proxy.prompt.effort import probe_efforts

@@ -15,7 +15,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-from parsers.spelling import from_json, tojson
+from parsers.values import from_json, tojson
 from proxy.prompt.bounds import GROWING, check_growth, check_product, check_size, checked
 from proxy.prompt.failures import AbandonedError, RenderError
 from proxy.prompt.loops import end_when_idle

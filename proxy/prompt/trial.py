@@ -13,10 +13,10 @@ from os.path import commonprefix
 from typing import Any
 
 from parsers import Format
-from parsers.pattern import MARKER
-from parsers.presets import GENERIC
-from parsers.probe import TOOLS as SCHEMAS
-from parsers.spelling import tojson
+from parsers.detect import GENERIC
+from parsers.detect import TOOLS as SCHEMAS
+from parsers.markup import MARKER
+from parsers.values import tojson
 from proxy.conversation import Role, Tool
 from proxy.errors import ConfigError
 from proxy.prompt.entries import Entry

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from parsers import Format, Invocation, write_calls
-from parsers.spelling import tojson
+from parsers.values import tojson
 from proxy.conversation import MediaKind
 
 # For templates that need turns to alternate.

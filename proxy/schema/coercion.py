@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import Any
 
-from parsers.arguments.values import to_json
 from parsers.schema import type_of
+from parsers.values import to_json
 from proxy.schema.edits import Replace, exact_value
 
 _MAX_DIGITS = 4000  # of an integer that is written out from a power of ten

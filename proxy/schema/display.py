@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from parsers.schema import COMBINERS, Schema, resolve
-from parsers.spelling import tojson
+from parsers.values import tojson
 
 _DEFINITIONS = ("$defs", "definitions")
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9_]+")

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from parsers.arguments.values import to_json
 from parsers.phases import enter_answer
+from parsers.values import ValueEnd, to_json
 from proxy.backends.base import Token
 from proxy.errors import GuaranteeError
 from proxy.prompt.builder import Prompt
@@ -13,7 +13,7 @@ from proxy.turn.outcome import Outcome
 from proxy.turn.scores import scored
 from proxy.turn.steps import Ask, Check, Note, Plan, Send, continued
 from proxy.turn.terms import Terms
-from proxy.turn.values import ValueEnd, ask_value, relaxations
+from proxy.turn.values import ask_value, relaxations
 
 _NO_JSON = Fault((), "", "the model wrote nothing that can be read as JSON")
 _OPENERS = {"object": "{", "array": "["}

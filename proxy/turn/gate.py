@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from parsers import Call, CallStart, Event, Fragment, Malformed, Parser, Reasoning, Skipped, Text
+from parsers.markup import StopStrings
 from proxy.backends.base import Token
 from proxy.prompt.guard import Restorer
 from proxy.turn.admission import Admission, Item
 from proxy.turn.outcome import Ending, Outcome
 from proxy.turn.scores import Scores
 from proxy.turn.steps import Note, Read
-from proxy.turn.stops import StopStrings
 
 
 class Gate:
@@ -27,6 +27,7 @@ class Gate:
         )
         self._unfed = step.opening  # it counts only once the model has added to it
         self._calls = Admission(terms)
+        # They are matched here and not by the server, so that they never cut a call or reasoning.
         self._stops = StopStrings(conversation.stop)
         self._restore_text = Restorer(prompt.guarded)
         self._restore_reasoning = Restorer(prompt.guarded)

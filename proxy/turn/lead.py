@@ -13,7 +13,7 @@ from itertools import takewhile
 from typing import Literal
 
 from parsers.phases import enter_answer
-from parsers.spelling import tojson
+from parsers.values import tojson
 from proxy.conversation import Conversation, Message
 from proxy.profile import Profile
 from proxy.prompt.builder import Prompt

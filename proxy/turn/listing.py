@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from parsers import Call, Event, Malformed, Parser
-from parsers.presets import GENERIC
+from parsers.detect import GENERIC
+from parsers.values import ValueEnd
 from proxy.turn.loops import identity
-from proxy.turn.values import ValueEnd
 
 _MARKER = "<tool_call>"  # with it in front, a list reads as the generic format
 _REPEATS_THAT_END_A_LIST = 2

@@ -3,7 +3,7 @@
 import json
 import re
 
-from parsers.spelling import tojson
+from parsers.values import tojson
 
 Members = dict[str, str]
 

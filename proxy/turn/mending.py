@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from parsers import Call, Malformed, Parser
-from parsers.arguments.values import to_json
+from parsers.values import to_json
 from proxy.conversation import Tool
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Checked, Fault

@@ -4,8 +4,8 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 
-from parsers.arguments.values import load
 from parsers.phases import enter_answer, enter_calls, lead, may_reason, skip_reasoning
+from parsers.values import load
 from proxy.conversation import Tool
 from proxy.errors import GuaranteeError
 from proxy.events import Reason

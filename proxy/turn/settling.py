@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from parsers import Call, Malformed, Parser
-from parsers.tolerance import call_trigger
+from parsers.markup import call_trigger
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer

@@ -1,4 +1,4 @@
-"""The client's stop strings, which are matched here and not by the server."""
+"""Finds the first of some stop strings in text that is still arriving."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from parsers.cursor import Markers
 
 
 class StopStrings:
-    """The client's stop strings. They end its text, and never a call or the reasoning."""
+    """Passes text on up to a stop string, and holds back what may be the start of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._markers = Markers(stops)
