@@ -1,22 +1,22 @@
 """Leading, for small models with no tool training, which hardly ever begin a call by themselves.
 
-The model is first asked which tool the conversation needs, from a list that has one more entry for
-"none". If it gives the tools enough weight, it writes its calls as a JSON list under the server's
-constraint, where it may use any of them. Otherwise it replies freely. After the results it is asked
-to sum them up, with the tools still on offer, since it cannot tell whether a task needs more. Every
-choice is the model's: nothing here looks at the words of a request.
+Shown several tools, such a model calls them one after the other, whatever was asked. So it is asked
+about each tool by itself, beside an entry for "none", and its logprobs weigh that tool. It is then
+shown the tools that it weighed highest, and writes its calls as a JSON list under the server's
+constraint, which allows every tool. If no tool has enough weight, it replies freely. After the
+results it is asked to sum them up, with the tools still on offer, since it cannot tell whether a
+task needs more. Every choice is the model's: nothing here looks at the words of a request.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Literal
 
 from parsers.phases import enter_answer
 from parsers.values import tojson
-from proxy.conversation import Conversation, Message
+from proxy.conversation import Conversation, Message, Tool
 from proxy.profile import Profile
-from proxy.prompt.builder import Prompt
 from proxy.schema.constraint import Relaxer
 from proxy.turn.listing import Listing
 from proxy.turn.odds import odds_of
@@ -35,8 +35,11 @@ _NO_TOOL = {
 _WHICH_TOOL = "Which tool is needed for this request?"
 _NAME_OPENING = '{"name": "'
 _NAME_TOKENS = 12
-# Such a model spreads much of its weight over names that it makes up, so a fifth is a clear wish.
-_ENOUGH_ODDS = 0.2
+_MOST_WEIGHED = 6  # tools, since each costs a question
+_RECENT = 3  # messages in a question: the request, and the exchange that it may refer to
+# Such a model spreads much of its weight over names that it makes up, so this much is a clear wish.
+_ENOUGH_ODDS = 0.3
+_CLOSE_TO_THE_BEST = 0.75
 
 # Asked for a tool, it also names one after a greeting. It does know a greeting when it sees one.
 _LABEL_REQUEST = "Label each message as a greeting or as a request."
@@ -56,8 +59,8 @@ _LABELLED = {
 _LONGEST_GREETING = 80  # characters; a longer message is not worth the question
 
 _SUM_UP = "Now tell the user, in plain words, what you found or did."
-_LIST_REQUEST = "Write the tool calls for this request as a JSON list."
-_LIST_OPENING = "```json\n"
+# After "the tool calls" it makes up a second one, where the request needs only one.
+_LIST_OPENING = "Here is the tool call for exactly what you asked:\n```json\n"
 
 
 def is_led(
@@ -95,29 +98,54 @@ def lead_into_calls(terms: Terms) -> Plan[Outcome | None]:
     """The model's calls, or None if it has none to make and is to reply freely."""
     if not terms.tools:
         return None
-    if terms.forced or (yield from _wants_a_tool(terms)):
-        return (yield from _listed_calls(terms))
+    if not terms.forced and (yield from _is_greeting(terms)):
+        return None
+    if wanted := (yield from _wanted_tools(terms)):
+        return (yield from _listed_calls(terms, wanted))
     return None
 
 
-def _wants_a_tool(terms: Terms) -> Plan[bool]:
-    odds = yield from _odds_of_a_tool(terms)
-    yield from Note("continued", f"the model gave the tools {odds:.0%} of its weight")
-    if odds < _ENOUGH_ODDS:
-        return False
-    return not (yield from _is_greeting(terms))
+def _wanted_tools(terms: Terms) -> Plan[list[Tool]]:
+    """The likeliest first."""
+    tools = list(terms.tools.values())
+    if terms.forced and len(tools) == 1:
+        return tools
+    if len(tools) > _MOST_WEIGHED:
+        tools = _ranked(terms, (yield from _odds_among(terms, tools)))[:_MOST_WEIGHED]
+    odds: dict[str, float] = {}
+    for tool in tools:
+        odds |= yield from _odds_among(terms, [tool])
+    weights = ", ".join(f"{name} {share:.0%}" for name, share in odds.items())
+    yield from Note("continued", f"the model weighed the tools: {weights}")
+    best = max(odds.values())
+    if best < _ENOUGH_ODDS and not terms.forced:
+        return []
+    return [tool for tool in _ranked(terms, odds) if odds[tool.name] >= best * _CLOSE_TO_THE_BEST]
 
 
-def _odds_of_a_tool(terms: Terms) -> Plan[float]:
-    entries = [
-        {"name": tool.name, "description": tool.description} for tool in terms.tools.values()
-    ]
+def _ranked(terms: Terms, odds: Mapping[str, float]) -> list[Tool]:
+    return [terms.tools[name] for name in sorted(odds, key=odds.__getitem__, reverse=True)]
+
+
+def _odds_among(terms: Terms, tools: Sequence[Tool]) -> Plan[dict[str, float]]:
+    """How likely the model is to name each of `tools`, when it may also name none."""
+    entries = [{"name": tool.name, "description": tool.description} for tool in tools]
     menu = "\n".join(map(tojson, [*entries, _NO_TOOL]))
-    asked = with_request(terms.conversation, _WHICH_TOOL)
     system = Message("system", (f"You can call these tools:\n\n{menu}",))
-    prompt = yield from Render(_aside(asked, (system, *asked.messages), _NAME_OPENING))
-    written = yield from Poll("choose a tool", prompt, _NAME_TOKENS, lambda piece: '"' in piece)
-    return odds_of([f'{name}"' for name in terms.tools], written)
+    question = _aside(terms.conversation, (system, *_recent(terms.conversation)))
+    prompt = yield from Render(replace(with_request(question, _WHICH_TOOL), prefill=_NAME_OPENING))
+    written = yield from Poll("weigh a tool", prompt, _NAME_TOKENS, lambda piece: '"' in piece)
+    return {tool.name: odds_of([f'{tool.name}"'], written) for tool in tools}
+
+
+def _recent(conversation: Conversation) -> list[Message]:
+    """Each question is read from its start, so it leaves out the older messages and the results."""
+    spoken = [
+        Message(message.role, message.parts)
+        for message in conversation.messages
+        if message.role in ("user", "assistant") and not message.calls
+    ]
+    return spoken[-_RECENT:]
 
 
 def _is_greeting(terms: Terms) -> Plan[bool]:
@@ -135,7 +163,9 @@ def _is_greeting(terms: Terms) -> Plan[bool]:
     return True
 
 
-def _aside(conversation: Conversation, messages: Sequence[Message], opening: str) -> Conversation:
+def _aside(
+    conversation: Conversation, messages: Sequence[Message], opening: str = ""
+) -> Conversation:
     """A question to the same model, with none of the client's tools or formats in its prompt."""
     return replace(
         conversation,
@@ -148,9 +178,11 @@ def _aside(conversation: Conversation, messages: Sequence[Message], opening: str
     )
 
 
-def _listed_calls(terms: Terms) -> Plan[Outcome | None]:
-    conversation = terms.conversation
-    prompt = yield from _prompt_for(terms, with_request(conversation, _LIST_REQUEST), _LIST_OPENING)
+def _listed_calls(terms: Terms, wanted: Sequence[Tool]) -> Plan[Outcome | None]:
+    shown = tuple(replace(tool, deferred=False) for tool in wanted)
+    conversation = replace(terms.conversation, tools=shown)
+    prompt = yield from Render(conversation)
+    prompt = continued(prompt, enter_answer(terms.format, prompt.text) + _LIST_OPENING)
     tools, parallel = list(terms.tools.values()), conversation.parallel_calls
     relaxers = (Relaxer(), Relaxer(bare=True)) if terms.constrains else ()
     constraints = [relaxer.calls(tools, parallel=parallel) for relaxer in relaxers]
@@ -164,8 +196,3 @@ def _listed_calls(terms: Terms) -> Plan[Outcome | None]:
         return None
     ending = Ending.LIMIT if written.cut else Ending.ENOUGH
     return Outcome(terms.prompt, ending=ending, held=tuple(listing.calls))
-
-
-def _prompt_for(terms: Terms, conversation: Conversation, opening: str) -> Plan[Prompt]:
-    prompt = yield from Render(conversation)
-    return continued(prompt, enter_answer(terms.format, prompt.text) + opening)

@@ -9,7 +9,8 @@ def with_request(conversation: Conversation, request: str) -> Conversation:
     """It goes at the very end, where it costs the server's cache the least."""
     *earlier, last = conversation.messages
     if last.role == "user":
-        ending = [replace(last, parts=(*last.parts, request))]
+        # Parts are joined by one newline, and ours is to be a paragraph of its own.
+        ending = [replace(last, parts=(*last.parts, "\n" + request))]
     else:
         ending = [last, Message("user", (request,))]
     return replace(conversation, messages=(*earlier, *ending), prefill="")

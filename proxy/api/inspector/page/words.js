@@ -40,6 +40,8 @@ export const PURPOSES = {
   "go on": "The model goes on after its reasoning",
   answer: "The model is asked for its answer",
   force: "callwright opens a call, and the model goes on",
+  "label the message": "The model labels the message",
+  "weigh a tool": "The model weighs a tool",
   "choose a tool": "The model picks an allowed tool",
   mend: "The model is asked to mend what it wrote",
   lead: "The model is led to write a list of calls",
