@@ -40,11 +40,14 @@ def main():
     parser.add_argument("--max-tokens", type=int, default=512)
     parser.add_argument("--own-max-tokens", type=int, help="another limit for the server's route")
     parser.add_argument("--no-cache", action="store_true", help="turn llama-server's cache off")
+    parser.add_argument("--no-thinking", action="store_true", help="for a model that reasons")
     args = parser.parse_args()
     options = {"model": args.model, "temperature": 0}
     if args.no_cache:
         # What the server has cached changes its rounding, and with that a close greedy choice.
         options["cache_prompt"] = False
+    if args.no_thinking:
+        options["chat_template_kwargs"] = {"enable_thinking": False}
     right = {"callwright": Counter(), "own route": Counter()}
     refused = Counter()
     flags = ("--backend", args.backend, "--model", args.model)
