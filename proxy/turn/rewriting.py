@@ -1,11 +1,11 @@
 """Texts that we write in the model's own format, for it to go on from."""
 
-import json
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
 from parsers import Call, Envelope, Format, Invocation, Json, Literal, Malformed, Span, write_calls
+from parsers.values import from_json
 from parsers.writer import write_arguments, write_opening
 from proxy.prompt.builder import Prompt
 from proxy.turn import members
@@ -59,7 +59,7 @@ def arguments_so_far(fmt: Format, sound: Members, key: str) -> str:
     if writes_json(fmt):
         unfinished = sound | {key: ""} if key else sound
         return members.join(unfinished).removesuffix("}").rstrip()
-    written = write_arguments(fmt, json.loads(members.join(sound)), key or None)
+    written = write_arguments(fmt, from_json(members.join(sound)), key or None)
     if isinstance(fmt.arguments, Literal) and not key:
         return written.removesuffix(fmt.arguments.close)
     return written
@@ -73,7 +73,7 @@ def final_form(terms: Terms, outcome: Outcome, calls: Sequence[Passed]) -> Promp
 def _calls(terms: Terms, calls: Sequence[Passed]) -> str:
     invocations = []
     for call in calls:
-        arguments = json.loads(call.arguments)
+        arguments = from_json(call.arguments)
         if terms.prompt.guarded:  # they hold the client's spelling of any markers
             arguments = terms.guarded(arguments)
         written_id = call.found.id if isinstance(call.found, Call) else ""

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from parsers import Call, Malformed, Parser
-from parsers.markup import call_trigger
+from parsers.markup import MARKER, call_trigger
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer
@@ -89,10 +89,15 @@ class Settling:
         """An unclosed value can swallow the next call, which mending only one would make vanish."""
         opener = call_trigger(self._terms.format)
         if opener and opener in wreck.text:
-            begun = [part for part in wreck.text.split(opener)[1:] if part.strip()]
-            return max(len(begun), 1)
+            return max(sum(map(self._is_begun, wreck.text.split(opener)[1:])), 1)
         names = "|".join(map(re.escape, self._terms.tools))
         return max(len(re.findall(rf'\b(?:{names})["(]', wreck.text)), 1)
+
+    def _is_begun(self, after_opener: str) -> bool:
+        """An opener with only markup after it is a misspelt closer."""
+        if any(name in after_opener for name in self._terms.tools):
+            return True
+        return bool(re.search(r"\w", MARKER.sub("", after_opener)))
 
     def _name_in(self, wreck: Malformed) -> str | None:
         """The one offered tool that a garbled header names."""

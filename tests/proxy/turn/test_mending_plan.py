@@ -68,6 +68,23 @@ def test_a_call_that_an_unclosed_value_swallowed_is_not_lost():
     assert played.calls == [("brew", MINT), ("brew", SAGE)]
 
 
+@pytest.mark.parametrize("name", ["deepseek-v3.2", "deepseek-v4"])
+def test_a_closer_that_is_spelled_like_the_opener_is_no_second_call(name):
+    fmt = PRESETS[name]
+    whole = written(fmt, ("brew", MINT))
+    reply = whole.replace(fmt.call.close, fmt.call.close.replace("/", "")).replace("cups", "tea")
+    played = play(reply, rest_of(fmt, ("brew", MINT)), format=name, abilities=BARE)
+    assert (played.calls, played.text) == ([("brew", MINT)], "")
+
+
+def test_a_mended_call_is_remembered_with_the_digits_that_the_client_got():
+    weigh = tool("weigh", {"grams": {"type": "number"}, "n": {"type": "integer"}})
+    exact = '{"grams": 12345678901234567.89, "n": 3}'
+    played = play(hermes("weigh", {}).replace("{}", exact.replace(" 3", ' "3"')), tools=[weigh])
+    assert played.arguments == [exact]
+    assert exact in played.ended.said.text
+
+
 def test_a_garbled_header_never_becomes_a_call_to_an_unknown_tool():
     garbled = '<tool_call>\n{"nam": ?}\n</tool_call>'
     invented = 'boil", "arguments": {}}\n</tool_call>'
