@@ -16,6 +16,7 @@ from proxy.pipeline import Pipeline
 from proxy.profile import Concern
 from proxy.registry import Target
 from proxy.rendering import render
+from proxy.turn.lead import is_led
 
 _AGENT_CONTEXT = 8192
 _CITY = {"type": "string", "description": "The name of the city."}
@@ -167,6 +168,8 @@ class Checks:
             return Finding(Status.WARN, "; ".join(dropped), fix)
         if self._call is None:
             return Finding(Status.SKIP, "there was no call to look at")
+        if is_led(self._target.settings.lead, self._profile, _ASKED):
+            return Finding(Status.OK, "none are needed, since the model is led")
         step = self._call.trace.steps[0]
         wanted = MARKER.findall(write_opening(self._profile.format, _WEATHER.name))
         seen = self._call.trace.prompt[-64:] + step.added + str(step.output)

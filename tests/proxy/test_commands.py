@@ -15,6 +15,7 @@ from proxy.errors import ConfigError
 from proxy.models.format_file import dump_format, load_format
 from proxy.settings import load_settings
 from tests.fake_server import FakeServer
+from tests.proxy.turn.playing import PLAIN
 from tests.samples import ROOT, TEMPLATE_FILE, TOOLS, hermes
 from tests.serving import free_port, in_thread
 
@@ -151,9 +152,10 @@ def test_chat_shows_calls_and_only_what_each_turn_adds(command, stack, tmp_path)
     assert "Rung.\\x1b[2J" in shown
 
 
-def doctor(command, stack, constrained='{"q": 7}', **server):
+def doctor(command, stack, constrained='{"q": 7}', calling=(), **server):
     """The exit status, and the checks that are not in order."""
-    script = ["a", constrained, hermes("get_weather", {"city": "Oslo"}), "It snows."]
+    calling = calling or [hermes("get_weather", {"city": "Oslo"})]
+    script = ["a", constrained, *calling, "It snows."]
     url = stack.enter_context(in_thread(FakeServer(script=script, **server)))
     status, shown = command("doctor", "--json", "--backend", url)
     checks = json.loads(shown)["checks"]
@@ -163,6 +165,13 @@ def doctor(command, stack, constrained='{"q": 7}', **server):
 
 def test_the_doctor_passes_a_sound_server(command, stack):
     assert doctor(command, stack) == (0, {})
+
+
+def test_the_doctor_expects_no_markers_from_a_model_that_is_led(command, stack):
+    listed = json.dumps([{"name": "get_weather", "arguments": {"city": "Oslo"}}])
+    calling = (" request", 'get_weather"', listed)
+    status, faults = doctor(command, stack, calling=calling, template=PLAIN, parameters=10**8)
+    assert (status, "markers" in faults) == (0, False)
 
 
 def test_the_doctor_fails_a_server_that_ignores_constraints(command, stack):
