@@ -105,14 +105,14 @@ class Format:
         named = "{name}" in self.call.open
         if not named and not isinstance(self.arguments, Envelope | Code):
             raise ValueError("call.open needs a {name} hole, unless the arguments are an envelope")
-        if isinstance(self.arguments, Tags) and not (
-            "{key}" in self.arguments.open and self.arguments.close.strip()
-        ):
-            raise ValueError("tags need a {key} hole in arguments.open, and an arguments.close")
-        if isinstance(self.arguments, Literal) and not all(
-            part.strip()
-            for part in (self.arguments.close, self.arguments.assign, self.arguments.quote)
-        ):
-            raise ValueError("a literal needs arguments.close, assign and quote")
-        if self.reasoning and not (self.reasoning.open.strip() and self.reasoning.close.strip()):
+        if self.reasoning and _any_blank(self.reasoning.open, self.reasoning.close):
             raise ValueError("reasoning needs both an open and a close")
+        match self.arguments:
+            case Tags(opener, close) if "{key}" not in opener or _any_blank(close):
+                raise ValueError("tags need a {key} hole in arguments.open, and an arguments.close")
+            case Literal(_, close, assign, _, quote) if _any_blank(close, assign, quote):
+                raise ValueError("a literal needs arguments.close, assign and quote")
+
+
+def _any_blank(*texts: str) -> bool:
+    return not all(map(str.strip, texts))

@@ -55,6 +55,12 @@ def server_root(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}{path}"
 
 
+def reachable_host(host: str) -> str:
+    """Where a client on this machine finds a listener, since none can open "any address"."""
+    host = host.strip("[]")
+    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+
+
 def store_place(value: object) -> str:
     word = switch(value)
     if word in (LOCAL_STORE, "on"):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from proxy.api.fields import Json
 from proxy.backends.base import Logprob
+from proxy.backends.scores import UNLIKELY
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, RequestError
 
@@ -20,7 +21,6 @@ _MODES: dict[str, Mode] = {
 }
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _CUSTOM_KEY = "input"  # a custom tool's free text is this one argument of a function
-_LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot spell
 
 
 def openai_error(error: CallwrightError) -> Json:
@@ -118,5 +118,5 @@ def logprob_entries(logprobs: Iterable[Logprob]) -> list[Json]:
 
 
 def _scored(token: Logprob) -> Json:
-    logprob = max(_LEAST_LOGPROB, token.logprob)
+    logprob = max(UNLIKELY, token.logprob)
     return {"token": token.token, "logprob": logprob, "bytes": list(token.raw)}

@@ -20,14 +20,13 @@ from proxy.app import create_app
 from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
 from proxy.errors import ConfigError
 from proxy.registry import Registry
-from proxy.setting_values import LOCAL_STORE
+from proxy.setting_values import LOCAL_STORE, reachable_host
 from proxy.settings import Settings
 from proxy.store.base import Store
 from proxy.store.opening import open_store
 
 log = logging.getLogger("callwright")
 
-_LOOPBACK_OF_ANY = {"0.0.0.0": "127.0.0.1", "::": "::1"}  # a browser cannot open "any address"
 # While a thread renders, the event loop gets the interpreter back after this long at most.
 _SWITCH_SECONDS = 0.0005
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 are fewer than a few requests hold at once
@@ -49,8 +48,7 @@ def run(settings: Settings) -> int:
 def _announce(settings: Settings, host: str, port: int) -> None:
     log.info("listening on %s/v1", _url(host, port))
     if settings.inspector:
-        browsable = _LOOPBACK_OF_ANY.get(host, host)
-        log.info("the inspector is at %s%s", _url(browsable, port), INSPECTOR)
+        log.info("the inspector is at %s%s", _url(reachable_host(host), port), INSPECTOR)
     if not settings.api_key and not is_loopback(host):
         log.warning("listening beyond loopback with no --api-key: whoever reaches it can use it")
 

@@ -9,7 +9,7 @@ def with_request(conversation: Conversation, request: str) -> Conversation:
     """It goes at the very end, where it costs the server's cache the least."""
     *earlier, last = conversation.messages
     if last.role == "user":
-        # Parts are joined by one newline, and ours is to be a paragraph of its own.
+        # Parts are joined by a newline at most, and ours has to stand apart.
         ending = [replace(last, parts=(*last.parts, "\n" + request))]
     else:
         ending = [last, Message("user", (request,))]

@@ -132,7 +132,8 @@ class Report:
     def _excerpt(self, text: str, chars: int = _EXCERPT_CHARS) -> str:
         """It is masked first, or the cut could leave half of a key."""
         text = self.mask.text(text).lstrip()
-        return " ".join(text[:chars].split()) + "…" * (len(text) > chars)
+        shown = " ".join(text[:chars].split())
+        return shown + "…" if len(text) > chars else shown
 
     def _step(self, step: Step) -> Json:
         output = self.mask.text(str(step.output))

@@ -94,7 +94,8 @@ def _why_no_call(trace: Trace, replies: Sequence[Message]) -> str:
         is_thinking = not text.strip() and any(reply.reasoning for reply in replies)
         when = "while the model was still reasoning" if is_thinking else "before any call"
         return f"The token limit ended the reply {when}."
-    had = f"The model was offered {len(offered)} tool{'s' * (len(offered) != 1)}"
+    noun = "tool" if len(offered) == 1 else "tools"
+    had = f"The model was offered {len(offered)} {noun}"
     if not text.strip():
         return f"{had}, and ended its turn with no answer."
     words = set(_WORD.findall(text))

@@ -16,11 +16,11 @@ from proxy.commands.launch.connection import Connection
 from proxy.commands.launch.private import PrivateProxy
 from proxy.commands.terminal import visible
 from proxy.errors import ConfigError, NotFoundError, NotReadyError
+from proxy.setting_values import reachable_host
 from proxy.settings import Settings, server_root
 
 # These make sense for a proxy that is already running. Any other setting describes a new one.
 _FOR_A_CLIENT = {"host", "port", "api_key", "model", "context_size"}
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _PROBE_SECONDS = 10
 _POLL_SECONDS = 0.1
 _NO_KEY = "none"  # agents insist on one
@@ -38,8 +38,7 @@ def tell(text: str) -> None:
 
 
 def address(host: str, port: int) -> str:
-    host = host.strip("[]")
-    return str(httpx.URL(scheme="http", host=_LOOPBACK_FOR.get(host, host), port=port))
+    return str(httpx.URL(scheme="http", host=reachable_host(host), port=port))
 
 
 @contextmanager
