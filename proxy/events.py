@@ -70,7 +70,7 @@ class Received:
         self._calls: list[tuple[CallStart, Written]] = []
 
     def add(self, event: TurnEvent) -> None:
-        if isinstance(event, Text | ScoredText):
+        if isinstance(event, (Text, ScoredText)):
             self._text.add(event.text)
         elif isinstance(event, Reasoning):
             self._reasoning.add(event.text)

@@ -127,8 +127,9 @@ class Link:
                 if response.status_code != 200:
                     raise refusal(response.status_code, await response.aread())
                 pending = bytearray()
-                # Split on bytes: httpx's own line reader also splits at U+2028.
-                async for chunk in response.aiter_raw():
+                assert isinstance(response.stream, httpx.AsyncByteStream)
+                # httpx's own readers are slower, and the one for lines also splits at U+2028.
+                async for chunk in response.stream:
                     *lines, rest = chunk.split(b"\n")
                     for line in lines:
                         if pending:

@@ -54,7 +54,7 @@ class Gate:
         if self._scores:
             self._keep(self._scores, token)
         text, self._unfed = self._unfed + token.text, ""
-        items = list(self._pass(self._parser.feed(text)))
+        items = self._pass(self._parser.feed(text))
         self._token_count += 1
         if self._is_out_of_budget():
             items += self._end_reasoning()
@@ -107,19 +107,21 @@ class Gate:
         elif not self._is_reasoning():
             self._tokens.append(token)
 
-    def _pass(self, events: Iterable[Event]) -> Iterator[Item]:
+    def _pass(self, events: Iterable[Event]) -> list[Item]:
+        items: list[Item] = []
         for event in events:
             if isinstance(event, Text):
-                yield from self._text(event.text)
+                items += self._text(event.text)
             elif isinstance(event, Reasoning):
-                yield from self._reasoning(event.text)
+                items += self._reasoning(event.text)
             elif isinstance(event, Skipped):
                 self._skipped = True
-                yield Note("dropped", "the model wrote to a built-in tool that nobody runs")
+                items.append(Note("dropped", "the model wrote to a built-in tool that nobody runs"))
             else:
-                yield from self._call(event)
+                items += self._call(event)
             if self.halted:
-                return
+                break
+        return items
 
     def _reasoning(self, text: str) -> Iterator[Item]:
         self._reasoning_since = self._parser.reasoning_end
@@ -161,7 +163,7 @@ class Gate:
             yield from self._calls.end(event)
         self._ending = self._calls.halt
 
-    def _text(self, text: str) -> Iterator[Item]:
+    def _text(self, text: str) -> Iterable[Item]:
         self._reasoning_since = None
         if self._step.after_reasoning and not self._has_text:
             text = text.lstrip("\n")
@@ -169,11 +171,11 @@ class Gate:
             self._text_after_calls = True
         elif self._terms.forced:
             self._ending = Ending.NO_CALL
-            return
+            return ()
         if self._terms.conversation.response_schema is not None:
             self._withheld.append(text)
-        else:
-            yield from self._send(self._stops.feed(self._restore_text(text)))
+            return ()
+        return self._send(self._stops.feed(self._restore_text(text)))
 
     def _flush(self) -> Iterator[Item]:
         if not self._stops.matched:

@@ -198,7 +198,8 @@ class _Driver:
         record = trace.begin_step(purpose, request)
         server.active += 1
         try:
-            cut = await self._stream(request, meter, consume, record)
+            # In a task of its own, a token does not resume every coroutine above this one.
+            cut = await asyncio.create_task(self._stream(request, meter, consume, record))
             record.finish = record.finish or "ours"
             return cut
         except ContextOverflowError:
