@@ -191,18 +191,15 @@ def reactions():
 
 def conversations():
     """Each is stored as a response and remembered for replay, and the store fills early on."""
-    print("| Conversations | Memory, MiB | The first is still stored |")
+    print("| Conversations | Memory, MiB |")
     with started() as subject:
         subject.backend.script = [Reply(tokens=["Some thought. " * 150])]
-        first = None
         for number in range(1, 10_001):
             request = {"model": "any", "input": f"Topic {number}. " + "word " * 4000}
-            reply = subject.post("/v1/responses", json=request).raise_for_status()
-            first = first or reply.json()["id"]
+            subject.post("/v1/responses", json=request).raise_for_status()
             subject.backend.seen.clear()
             if number % 2000 == 0 or number == 1:
-                stored = subject.get(f"/v1/responses/{first}").is_success
-                print(f"| {number} | {subject.mebibytes()} | {stored} |")
+                print(f"| {number} | {subject.mebibytes()} |")
 
 
 if __name__ == "__main__":
