@@ -26,6 +26,11 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
 
 
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_every_setting_is_listed_with_its_default():
     tables = text("configuration.md").partition("## Settings")[2]
     listed = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", tables, re.MULTILINE))
@@ -79,5 +84,7 @@ def test_the_table_of_models_is_current():
 def test_commands_parse_and_links_lead_somewhere(page):
     for line in re.findall(r"^callwright (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
         build_parser().parse_args(shlex.split(line.partition(" > ")[0], comments=True))
-    for target in re.findall(r"\]\((?!http)([\w./]+)", text(page)):
-        assert (PAGES[page].parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\((?!http)([\w./]*)(?:#([\w-]+))?\)", text(page)):
+        linked = PAGES[page].parent / (target or page)
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
