@@ -78,7 +78,8 @@ def test_each_limit_is_refused_by_name(proxy):
         response = client.send_chat(**fields)
         assert response.status_code == (413 if setting == "max_body_bytes" else 400)
         assert setting in response.text
-    assert "max_nesting" in client.post("/v1/messages", content=b"[" * 50_000).text
+    very_deep = b'{"metadata": %b}' % (b"[" * 50_000 + b"]" * 50_000)
+    assert "max_nesting" in client.post("/v1/messages", content=very_deep).text
     chunked = client.post("/v1/responses", content=iter([b" " * 100_000] * 4))
     assert chunked.status_code == 413
     assert client.backend.seen == []
