@@ -1,6 +1,5 @@
 """Learns from a few renders where a template's seams lie, and whose reasoning it keeps."""
 
-import os.path
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,6 +23,7 @@ from proxy.conversation import Conversation, Effort, Message, Role, Tool, ToolCa
 from proxy.errors import RequestError
 from proxy.profile import Profile
 from proxy.prompt.builder import PromptBuilder
+from proxy.prompt.prefixes import shared_size
 
 _NAME = "qzcall"
 _IDS = ("qzid00001", "qzid00002")
@@ -120,7 +120,7 @@ def _cut(after: Role, rest: Sequence[Message], text: str) -> Iterator[_Render]:
 
 def _common_start(texts: Sequence[str]) -> str:
     """It ends with a whole word or marker: `<think>` and `<tool_call>` begin alike."""
-    size = len(os.path.commonprefix(texts))
+    size = min(shared_size(texts[0], text) for text in texts)
     ends = [{atom.end() for atom in ATOM.finditer(text) if atom.end() <= size} for text in texts]
     return texts[0][: max(set.intersection(*ends), default=0)]
 

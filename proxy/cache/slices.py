@@ -15,7 +15,6 @@ _SMALLEST = 4
 _HOPELESS_SECONDS = 3.0
 # About a token each, in any script. A slice ends with one, so it never ends inside a marker.
 _UNIT = re.compile(rf"\s{{0,8}}(?:{MARKER.pattern}|[A-Za-z]{{1,8}}|\S)|\s{{1,8}}")
-_BLOCK = 4096
 
 
 @dataclass
@@ -40,15 +39,6 @@ class Slicer:
         self.hopeless = self.size == _SMALLEST and seconds > _HOPELESS_SECONDS
         growth = SLICE_SECONDS / max(seconds, SLICE_SECONDS / 2)
         self.size = max(_SMALLEST, round(self.size * growth))
-
-
-def shared_size(one: str, other: str) -> int:
-    """How many first characters two texts have in common."""
-    size = min(len(one), len(other))
-    start = 0
-    while start < size and one[start : start + _BLOCK] == other[start : start + _BLOCK]:
-        start += _BLOCK
-    return next((at for at in range(start, size) if one[at] != other[at]), size)
 
 
 def without_new_media(

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from proxy.cache.replayer import Replayed, Replayer, whole_reply
 from proxy.cache.seams import SENTINEL
-from proxy.cache.slices import Slicer, shared_size, without_new_media
+from proxy.cache.slices import Slicer, without_new_media
 from proxy.conversation import Media, Message
+from proxy.prompt.prefixes import shared_size
 from proxy.turn.job import Reply
 
 log = logging.getLogger("callwright")

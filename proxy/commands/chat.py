@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import os.path
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
 from proxy.events import TurnEvent
 from proxy.pipeline import Pipeline
+from proxy.prompt.prefixes import shared_size
 from proxy.registry import Registry
 from proxy.settings import Settings, read_text
 
@@ -80,7 +80,7 @@ class Chat:
         exchange = Exchange(self._pipeline, conversation)
         if self._show_prompt:
             prompt = (await self._pipeline.prompt(conversation)).text
-            show(prompt[len(os.path.commonprefix([self._seen, prompt])) :], style="dim")
+            show(prompt[shared_size(self._seen, prompt) :], style="dim")
         try:
             await exchange.run(_Printer(exchange))
         finally:

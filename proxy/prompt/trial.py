@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from os.path import commonprefix
 from typing import Any
 
 from parsers import Format
@@ -23,6 +22,7 @@ from proxy.prompt.entries import Entry
 from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.layout import Material, render
 from proxy.prompt.media import Sight
+from proxy.prompt.prefixes import shared_size
 from proxy.prompt.quirks import Needs, Quirk, Quirks
 from proxy.prompt.template import ChatTemplate
 from proxy.prompt.turns import PastCall, Turn
@@ -139,7 +139,7 @@ class Trial:
         """The ways in which a prompt ends when the model is to speak."""
         opened = self.plain.rpartition("Qzask")[2]
         unopened = self.render([ASK], generate=False).rpartition("Qzask")[2]
-        added = opened.removeprefix(commonprefix([opened, unopened]))
+        added = opened[shared_size(opened, unopened) :]
         # Where the template adds nothing, the end of the user's turn is the opening.
         opening = added.strip() or opened.strip()
         # Many templates go on with the same turn after a result.

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os.path
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -14,6 +13,7 @@ from proxy.conversation import Conversation, Message, Tool
 from proxy.events import Received
 from proxy.models.abilities import Abilities
 from proxy.pipeline import Pipeline
+from proxy.prompt.prefixes import shared_size
 from proxy.registry import Target
 from proxy.settings import Settings
 from proxy.store.memory import MemoryStore
@@ -93,7 +93,7 @@ class Model:
             self.warmed.append(request)
             if self.warming_error:
                 raise self.warming_error
-        cached = len(os.path.commonprefix([self.held, request.prompt]))
+        cached = shared_size(self.held, request.prompt)
         self.running += 1
         self.most_running = max(self.most_running, self.running)
         try:
