@@ -39,6 +39,7 @@ FEATURES = {
 @contextmanager
 def both_routes(url):
     with Client(url, timeout=PATIENCE) as own, proxied("--backend", url, "--no-warm-cache") as ours:
+        own.headers["connection"] = "close"  # llama-server drops it after a stream, unannounced
         yield own, ours
 
 
