@@ -108,5 +108,8 @@ def closed_reasoning(fmt: Format, reply: str, end: int) -> str:
         gap = _NEWLINES.match(reply, end)
         return reply[: gap.end()] if gap else thought
     opened = (pair for pair in pairs if pair.open.strip() in thought)
-    closer = next(opened, fmt.reasoning or Span()).close
-    return thought + closer.lstrip() if thought.endswith("\n") else thought + closer
+    pair = next(opened, fmt.reasoning or Span())
+    # A model that gives its markers lines of their own does not see the end of a thought otherwise.
+    if pair.open and thought.partition(pair.open)[2].startswith("\n"):
+        return thought.removesuffix("\n") + f"\n{pair.close.strip()}\n\n"
+    return thought + (pair.close.lstrip() if thought.endswith("\n") else pair.close)

@@ -33,7 +33,15 @@ def test_reasoning_is_closed_at_its_budget(template, opener):
     played = play(opener + THOUGHT, "\n\nTea.", template=template, thinking_token_budget=10)
     assert played.text == "Tea."
     assert 7 <= played.reasoning.count("Hmm") <= 10
-    assert played.prompt(1).rstrip().removesuffix("</think>").endswith(played.reasoning)
+    assert played.prompt(1).rstrip().removesuffix("</think>").rstrip().endswith(played.reasoning)
+
+
+@pytest.mark.parametrize(
+    ("opener", "closer"), [("<think>\n", "\n</think>\n\n"), ("<think>", "</think>")]
+)
+def test_the_closer_is_laid_out_as_the_model_laid_out_the_opener(opener, closer):
+    played = play(opener + THOUGHT, "Tea.", template=THINKING_TEMPLATE, thinking_token_budget=10)
+    assert played.prompt(1).endswith(opener + played.reasoning + closer)
 
 
 @OPENINGS
