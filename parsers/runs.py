@@ -6,6 +6,7 @@ so that a flood of openers is not read again and again.
 
 from collections.abc import Callable, Sequence
 
+from parsers.arguments.draft import Draft
 from parsers.calls import CallReader
 from parsers.closing import skip_strays
 from parsers.cursor import Cursor, Reader, discard, markers
@@ -60,6 +61,14 @@ def _is_meant(source: Source, wreck: Wreck, start: int, shapes: Sequence[Shape])
     if wreck.draft.begun or wreck.is_named:
         yield from wreck.find_name()
         return True
+    return (yield from _opener_is_meant(source, wreck, start, shapes))
+
+
+def _opener_is_meant(
+    source: Source, wreck: Wreck, start: int, shapes: Sequence[Shape]
+) -> Reader[bool]:
+    """The same, where nothing after the opener could be read."""
+    cursor, shape = source.cursor, wreck.shape
     cursor.seek(start)
     opened = []
     for other in shapes:
@@ -143,11 +152,27 @@ def _broken_bare_calls(
     elif run.released and not (yield from cursor.at_cut()):
         cursor.seek(draft.start)
         return True
+    if not (yield from _is_unfinished(cursor, reader, draft, whole_reply)):
+        return False
+    _report_unfinished(source, reader, wreck, run, start)
+    return True
+
+
+def _is_unfinished(
+    cursor: Cursor, reader: CallReader, draft: Draft, whole_reply: bool
+) -> Reader[bool]:
+    """Whether the turn ends in the middle of calls that had begun."""
     has_begun = reader.count or (draft.name and draft.has_arguments)
     if not has_begun or not (yield from cursor.at_end()):
         return False
-    if draft.announced and whole_reply and not cursor.cut:  # it ends like prose
-        return False
+    ends_like_prose = draft.announced and whole_reply and not cursor.cut
+    return not ends_like_prose
+
+
+def _report_unfinished(
+    source: Source, reader: CallReader, wreck: Wreck, run: Run, start: int
+) -> None:
+    cursor, draft = source.cursor, wreck.draft
     # With no marker and no closing bracket, nothing shows that a list was one of calls.
     is_list = bool(reader.shape.section.close)
     is_certain = run.released or (not is_list and (cursor.cut or draft.announced))
@@ -158,7 +183,6 @@ def _broken_bare_calls(
         text = cursor.slice(start, cursor.tell())
         reason = "the list of calls is never closed"
         source.output.emit(Malformed(text, start=start, cut=cursor.cut, reason=reason))
-    return True
 
 
 def _ends_like_code(source: Source, start: int) -> Reader[bool]:

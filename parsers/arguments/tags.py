@@ -151,12 +151,15 @@ class TagReader:
             text = text.removeprefix(CDATA.open).removesuffix(CDATA.close)
         if strings == "xml":
             text = _unescape(text)
-        is_empty_container = self._syntax.item and not text.strip() and "string" not in types
-        if is_empty_container and "array" in types:
+        return self._empty_container(text, types) or typed(text, types)
+
+    def _empty_container(self, text: str, types: set[str]) -> str | None:
+        """Where tags nest, a list or an object with nothing in it is written as no text."""
+        if not self._syntax.item or text.strip() or "string" in types:
+            return None
+        if "array" in types:
             return "[]"
-        if is_empty_container and "object" in types:
-            return "{}"
-        return typed(text, types)
+        return "{}" if "object" in types else None
 
 
 def write(syntax: Tags, arguments: Mapping[str, Any], open_key: str | None = None) -> str:

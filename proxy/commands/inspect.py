@@ -62,14 +62,22 @@ def run(settings: Settings, *, json: bool, print_format: bool) -> int:
         value = found["definition"] if print_format else found
         show(json_module.dumps(value, indent=2, ensure_ascii=False))
         return 0
-    sections = {
+    for title, lines in _sections(found).items():
+        if lines:
+            show(title, style="bold")
+            show(textwrap.indent("\n".join(lines), "  "))
+    return 0
+
+
+def _sections(found: dict[str, Any]) -> dict[str, list[str]]:
+    quirks = [f"{quirk}: {adaptation}" for quirk, adaptation in found["quirks"].items()]
+    return {
         "Template": [found["template"]],
         "Format": [f"{found['format']} ({found['found_by']}: {found['reason']})"],
         "Sample call": [found["sample_call"]],
         "Reasoning": [" ... ".join(map(repr, found["reasoning"] or ())) or "none in the template"],
         "Stop strings": [", ".join(map(repr, found["stops"])) or "none"],
-        "Quirks and their adaptations": [f"{k}: {v}" for k, v in found["quirks"].items()]
-        or ["none"],
+        "Quirks and their adaptations": quirks or ["none"],
         "Each prompt extends the previous prompt and reply": [
             *(
                 f"{step}: {'yes' if extends else 'no, the template rewrites earlier turns'}"
@@ -79,8 +87,3 @@ def run(settings: Settings, *, json: bool, print_format: bool) -> int:
         ],
         "Warnings": found["warnings"],
     }
-    for title, lines in sections.items():
-        if lines:
-            show(title, style="bold")
-            show(textwrap.indent("\n".join(lines), "  "))
-    return 0

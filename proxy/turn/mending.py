@@ -71,24 +71,28 @@ class Mending:
         """A valid draft, or else the last one that could be read."""
         stalled = False
         for number in range(attempts):
-            is_last_resort = self._terms.constrains and 0 < number == attempts - 1
-            keeps = self._can_keep(draft) and not (stalled or is_last_resort)
+            keeps = not stalled and self._can_keep(draft, is_last=0 < number == attempts - 1)
             if keeps:
                 written, readings = yield from self._go_on(draft)
             else:
                 written, readings = yield from self._start_again(draft, number)
             new = yield from self._best(readings)
-            if new and new.fault is None:
+            if new is None:
+                why, new = "it cannot be read", draft
+            elif new.fault is None:
                 return new
-            why = f"it is invalid at {new.fault}" if new else "it cannot be read"
+            else:
+                why = f"it is invalid at {new.fault}"
             yield from Note("rejected", f"the new call to {self._tool.name} is no use: {why}")
-            stalled = keeps and (new is None or new.key == draft.key)
-            draft = new or draft
+            stalled = keeps and new.key == draft.key
+            draft = new
             if written.cut:
                 return Draft(draft.fault, draft.json, cut=True)
         return draft
 
-    def _can_keep(self, draft: Draft) -> bool:
+    def _can_keep(self, draft: Draft, *, is_last: bool) -> bool:
+        if is_last and self._terms.constrains:  # the whole schema is the surest way
+            return False
         if draft.sound:
             return True
         # In tags, opening the parameter says more than asking again does.
