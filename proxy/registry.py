@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -13,7 +13,7 @@ from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
 from proxy.backends.server import Server
 from proxy.catalogue import Catalogue
-from proxy.conversation import Media
+from proxy.conversation import Conversation, Media
 from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyError
 from proxy.models.abilities import Abilities
 from proxy.profile import Profile
@@ -46,6 +46,22 @@ class Target:
             abilities=profile.abilities,
             own_options=frozenset(self.settings.sampling),
         )
+
+    def options(self, conversation: Conversation) -> dict[str, Any]:
+        """The client's, over the model's defaults."""
+        return {**self.profile.sampling, **conversation.options}
+
+    async def read(self, request: Completion, conversation: Conversation) -> None:
+        """Have the server read a prompt as it would for `conversation`, and discard its reply."""
+        request = replace(
+            request,
+            max_tokens=1,  # some servers take 0 for no limit
+            # Options choose the adapter, the cache's salt and Ollama's runner.
+            options=self.options(conversation),
+        )
+        async with aclosing(self.backend.complete(request)) as pieces:
+            async for _ in pieces:
+                pass
 
 
 @dataclass(frozen=True)

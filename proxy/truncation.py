@@ -7,18 +7,15 @@ The places to cut are counted from the conversation's start, a quarter of the co
 So the next turns are cut at the same place, and the server's cache holds for them.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from proxy.backends.base import estimate_tokens
 from proxy.conversation import Conversation, FoundTools, Message
 from proxy.errors import ContextOverflowError
 from proxy.events import Done, Emit, TurnEvent
 from proxy.trace import Trace
-from proxy.turn.job import Job
-
-J = TypeVar("J", bound=Job)
+from proxy.turn.job import J, Job, Prepare, Run
 
 _CUTS_IN_A_CONTEXT = 4
 _REPLIES_IN_A_CONTEXT = 8  # the room that is kept for a reply with no smaller limit
@@ -26,13 +23,7 @@ _HOPELESS = 2  # what is estimated at this many contexts is not even tried
 _TOKENS_FOR_A_HEADER = 4
 
 
-async def run_truncated(
-    job: J,
-    trace: Trace,
-    emit: Emit,
-    prepare: Callable[[Conversation, Trace], Awaitable[J]],
-    run: Callable[[J, Trace, Emit], Awaitable[None]],
-) -> None:
+async def run_truncated(job: J, trace: Trace, emit: Emit, prepare: Prepare[J], run: Run[J]) -> None:
     """Run the turn on as much of the conversation as fits."""
     context = _context(job)
     if context is None:

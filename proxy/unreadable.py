@@ -6,10 +6,8 @@ alone, newest first. The one that fails is a note from then on.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import aclosing
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import TypeVar
 
 from proxy.backends.base import Backend
 from proxy.conversation import Conversation, Media, Message, Part, to_be_answered
@@ -23,11 +21,10 @@ from proxy.errors import (
 from proxy.events import Emit, TurnEvent
 from proxy.registry import Target
 from proxy.trace import Trace
-from proxy.turn.job import Job
+from proxy.turn.job import J, Job, Prepare, Run
 
 log = logging.getLogger("callwright")
 
-J = TypeVar("J", bound=Job)
 _Key = tuple[Backend, str, int]
 
 _MOST_VERDICTS = 1024
@@ -57,14 +54,7 @@ class MediaScreen:
         )
         return replace(conversation, messages=messages, notes=tuple(dict.fromkeys(notes)))
 
-    async def run(
-        self,
-        job: J,
-        trace: Trace,
-        emit: Emit,
-        prepare: Callable[[Conversation, Trace], Awaitable[J]],
-        run: Callable[[J, Trace, Emit], Awaitable[None]],
-    ) -> None:
+    async def run(self, job: J, trace: Trace, emit: Emit, prepare: Prepare[J], run: Run[J]) -> None:
         """Run the turn, and again after each file that the server turns out not to read."""
         has_begun = False
 
@@ -117,12 +107,8 @@ def _may_be_a_file(error: Exception) -> bool:
 async def _takes(job: Job, part: Part) -> bool:
     target = job.target
     prompt = await job.render(Conversation((Message("user", (part,)),), job.conversation.model))
-    options = {**target.profile.sampling, **job.conversation.options}
-    request = replace(target.completion(prompt.text, prompt.media), max_tokens=1, options=options)
     try:
-        async with aclosing(target.backend.complete(request)) as pieces:
-            async for _ in pieces:
-                pass
+        await target.read(target.completion(prompt.text, prompt.media), job.conversation)
     except _FAILURES as error:
         if _may_be_a_file(error):
             return False

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import aclosing
 from dataclasses import replace
 
 from proxy.cache.replayer import Replayed, Replayer, whole_reply
@@ -91,18 +90,10 @@ class Warmup:
         assert self._slicer is not None
         slicer, target = self._slicer, self._turn.target
         end = slicer.next_end()
-        request = replace(
-            target.completion(slicer.text[:end], self._media),
-            max_tokens=1,  # some servers take 0 for no limit
-            # Options choose the adapter, the cache's salt and Ollama's runner.
-            options={**target.profile.sampling, **self._turn.conversation.options},
-            may_load=False,
-        )
+        request = replace(target.completion(slicer.text[:end], self._media), may_load=False)
         self.held, self._displaced_by = request.prompt, None
         started = time.monotonic()
-        async with aclosing(target.backend.complete(request)) as pieces:
-            async for _ in pieces:
-                pass
+        await target.read(request, self._turn.conversation)
         seconds = time.monotonic() - started
         slicer.advance(end, seconds)
         self._slices += 1

@@ -2,12 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from proxy.conversation import Conversation, Message
-from proxy.events import Done
+from proxy.events import Done, Emit
 from proxy.prompt.builder import Prompt
 from proxy.registry import Target
 from proxy.settings import Settings
+from proxy.trace import Trace
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,12 @@ class Job:
     settings: Settings
     # Makes the prompt for a changed conversation, the way that `prompt` was made.
     render: Callable[[Conversation], Awaitable[Prompt]]
+
+
+# The two halves of a turn, for whoever may have to run it again on a changed conversation.
+J = TypeVar("J", bound=Job)
+Prepare = Callable[[Conversation, Trace], Awaitable[J]]
+Run = Callable[[J, Trace, Emit], Awaitable[None]]
 
 
 @dataclass(frozen=True)

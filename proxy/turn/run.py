@@ -180,7 +180,7 @@ class _Driver:
 
     def _request(self, prompt: Prompt, opening: str = "", retry: int = 0) -> Completion:
         job = self._job
-        options = {**job.target.profile.sampling, **job.conversation.options}
+        options = job.target.options(job.conversation)
         if retry:
             options["temperature"] = max(options.get("temperature", 0), _RETRY_TEMPERATURE)
         if "seed" in options:  # no two tries and no two choices may share one
