@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable
 
 from parsers.format import Format
+from parsers.infer import is_bare
 from parsers.infer_stops import is_ordinary_markup, stray_tokens
 from parsers.pattern import HOLE, MARKER
 from parsers.phases import reasoning_pairs
 from parsers.stop_strings import StopStrings
-from parsers.tolerance import call_trigger, literal_text, shapes
+from parsers.tolerance import call_trigger, literal_text
 
 __all__ = [
     "MARKER",
@@ -35,7 +36,7 @@ def call_opener(fmt: Format) -> str:
 
 def may_follow_text(fmt: Format) -> bool:
     """Whether calls can be written straight after plain text, and still be read."""
-    return not fmt.content and not shapes(fmt)[0].bare
+    return not fmt.content and not is_bare(fmt)
 
 
 def special_tokens(fmt: Format, control_tokens: Iterable[str]) -> tuple[str, ...]:

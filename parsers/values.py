@@ -1,7 +1,7 @@
 """JSON values outside a call: read leniently, written as they were spelled, and awaited."""
 
 from parsers.arguments.values import MAX_DEPTH, ValueReader, load, to_json
-from parsers.cursor import Cursor, Mismatch, Reader
+from parsers.cursor import Cursor, Mismatch, Reader, discard
 from parsers.spelling import from_json, tojson
 
 __all__ = ["MAX_DEPTH", "ValueEnd", "from_json", "load", "to_json", "tojson"]
@@ -21,7 +21,7 @@ class ValueEnd:
     def _read(self) -> Reader[None]:
         yield from self._cursor.spaces()
         try:
-            yield from ValueReader(self._cursor, lambda _: None).value()
+            yield from ValueReader(self._cursor, discard).value()
         except Mismatch:
             return
         self._pieces_after = 0
