@@ -67,7 +67,7 @@ def _is_meant(source: Source, wreck: Wreck, start: int, shapes: Sequence[Shape])
 def _opener_is_meant(
     source: Source, wreck: Wreck, start: int, shapes: Sequence[Shape]
 ) -> Reader[bool]:
-    """The same, where nothing after the opener could be read."""
+    """Whether an opener after which nothing could be read set out to be a call."""
     cursor, shape = source.cursor, wreck.shape
     cursor.seek(start)
     opened = []
@@ -75,15 +75,23 @@ def _opener_is_meant(
         if other.opener and (yield from follows(cursor, other.opener)):
             opened.append(other)
     if not opened:
-        cursor.advance(len(shape.trigger))
-        is_longer_word = shape.trigger[-1].isalpha() and (yield from cursor.peek()).isalpha()
-        return not (shape.opener or is_longer_word) and (yield from wreck.find_name())
+        return (yield from _names_a_tool_after_trigger(cursor, wreck))
     if (yield from wreck.find_name()):
         return True
     is_models_choice = start >= source.reply_at or source.forced
     is_idle = shape.trigger in source.grammar.idle_openers
     is_own = any(other.trusted for other in opened)
     return is_own and is_models_choice and not (is_idle or source.in_reasoning)
+
+
+def _names_a_tool_after_trigger(cursor: Cursor, wreck: Wreck) -> Reader[bool]:
+    """For a shape with no opener of its own, whose trigger may only begin a longer word."""
+    shape = wreck.shape
+    cursor.advance(len(shape.trigger))
+    is_longer_word = shape.trigger[-1].isalpha() and (yield from cursor.peek()).isalpha()
+    if shape.opener or is_longer_word:
+        return False
+    return (yield from wreck.find_name())
 
 
 def _finish_run(

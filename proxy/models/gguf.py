@@ -112,22 +112,14 @@ def from_metadata(metadata: Mapping[str, Any], source: str) -> ModelInfo:
     bos_id, eos_id = (metadata.get(f"tokenizer.ggml.{end}_token_id") for end in ("bos", "eos"))
     typed = list(zip(tokens, kinds, strict=False))
     architecture = str(metadata.get("general.architecture", ""))
-    # With no word on it, llama.cpp adds BOS for SentencePiece and for Llama 3's tokenizer.
-    by_default = metadata.get("tokenizer.ggml.model") == "llama" or (
-        metadata.get("tokenizer.ggml.pre") in ("llama-bpe", "llama3", "tekken")
-    )
     return ModelInfo(
         source=source,
-        templates={
-            key.removeprefix(_TEMPLATE).removeprefix(".") or "default": value
-            for key, value in metadata.items()
-            if key.startswith(_TEMPLATE) and isinstance(value, str) and value
-        },
+        templates=_templates(metadata),
         bos=_token(tokens, bos_id),
         eos=_token(tokens, eos_id),
         bos_id=bos_id,
         eos_id=eos_id,
-        adds_bos=metadata.get("tokenizer.ggml.add_bos_token", by_default or None),
+        adds_bos=metadata.get("tokenizer.ggml.add_bos_token", _adds_bos_by_default(metadata)),
         control_tokens=frozenset(token for token, kind in typed if kind == _CONTROL),
         added_tokens=frozenset(token for token, kind in typed if kind == _USER_DEFINED),
         parameters=_parameters(metadata),
@@ -136,6 +128,24 @@ def from_metadata(metadata: Mapping[str, Any], source: str) -> ModelInfo:
         name=str(metadata.get("general.name", "")),
         context=metadata.get(f"{architecture}.context_length"),
     )
+
+
+def _templates(metadata: Mapping[str, Any]) -> dict[str, str]:
+    templates = {}
+    for key, value in metadata.items():
+        if key.startswith(_TEMPLATE) and isinstance(value, str) and value:
+            name = key.removeprefix(_TEMPLATE).removeprefix(".")
+            templates[name or "default"] = value
+    return templates
+
+
+def _adds_bos_by_default(metadata: Mapping[str, Any]) -> bool | None:
+    """llama.cpp does for SentencePiece and for Llama 3's tokenizer. Of others nothing is known."""
+    if metadata.get("tokenizer.ggml.model") == "llama":
+        return True
+    if metadata.get("tokenizer.ggml.pre") in ("llama-bpe", "llama3", "tekken"):
+        return True
+    return None
 
 
 def _token(tokens: list[str], number: int | None) -> str:
