@@ -138,7 +138,4 @@ def proxied(*flags):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        print(gguf_file(sys.argv[1]))
-    else:  # all that the tests need, so that it can be made beforehand
-        print(gguf_file(GRANITE), gguf_file(SMOLVLM), projector_file(), sep="\n")
+    print(gguf_file(sys.argv[1]))
