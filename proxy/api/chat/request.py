@@ -18,7 +18,7 @@ from proxy.api.fields import (
     validate,
 )
 from proxy.api.notes import Notes, quoted
-from proxy.api.openai import custom_tool, read_tool_choice
+from proxy.api.openai import ToolChoice, custom_tool, read_tool_choice
 from proxy.api.toolbox import Toolbox
 from proxy.conversation import Conversation, Tool
 from proxy.errors import RequestError
@@ -76,20 +76,19 @@ class ChatRequest(Request):
         prefill = ""
         if self.continue_final_message and len(messages) > 1:
             prefill = messages.pop().text
-        choice = read_tool_choice(self.tool_choice or self.function_call or "auto", _chosen_name)
-        nested_effort = self.reasoning.effort if self.reasoning else ""
+        choice = self._tool_choice()
         conversation = Conversation(
             tuple(messages),
             self.model,
             tool_choice=choice.mode,
             only_tools=choice.only,
-            parallel_calls=self.parallel_tool_calls and not self._is_legacy(),
+            parallel_calls=self._allows_parallel_calls(),
             response_schema=self._schema(),
             prefill=prefill,
             max_tokens=self._limit(),
-            stop=(self.stop,) if isinstance(self.stop, str) else self.stop,
+            stop=self._stop_strings(),
             options=self.options(notes) | self._grammar(),
-            reasoning_effort=self.effort(self.reasoning_effort or nested_effort, notes),
+            reasoning_effort=self.effort(self._effort_word(), notes),
             reasoning_budget=self.budget(),
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
@@ -105,6 +104,23 @@ class ChatRequest(Request):
 
     def _is_legacy(self) -> bool:
         return bool(self.functions) and not self.tools
+
+    def _tool_choice(self) -> ToolChoice:
+        """`function_call` is the older name of `tool_choice`."""
+        return read_tool_choice(self.tool_choice or self.function_call or "auto", _chosen_name)
+
+    def _allows_parallel_calls(self) -> bool:
+        """A reply in the legacy shape has room for one call."""
+        return self.parallel_tool_calls and not self._is_legacy()
+
+    def _stop_strings(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else self.stop
+
+    def _effort_word(self) -> str:
+        """The flat field wins over the nested `reasoning.effort`."""
+        if self.reasoning_effort:
+            return self.reasoning_effort
+        return self.reasoning.effort if self.reasoning else ""
 
     def _refuse_unsupported(self) -> None:
         if self.audio or self.modalities != ("text",):
