@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from parsers.detect.infer import is_bare
+from parsers.detect.stops import is_ordinary_markup, stray_tokens
 from parsers.format import Format
-from parsers.infer import is_bare
-from parsers.infer_stops import is_ordinary_markup, stray_tokens
 from parsers.pattern import HOLE, MARKER
 from parsers.phases import reasoning_pairs
 from parsers.stop_strings import StopStrings

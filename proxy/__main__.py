@@ -1,4 +1,4 @@
-from proxy.cli import main
+from proxy.commands.cli import main
 
 if __name__ == "__main__":
     main()

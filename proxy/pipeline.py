@@ -11,15 +11,15 @@ from proxy.cache.warming import Warmer
 from proxy.cache.warmup import Warmup
 from proxy.conversation import Conversation
 from proxy.events import Emit
+from proxy.models.registry import Registry, Target
+from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
-from proxy.registry import Registry, Target
-from proxy.setting_values import LOCAL_STORE
+from proxy.prompt.truncation import run_truncated
+from proxy.prompt.unreadable_media import MediaScreen
+from proxy.settings.values import LOCAL_STORE
 from proxy.store.base import Store
-from proxy.trace import Trace
-from proxy.truncation import run_truncated
 from proxy.turn.job import Job, Result
 from proxy.turn.run import run_turn
-from proxy.unreadable import MediaScreen
 
 
 @dataclass(frozen=True)

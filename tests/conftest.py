@@ -5,8 +5,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
-from proxy.api.connection import protocol
-from proxy.app import create_app
+from proxy.server.app import create_app
+from proxy.server.connection import protocol
 from proxy.settings import Settings
 from tests.fake_server import BOS, EOS, FakeServer
 from tests.serving import Client, in_thread

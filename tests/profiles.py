@@ -3,9 +3,9 @@
 from functools import cache
 from pathlib import Path
 
-from proxy.api.chat import read
+from proxy.dialects.chat import read
 from proxy.models.info import ModelInfo
-from proxy.profile import build_profile
+from proxy.models.profile import build_profile
 from proxy.settings import ModelSettings
 
 BOS, EOS = "<|bos|>", "<|eos|>"

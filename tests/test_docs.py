@@ -7,9 +7,9 @@ import shlex
 import pytest
 
 from parsers import PRESETS, Call, parse
-from proxy.api.observe import Metrics
-from proxy.cli import build_parser
+from proxy.commands.cli import build_parser
 from proxy.models.format_file import load_format
+from proxy.observe.metrics import Metrics
 from proxy.settings import Settings, load_settings
 from tests.model_table import table
 from tests.proxy.turn.playing import play

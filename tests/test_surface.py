@@ -8,7 +8,7 @@ from operator import attrgetter
 import pytest
 
 import parsers
-from proxy.cli import build_parser, main
+from proxy.commands.cli import build_parser, main
 from proxy.settings import Settings, load_settings
 from tests import surface
 from tests.samples import MINT, TEMPLATE_FILE, hermes, user

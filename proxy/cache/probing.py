@@ -21,7 +21,7 @@ from proxy.cache.seams import (
 )
 from proxy.conversation import Conversation, Effort, Message, Role, Tool, ToolCall
 from proxy.errors import RequestError
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.prefixes import shared_size
 

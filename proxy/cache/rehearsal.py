@@ -10,7 +10,7 @@ from proxy.cache.replay import Planner
 from proxy.cache.seams import ENDING_SIZE, SeamError
 from proxy.cache.wording import own_wording, written_wording
 from proxy.conversation import Conversation, Message, ToolCall
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 from proxy.settings import ModelSettings
 
 _LAST_WORD = "Qzlast"

@@ -15,7 +15,7 @@ from proxy.cache.outline import PastReply, answered_calls
 from proxy.cache.seams import Kept, Patch, Seams, stand_in
 from proxy.cache.wording import written_wording
 from proxy.conversation import Conversation, Message
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from proxy.cache.reread import Break, find_break, leave_trail, trail_keys
 from proxy.cache.seams import Kept, SeamError, Seams
 from proxy.cache.wording import own_wording
 from proxy.conversation import Conversation, Message
+from proxy.models.registry import Target
 from proxy.prompt.builder import Prompt, PromptBuilder
-from proxy.registry import Target
-from proxy.rendering import off_loop, render
+from proxy.prompt.rendering import off_loop, render
 from proxy.store.base import Store
 from proxy.turn.job import Reply
 

@@ -14,8 +14,8 @@ from proxy.cache.entries import Trail
 from proxy.cache.meaning import digest, meaning
 from proxy.cache.outline import Outline, Place
 from proxy.conversation import Conversation, Message
+from proxy.observe.trace import Reread, RereadCause
 from proxy.prompt.tools import listed_tools
-from proxy.trace import Reread, RereadCause
 
 _FINEST = 4  # bytes: about a token
 

@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from parsers.markup import MARKER
 from proxy.cache.entries import Wording
 from proxy.conversation import Message, Role, ToolCall
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 
 # No client can know it. It is the same for every request, so that renders can be reused.
 SENTINEL = "Qz" + secrets.token_hex(8)

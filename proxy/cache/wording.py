@@ -18,7 +18,7 @@ from proxy.cache.entries import Wording
 from proxy.cache.seams import ENDING_SIZE, turn_ends
 from proxy.conversation import Message
 from proxy.models.info import ModelInfo
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.guard import BREAK
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from parsers import Fragment, Reasoning, Text
-from proxy.api.chat import read_tool
-from proxy.api.observe import configure_logging
 from proxy.commands.local import Exchange, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
+from proxy.dialects.chat import read_tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
 from proxy.events import TurnEvent
+from proxy.models.registry import Registry
+from proxy.observe.metrics import configure_logging
 from proxy.pipeline import Pipeline
 from proxy.prompt.prefixes import shared_size
-from proxy.registry import Registry
 from proxy.settings import Settings, read_text
 
 with suppress(ImportError):  # line editing and history, where the platform has them

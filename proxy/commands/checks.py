@@ -12,10 +12,10 @@ from parsers.writer import write_opening
 from proxy.backends.base import Completion, Token, Usage
 from proxy.commands.local import Exchange
 from proxy.conversation import Conversation, Message, Tool
+from proxy.models.profile import Concern
+from proxy.models.registry import Target
 from proxy.pipeline import Pipeline
-from proxy.profile import Concern
-from proxy.registry import Target
-from proxy.rendering import render
+from proxy.prompt.rendering import render
 from proxy.turn.lead import is_led
 
 _AGENT_CONTEXT = 8192

@@ -6,13 +6,13 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict
 
-from proxy.api.observe import configure_logging
 from proxy.commands.checks import Checks, Finding, Status
 from proxy.commands.local import find_target
 from proxy.commands.terminal import show
 from proxy.errors import CallwrightError, ConfigError, NotFoundError
+from proxy.models.registry import Registry, Target
+from proxy.observe.metrics import configure_logging
 from proxy.pipeline import Pipeline
-from proxy.registry import Registry, Target
 from proxy.settings import Settings
 
 Tell = Callable[[str, Finding], None]

@@ -9,7 +9,7 @@ from proxy.cache.rehearsal import Rehearsal, rehearse
 from proxy.commands.terminal import show
 from proxy.models.format_file import dump_format
 from proxy.models.info import ModelInfo
-from proxy.profile import Profile, build_profile
+from proxy.models.profile import Profile, build_profile
 from proxy.settings import ModelSettings, Settings
 
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from proxy.conversation import Conversation, Message
 from proxy.errors import NotReadyError
 from proxy.events import Done, TurnEvent
+from proxy.models.registry import Registry, Target
+from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
-from proxy.registry import Registry, Target
-from proxy.trace import Trace
 
 
 async def find_target(registry: Registry) -> Target:

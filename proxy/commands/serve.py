@@ -13,15 +13,15 @@ from typing import cast
 import uvicorn
 from starlette.applications import Starlette
 
-from proxy.api.access import INSPECTOR, is_loopback
-from proxy.api.connection import protocol
-from proxy.api.observe import METRICS_FOLDER, configure_logging
-from proxy.app import create_app
 from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
 from proxy.errors import ConfigError
-from proxy.registry import Registry
-from proxy.setting_values import LOCAL_STORE, reachable_host
+from proxy.models.registry import Registry
+from proxy.observe.metrics import METRICS_FOLDER, configure_logging
+from proxy.server.access import INSPECTOR, is_loopback
+from proxy.server.app import create_app
+from proxy.server.connection import protocol
 from proxy.settings import Settings
+from proxy.settings.values import LOCAL_STORE, reachable_host
 from proxy.store.base import Store
 from proxy.store.opening import open_store
 

@@ -1,8 +1,8 @@
 """The store that the settings name."""
 
 from proxy.errors import ConfigError
-from proxy.setting_values import LOCAL_STORE, NO_STORE
 from proxy.settings import Settings
+from proxy.settings.values import LOCAL_STORE, NO_STORE
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from proxy.conversation import Conversation, Message
 from proxy.events import Done, Emit
+from proxy.models.registry import Target
+from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
-from proxy.registry import Target
 from proxy.settings import Settings
-from proxy.trace import Trace
 
 
 @dataclass(frozen=True)

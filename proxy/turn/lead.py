@@ -16,7 +16,7 @@ from typing import Literal
 from parsers.phases import enter_answer
 from parsers.values import tojson
 from proxy.conversation import Conversation, Message, Tool
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 from proxy.schema.constraint import Relaxer
 from proxy.turn.listing import Listing
 from proxy.turn.odds import odds_of

@@ -6,7 +6,6 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from proxy import trace as tracing
 from proxy.backends.base import Completion, Finish, Token, Usage, estimate_tokens, timing
 from proxy.errors import (
     BackendError,
@@ -17,9 +16,10 @@ from proxy.errors import (
     RequestError,
 )
 from proxy.events import ChoiceEnd, Done, Emit, Received
+from proxy.observe import trace as tracing
+from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import check, is_quick
-from proxy.trace import Trace
 from proxy.turn import plan
 from proxy.turn.admission import Item
 from proxy.turn.gate import Gate

@@ -7,9 +7,9 @@ from typing import Any, Generic, Literal, TypeVar
 from proxy.backends.base import Token
 from proxy.conversation import Conversation
 from proxy.events import TurnEvent
+from proxy.observe.trace import NoteKind
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Checked
-from proxy.trace import NoteKind
 from proxy.turn.outcome import Outcome
 from proxy.turn.terms import Terms
 

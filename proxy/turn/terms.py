@@ -6,7 +6,7 @@ from typing import Any
 
 from parsers import Format
 from proxy.conversation import Conversation, Tool
-from proxy.profile import Profile
+from proxy.models.profile import Profile
 from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard, Restorer
 from proxy.settings import Settings

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.app import create_app
+from proxy.server.app import create_app
 from proxy.settings import Settings
 from tests.agents.programs import FOLDER
 from tests.agents.sandbox import sealed

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from tests.benchmarks.speed import history, many_tools
 from tests.fake_server import FakeServer, Reply
-from tests.proxy.test_rendering import SLOW, SLOW_TEMPLATE
-from tests.proxy.test_safety import doubling_schema
+from tests.proxy.prompt.test_rendering import SLOW, SLOW_TEMPLATE
+from tests.proxy.server.test_safety import doubling_schema
 from tests.samples import ROOT, user
 from tests.serving import Client, callwright, in_thread, wait_for
 

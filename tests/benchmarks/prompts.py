@@ -11,7 +11,7 @@ from pathlib import Path
 
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from proxy.api.chat import read
+from proxy.dialects.chat import read
 from tests.profiles import BOS, EOS, profile_of
 from tests.samples import BREW, called, result, user
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from proxy.app import create_app
+from proxy.server.app import create_app
 from proxy.settings import Settings
 from tests.samples import SHARED
 from tests.serving import Answer, events, fold

@@ -16,8 +16,8 @@ from proxy.commands.launch.connection import Connection
 from proxy.commands.launch.private import PrivateProxy
 from proxy.commands.terminal import visible
 from proxy.errors import ConfigError, NotFoundError, NotReadyError
-from proxy.setting_values import reachable_host
 from proxy.settings import Settings, server_root
+from proxy.settings.values import reachable_host
 
 # These make sense for a proxy that is already running. Any other setting describes a new one.
 _FOR_A_CLIENT = {"host", "port", "api_key", "model", "context_size"}

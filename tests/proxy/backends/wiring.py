@@ -8,7 +8,7 @@ import httpx
 from proxy.backends.base import Completion, Finish, Token, Usage
 from proxy.backends.link import Link
 from proxy.backends.server import Server
-from proxy.registry import Registry
+from proxy.models.registry import Registry
 from proxy.settings import Settings
 from tests.fake_server import BOS, FakeServer
 

@@ -12,12 +12,12 @@ from proxy.backends.server import Server
 from proxy.conversation import Conversation, Message, Tool
 from proxy.events import Received
 from proxy.models.abilities import Abilities
+from proxy.models.registry import Target
+from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
 from proxy.prompt.prefixes import shared_size
-from proxy.registry import Target
 from proxy.settings import Settings
 from proxy.store.memory import MemoryStore
-from proxy.trace import Trace
 from tests.profiles import profile_of
 from tests.samples import BREW, NOTE, TEMPLATE
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.api.observe import Metrics, log_turn
 from proxy.conversation import Message, Tool
-from proxy.trace import Reread, Trace
+from proxy.observe.metrics import Metrics, log_turn
+from proxy.observe.trace import Reread, Trace
 from tests.proxy.cache.harness import TOOLS, Model, brew, thought
 from tests.samples import RING
 

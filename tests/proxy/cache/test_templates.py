@@ -7,7 +7,7 @@ import pytest
 
 from parsers.phases import may_reason
 from proxy.cache.rehearsal import rehearse
-from proxy.cli import main
+from proxy.commands.cli import main
 from proxy.settings import ModelSettings
 from tests.profiles import profile_of
 from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, respelled, writing

@@ -9,13 +9,13 @@ from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
 from parsers import CallStart, Fragment
-from proxy.api import media
-from proxy.api.responses import Responses
 from proxy.backends.base import Usage
+from proxy.dialects import media
+from proxy.dialects.responses import Responses
+from proxy.dialects.wire import dumps
 from proxy.events import CallEnd, Done
+from proxy.observe.trace import Trace
 from proxy.settings import Settings
-from proxy.trace import Trace
-from proxy.wire import dumps
 
 SETTINGS = Settings()
 STATELESS = Responses(None, SETTINGS)

@@ -5,11 +5,11 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from proxy.api.chat import CHAT
-from proxy.api.chat.request import ChatRequest
-from proxy.api.messages import MESSAGES
-from proxy.api.messages.request import MessagesRequest
-from proxy.api.responses.request import ResponsesRequest
+from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.request import ChatRequest
+from proxy.dialects.messages import MESSAGES
+from proxy.dialects.messages.request import MessagesRequest
+from proxy.dialects.responses.request import ResponsesRequest
 from proxy.errors import RequestError
 from tests.proxy.dialects.exchange import STATELESS, play, read
 from tests.samples import user

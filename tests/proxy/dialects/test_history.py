@@ -7,10 +7,10 @@ import pytest
 from anthropic.types.beta import BetaContentBlockParam
 from openai.types.responses import ResponseInputItemParam
 
-from proxy.api import notes
-from proxy.api.chat import CHAT
-from proxy.api.messages import MESSAGES
 from proxy.conversation import ToolCall
+from proxy.dialects import notes
+from proxy.dialects.chat import CHAT
+from proxy.dialects.messages import MESSAGES
 from tests.proxy.dialects.exchange import (
     STATELESS,
     assistant,

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.api.chat import CHAT
-from proxy.api.media import Unusable, inline
-from proxy.api.messages import MESSAGES
 from proxy.conversation import Media
+from proxy.dialects.chat import CHAT
+from proxy.dialects.media import Unusable, inline
+from proxy.dialects.messages import MESSAGES
 from proxy.errors import RequestError
 from proxy.settings import Settings
 from tests.proxy.dialects.exchange import (

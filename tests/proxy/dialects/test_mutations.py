@@ -8,7 +8,7 @@ import random
 import httpx
 import pytest
 
-from proxy.app import create_app
+from proxy.server.app import create_app
 from proxy.settings import Settings
 from tests.fake_server import FakeServer
 from tests.proxy.dialects.rich_requests import REQUESTS

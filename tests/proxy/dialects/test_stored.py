@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from parsers import Reasoning, Text
-from proxy.api.responses import Responses
+from proxy.dialects.responses import Responses
 from proxy.errors import CallwrightError, TooLargeError
 from proxy.settings import Settings
 from proxy.store.base import StoreError

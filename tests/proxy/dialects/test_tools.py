@@ -8,9 +8,9 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 from pydantic import TypeAdapter
 
-from proxy.api.chat import CHAT
-from proxy.api.messages import MESSAGES
 from proxy.conversation import FoundTools, ToolCall
+from proxy.dialects.chat import CHAT
+from proxy.dialects.messages import MESSAGES
 from proxy.errors import RequestError
 from tests.proxy.dialects.exchange import (
     STATELESS,

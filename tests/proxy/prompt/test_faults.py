@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from proxy.api.chat import read
+from proxy.dialects.chat import read
 from proxy.prompt.guard import BREAK
 from tests.profiles import BOS, profile_of, prompt_of
 from tests.samples import (

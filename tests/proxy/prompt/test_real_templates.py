@@ -7,8 +7,8 @@ from itertools import pairwise
 import pytest
 
 from parsers import Call, Invocation, parse, write_calls
+from parsers.detect.probe import SAID, SENTINEL, Reply
 from parsers.pattern import MARKER
-from parsers.probe import SAID, SENTINEL, Reply
 from parsers.spelling import from_json
 from proxy.conversation import Conversation, Tool
 from proxy.prompt import trial

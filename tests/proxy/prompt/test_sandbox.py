@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from proxy.errors import ConfigError
 from proxy.models.info import ModelInfo
-from proxy.profile import build_profile
+from proxy.models.profile import build_profile
 from proxy.prompt.sandbox import SandboxedTemplate
 from proxy.settings import ModelSettings
 from tests.profiles import profile_of, prompt_of

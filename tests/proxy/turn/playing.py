@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass, field
 
 from parsers import Invocation, write_calls
-from proxy.api.chat import read
 from proxy.backends.base import Token
+from proxy.dialects.chat import read
 from proxy.errors import CallwrightError
 from proxy.events import Received
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
-from proxy.profile import build_profile
+from proxy.models.profile import build_profile
 from proxy.schema.validation import check
 from proxy.settings import ModelSettings, Settings
 from proxy.turn import plan

@@ -1,0 +1,131 @@
+"""Finds the markers around reasoning and around an answer: as shown, or as a prompt names them."""
+
+import re
+from dataclasses import dataclass
+
+from parsers.detect.probe import SAID, SENTINEL, THOUGHT, Reply, Transcript, common_prefix, units
+from parsers.format import Span
+from parsers.pattern import MARKER
+from parsers.tolerance import KNOWN_REASONING
+
+_TAG = re.compile(r"([<\[]+)/?([\w:-]+[>\]]+)")
+_REASONING_WORDS = "think|thinking|thought|reasoning"
+_ANSWER_WORDS = "answer|response|solution"
+_BEGIN = "(?:begin|start)"
+# As in: write your thoughts after 'Thoughts:' and your response after 'Response:'.
+_HEADINGS = re.compile(
+    rf"""(['"`])(?P<open>[^'"`\n]*(?:{_REASONING_WORDS})[^'"`\n]*:)\1[^\n]{{0,80}}?"""
+    rf"""(['"`])(?P<close>[^'"`\n]*(?:{_ANSWER_WORDS})[^'"`\n]*:)\3""",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Prose:
+    reasoning: Span | None = None
+    content: Span | None = None
+    noise: tuple[str, ...] = ()  # markup that stands between the two
+
+
+def shown_prose(transcript: Transcript, start: int) -> Prose:
+    """`start` is where the model's own text begins in a turn."""
+    before, after = transcript.plain
+    opener = before[start:].lstrip()
+    reasoning, between = _shown_reasoning(transcript, start)
+    if reasoning:
+        opener = opener.removeprefix(reasoning.open.strip()).lstrip()
+        opener = opener.removeprefix(reasoning.close.strip()).lstrip()
+    between = between.removesuffix(opener.strip()).strip()
+    if not opener:
+        opener, between = between, ""
+    if not opener:
+        return Prose(reasoning)
+    content = Span(opener, after.removesuffix(transcript.ending))
+    return Prose(reasoning, content, (between,) if between else ())
+
+
+def shown_reasoning(transcript: Transcript) -> Span | None:
+    return _shown_reasoning(transcript, transcript.turn_start)[0]
+
+
+def _shown_reasoning(transcript: Transcript, start: int) -> tuple[Span | None, str]:
+    """The markers around reasoning, and what stands between its closer and the answer."""
+    if found := _around_thought(transcript, Reply((), SAID, THOUGHT), start):
+        return found
+    if found := _around_thought(transcript, Reply((SENTINEL,), "", THOUGHT), start):
+        return found[0], ""  # what follows the closer belongs to the call
+    return _in_generation_prompt(transcript), ""
+
+
+def _around_thought(transcript: Transcript, reply: Reply, start: int) -> tuple[Span, str] | None:
+    before, thought, after = transcript(reply, thinking=True).partition(THOUGHT)
+    glue = after.partition(reply.text or "qz")[0].strip()
+    if not (thought and glue and before.strip()):
+        return None
+    if before == transcript.plain[0]:  # it stands where an answer would, so nothing opens it
+        return None
+    shared = len(common_prefix(before, transcript.plain[0]))
+    opener = before[min(shared, start) :].lstrip() or _last_marker(before)
+    close = _first_marker(glue)
+    return Span(opener, close), glue[len(close) :]
+
+
+def _in_generation_prompt(transcript: Transcript) -> Span | None:
+    """A template that strips past reasoning may still open or close it for the next reply."""
+    tails = [transcript(None, thinking=switch) for switch in (True, False)]
+    for pair in KNOWN_REASONING:
+        if any(pair.open in tail or pair.close in tail for tail in tails):
+            return pair
+    for tail in tails:
+        tag = _TAG.fullmatch(_last_marker(tail).strip())
+        if tag is None:
+            continue
+        pair = Span(tag[1] + tag[2], f"{tag[1]}/{tag[2]}")
+        opens_every_turn = tag[0] == pair.open and pair.open in transcript.plain[0]
+        ends_users_text = tail.lstrip().startswith(pair.close)  # as `[/INST]` does
+        if not (opens_every_turn or ends_users_text):
+            return pair
+    return None
+
+
+def _last_marker(text: str) -> str:
+    """The last marker, or else the last word, with the whitespace after it."""
+    body = text.rstrip()
+    if not body:
+        return ""
+    last = units(body)[-1]
+    if not MARKER.match(last):
+        last = body.split()[-1]
+    return last + text[len(body) :]
+
+
+def _first_marker(text: str) -> str:
+    first = units(text)[0]
+    if MARKER.match(first):
+        return first
+    return text.splitlines()[0]
+
+
+def named_prose(prompt: str) -> Prose:
+    """The markers that a prompt asks the model to write."""
+    if headings := _HEADINGS.search(prompt):
+        return Prose(Span(headings["open"], headings["close"]))
+    reasoning = _named_pair(prompt, _REASONING_WORDS)
+    if reasoning is None:  # alone, a `<response>` may as well be around a tool's result
+        return Prose()
+    return Prose(reasoning, _named_pair(prompt, _ANSWER_WORDS))
+
+
+def _named_pair(prompt: str, words: str) -> Span | None:
+    """Such as `<answer>` and `</answer>`, or `<|thought_start|>` and `<|thought_end|>`."""
+    markers = list(dict.fromkeys(MARKER.findall(prompt)))
+    opening = re.compile(rf"\W+(?:{_BEGIN}_(?:of_)?)?({words})(?:_{_BEGIN})?\W+", re.IGNORECASE)
+    for opener in markers:
+        named = opening.fullmatch(opener)
+        if named is None or "/" in opener:
+            continue
+        word = named[1]
+        closer = re.compile(rf"\W*(?:/{word}|end_(?:of_)?{word}|{word}_end)\W+", re.IGNORECASE)
+        if close := next(filter(closer.fullmatch, markers), None):
+            return Span(opener, close)
+    return None

@@ -1,1 +1,0 @@
-"""The client dialects, and the pass-through for every other route."""

@@ -1,0 +1,1 @@
+"""The client APIs. Each reads a request into a `Conversation`, and writes events back."""

@@ -1,0 +1,29 @@
+"""OpenAI's Chat Completions."""
+
+from functools import partial
+
+from proxy.dialects.chat.request import ChatRequest, read_tool
+from proxy.dialects.chat.writer import ChatWriter
+from proxy.dialects.dialect import Dialect, Reading
+from proxy.dialects.fields import Json, validate
+from proxy.dialects.openai import openai_error
+from proxy.errors import CallwrightError
+
+__all__ = ["CHAT", "read", "read_tool"]
+
+
+def read(body: Json) -> Reading:
+    request = validate(ChatRequest, body)
+    conversation = request.as_conversation()
+    return conversation, partial(ChatWriter, shape=request.reply_shape())
+
+
+class Chat(Dialect):
+    def read(self, body: Json) -> Reading:
+        return read(body)
+
+    def error(self, error: CallwrightError) -> Json:
+        return openai_error(error)
+
+
+CHAT = Chat()

@@ -1,0 +1,196 @@
+"""Reads a chat request."""
+
+from typing import Any
+
+from pydantic import Field
+
+from proxy.conversation import Conversation, Tool
+from proxy.dialects.chat.history import ChatMessage
+from proxy.dialects.chat.writer import ReplyShape
+from proxy.dialects.content import type_of
+from proxy.dialects.fields import (
+    MOST_LOGPROBS,
+    Fields,
+    Json,
+    ReasoningOptions,
+    Request,
+    read_limit,
+    response_schema,
+    validate,
+)
+from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.openai import ToolChoice, custom_tool, read_tool_choice
+from proxy.dialects.toolbox import Toolbox
+from proxy.errors import RequestError
+
+_CLIENT_TOOLS = ("function", "custom")
+
+
+class _Function(Fields):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: Json | None = None
+
+
+class _Custom(Fields):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    format: Json = Field(default_factory=dict)
+
+
+class ChatRequest(Request):
+    messages: list[ChatMessage] = Field(min_length=1)
+    tools: list[Json] = Field(default_factory=list)
+    functions: list[Json] = Field(default_factory=list)
+    tool_choice: Any = None
+    function_call: Any = None
+    parallel_tool_calls: bool = True
+    response_format: Json | None = None
+    max_tokens: int | None = Field(None, ge=-1)
+    max_completion_tokens: int | None = Field(None, ge=-1)
+    stop: str | tuple[str, ...] = ()
+    stream_options: Json = Field(default_factory=dict)
+    reasoning_effort: str = ""
+    reasoning: ReasoningOptions | None = None
+    add_generation_prompt: bool = True
+    continue_final_message: bool = False
+    n: int = Field(1, ge=1)
+    logprobs: bool | int = False  # a number is the older way to say `top_logprobs`
+    top_logprobs: int = 0
+    modalities: tuple[str, ...] = ("text",)
+    audio: Any = None
+    web_search_options: Any = None
+    # llama-server's own fields.
+    n_predict: int | None = Field(None, ge=-1)
+    n_cmpl: int | None = Field(None, ge=1)
+    n_probs: int = 0
+    json_schema: Json | None = None
+    grammar: str = ""
+
+    def as_conversation(self) -> Conversation:
+        self._refuse_unsupported()
+        notes = Notes()
+        messages = [
+            message.as_message(f"messages.{at}", notes) for at, message in enumerate(self.messages)
+        ]
+        prefill = ""
+        if self.continue_final_message and len(messages) > 1:
+            prefill = messages.pop().text
+        choice = self._tool_choice()
+        conversation = Conversation(
+            tuple(messages),
+            self.model,
+            tool_choice=choice.mode,
+            only_tools=choice.only,
+            parallel_calls=self._allows_parallel_calls(),
+            response_schema=self._schema(),
+            prefill=prefill,
+            max_tokens=self._limit(),
+            stop=self._stop_strings(),
+            options=self.options(notes) | self._grammar(),
+            reasoning_effort=self.effort(self._effort_word(), notes),
+            reasoning_budget=self.budget(),
+            template_kwargs=self.chat_template_kwargs,
+            stream=self.stream,
+            logprobs=self._alternatives(),
+            choices=self.n_cmpl or self.n,
+        )
+        return self._toolbox(notes).equip(conversation)
+
+    def reply_shape(self) -> ReplyShape:
+        custom = (entry["custom"]["name"] for entry in self.tools if entry.get("type") == "custom")
+        with_usage = bool(self.stream_options.get("include_usage"))
+        return ReplyShape(self._is_legacy(), with_usage, frozenset(custom))
+
+    def _is_legacy(self) -> bool:
+        return bool(self.functions) and not self.tools
+
+    def _tool_choice(self) -> ToolChoice:
+        """`function_call` is the older name of `tool_choice`."""
+        return read_tool_choice(self.tool_choice or self.function_call or "auto", _chosen_name)
+
+    def _allows_parallel_calls(self) -> bool:
+        """A reply in the legacy shape has room for one call."""
+        return self.parallel_tool_calls and not self._is_legacy()
+
+    def _stop_strings(self) -> tuple[str, ...]:
+        return (self.stop,) if isinstance(self.stop, str) else self.stop
+
+    def _effort_word(self) -> str:
+        """The flat field wins over the nested `reasoning.effort`."""
+        if self.reasoning_effort:
+            return self.reasoning_effort
+        return self.reasoning.effort if self.reasoning else ""
+
+    def _refuse_unsupported(self) -> None:
+        if self.audio or self.modalities != ("text",):
+            raise RequestError("audio output is not supported", param="modalities")
+        if self.web_search_options is not None:
+            raise RequestError(
+                "web_search_options is not supported: a hosted search cannot run here",
+                param="web_search_options",
+            )
+        if 0 in (self.max_tokens, self.max_completion_tokens):
+            raise RequestError("a token limit of 0 is not supported", param="max_tokens")
+
+    def _limit(self) -> int | None:
+        if self.n_predict is not None:  # with 0, llama-server reads the prompt and writes one token
+            return read_limit(self.n_predict or 1)
+        return read_limit(self.max_completion_tokens or self.max_tokens)
+
+    def _schema(self) -> Json | None:
+        if self.json_schema is None:
+            return response_schema(self.response_format)
+        return response_schema({"type": "json_schema", "schema": self.json_schema})
+
+    def _grammar(self) -> Json:
+        """As an option for the server. It governs the whole reply, so it leaves no other choice."""
+        if not self.grammar:
+            return {}
+        if any((self.tools, self.functions, self._schema() is not None)):
+            message = "a grammar cannot be used together with tools or a response format"
+            raise RequestError(message, param="grammar")
+        return {"grammar": self.grammar}
+
+    def _alternatives(self) -> int | None:
+        count = self.top_logprobs or self.n_probs
+        if not self.logprobs and not count:
+            return None
+        if not count and self.logprobs is not True:
+            count = self.logprobs
+        if not 0 <= count <= MOST_LOGPROBS:
+            message = f"top_logprobs must be from 0 to {MOST_LOGPROBS}"
+            raise RequestError(message, param="top_logprobs")
+        return count
+
+    def _toolbox(self, notes: Notes) -> Toolbox:
+        toolbox = Toolbox(notes)
+        entries = self.tools or [{"function": function} for function in self.functions]
+        for at, entry in enumerate(entries):
+            kind = type_of(entry, "function")
+            # A misspelt type beside a function is a mistake, which read_tool names.
+            if kind in _CLIENT_TOOLS or "function" in entry:
+                toolbox.add(read_tool(entry, f"tools.{at}"))
+            else:
+                toolbox.leave_out(kind)
+        return toolbox
+
+
+def read_tool(entry: Json, where: str) -> Tool:
+    kind = type_of(entry, "function")
+    if kind == "custom":
+        custom = validate(_Custom, entry.get("custom"), f"{where}.custom")
+        return custom_tool(custom.name, custom.description, custom.format)
+    if kind != "function":
+        raise RequestError(f"{where}: tools of type {quoted(kind)} are not supported here")
+    validate(_Function, entry.get("function"), f"{where}.function")
+    function = {key: value for key, value in entry["function"].items() if value is not None}
+    if "type" not in entry:
+        entry = {"type": kind} | entry
+    return Tool(entry | {"type": kind, "function": function})
+
+
+def _chosen_name(choice: Json) -> object:
+    kind = type_of(choice, "function")
+    named = choice.get(kind) if kind in _CLIENT_TOOLS else choice.get("function")
+    return (named if isinstance(named, dict) else choice).get("name")

@@ -1,0 +1,149 @@
+"""The fields of a request that the dialects share, and how any of them is validated."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from proxy.conversation import Effort
+from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.options import refuse_infinite, server_options
+from proxy.errors import RequestError
+from proxy.prompt.pacing import checkpoint
+from proxy.settings import explain
+
+Json = dict[str, Any]
+
+MOST_LOGPROBS = 20  # alternatives for a token; the limit of OpenAI, Ollama and vLLM
+ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+
+_EFFORTS: dict[str, Effort] = {
+    **{effort: effort for effort in get_args(Effort)},
+    "off": "none",
+    "disabled": "none",
+}
+# vLLM's name, and those of llama-server.
+_BUDGET_NAMES = AliasChoices(
+    "thinking_token_budget", "thinking_budget_tokens", "reasoning_budget_tokens"
+)
+_SAMPLING = ("temperature", "top_p", "top_k", "seed")
+
+
+class Fields(BaseModel):
+    """A piece of a request. Null means absent, as clients echo every field of a reply."""
+
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, value: Any) -> Any:
+        checkpoint()  # every message of every dialect passes here
+        if isinstance(value, dict) and None in value.values():
+            return {key: item for key, item in value.items() if item is not None}
+        return value
+
+
+class ReasoningOptions(Fields):
+    effort: str = ""
+
+
+class _Thinking(Fields):
+    """Anthropic's switch, which clients of other providers also send to OpenAI's routes."""
+
+    type: str = ""
+    budget_tokens: int | None = Field(None, ge=-1)
+
+    def is_on(self) -> bool | None:
+        """None if it only sets a budget."""
+        if not self.type:
+            return None
+        return self.type != "disabled"
+
+
+class Request(Fields):
+    """Fields that no dialect declares are the server's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    model: str = ""
+    stream: bool = False
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = None
+    seed: int | None = None
+    chat_template_kwargs: Json = Field(default_factory=dict)
+    thinking: _Thinking | bool | None = None
+    thinking_token_budget: int | None = Field(None, ge=-1, validation_alias=_BUDGET_NAMES)
+
+    def effort(self, word: str, notes: Notes) -> Effort | None:
+        """`word` is the level that the dialect's own field names."""
+        thinks = self.thinking
+        if isinstance(thinks, _Thinking):
+            thinks = thinks.is_on()
+        if thinks is False:
+            return "none"
+        level = read_effort(word, notes)
+        return "medium" if thinks and level is None else level
+
+    def budget(self) -> int | None:
+        if isinstance(self.thinking, _Thinking) and self.thinking.budget_tokens is not None:
+            return read_limit(self.thinking.budget_tokens)
+        return read_limit(self.thinking_token_budget)
+
+    def options(self, notes: Notes) -> Json:
+        options = server_options(self.model_extra or {}, notes)
+        for key in _SAMPLING:
+            if (value := getattr(self, key)) is not None:
+                options[key] = value
+        return options
+
+
+F = TypeVar("F", bound=Fields)
+
+
+def validate(model: type[F], value: object, where: str = "") -> F:
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problems = explain(error.errors())
+        raise RequestError(f"{where}: {problems}" if where else problems) from error
+
+
+def read_effort(word: str, notes: Notes) -> Effort | None:
+    """Hosted services add levels, and a client that knows a new one sends it every time."""
+    if not word:
+        return None
+    effort = _EFFORTS.get(word.strip().lower())
+    if effort is None:
+        notes.add(f"the reasoning effort {quoted(word)} is unknown, so the default is used")
+    return effort
+
+
+def read_limit(tokens: int | None) -> int | None:
+    """llama.cpp and Ollama say "no limit" with -1."""
+    return None if tokens == -1 else tokens
+
+
+def response_schema(spec: Mapping[str, Any] | None) -> Json | None:
+    """The schema of a response format, in the shape of any dialect."""
+    if not spec or spec.get("type") == "text":
+        return None
+    kind = spec.get("type")
+    if kind not in ("json_object", "json_schema"):
+        raise RequestError(f"a response format of type {quoted(kind)} is not supported")
+    holder = spec.get("json_schema") or spec
+    schema = holder.get("schema") if isinstance(holder, dict) else holder
+    if schema is None:
+        return {"type": "object"}
+    if not isinstance(schema, dict):
+        raise RequestError("a response format's 'schema' must be an object")
+    refuse_infinite(schema, "the response format's schema")
+    return schema

@@ -1,0 +1,22 @@
+"""Anthropic's Messages API."""
+
+from proxy.dialects.dialect import Dialect, Reading
+from proxy.dialects.fields import Json, validate
+from proxy.dialects.messages.request import MessagesRequest
+from proxy.dialects.messages.writer import NO_THREADS, MessagesWriter, error_body
+from proxy.errors import CallwrightError, RequestError
+
+__all__ = ["MESSAGES"]
+
+
+class Messages(Dialect):
+    def read(self, body: Json) -> Reading:
+        if body.get("thread") is not None:
+            raise RequestError("callwright keeps no threads. Send every message", code=NO_THREADS)
+        return validate(MessagesRequest, body).as_conversation(), MessagesWriter
+
+    def error(self, error: CallwrightError) -> Json:
+        return error_body(error)
+
+
+MESSAGES = Messages()

@@ -1,0 +1,212 @@
+"""Writes a reply of the Responses API, whole or as events."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+
+from proxy.conversation import Conversation
+from proxy.dialects.fields import Json
+from proxy.dialects.openai import logprob_entries, openai_error
+from proxy.dialects.responses import ids, reasoning
+from proxy.dialects.responses.archive import Filing
+from proxy.dialects.responses.items import call_item, text_item, text_part
+from proxy.dialects.responses.tools import Origin
+from proxy.dialects.wire import dumps
+from proxy.dialects.writer import Block, Writer, sse
+from proxy.errors import CallwrightError, ContextOverflowError
+from proxy.events import Done, ScoredText
+from proxy.observe.trace import Trace
+from proxy.store.base import StoreError
+
+_ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc"}
+_EVENTS = {
+    "text": "response.output_text",
+    "reasoning": "response.reasoning_text",
+    "call": "response.function_call_arguments",
+}
+_DELTA_FIELDS: dict[str, Json] = {
+    "text": {"content_index": 0, "logprobs": []},
+    "reasoning": {"content_index": 0},
+    "call": {},
+}
+
+
+@dataclass(frozen=True)
+class ReplyForm:
+    echo: Json  # the request's fields that a response repeats
+    origins: Mapping[str, Origin]
+    packs_reasoning: bool
+
+
+class ResponsesWriter(Writer):
+    def __init__(
+        self, conversation: Conversation, trace: Trace, *, form: ReplyForm, filing: Filing | None
+    ) -> None:
+        super().__init__(conversation, trace)
+        self._form = form
+        self._filing = filing
+        self._id = ids.new_response_id()
+        self._token = ids.token_of_response(self._id)
+        self._created = int(time.time())
+        self._sequence = count()
+        self._before_delta = b""  # empty while the open block goes out only whole
+
+    async def settle(self, done: Done) -> None:
+        if self._filing is None:
+            return
+        try:
+            await self._filing.keep(self._token, self.reply(done))
+        except StoreError as error:
+            self._filing = None  # the reply is good all the same, and says `store: false`
+            self.trace.note("request", f"the response was not stored: {error.message}")
+
+    def start(self) -> bytes:
+        created = self._event("response.created", response=self._response("in_progress"))
+        return created + self.keep_alive()
+
+    def keep_alive(self) -> bytes:
+        # A real event, because comments do not reset Codex's idle timer.
+        return self._event("response.in_progress", response=self._response("in_progress"))
+
+    def open(self, block: Block) -> bytes:
+        self._before_delta = b""
+        if block.kind != "call":
+            self._prepare_deltas(block)
+            added = self._added(block, text_item(block, []))
+            return added + self._part_event("response.content_part.added", block)
+        origin = self._origin(block)
+        if origin.builtin:  # its item is valid only with its arguments
+            return b""
+        if not origin.custom:  # a custom tool's text is inside a JSON string
+            self._prepare_deltas(block)
+        return self._added(block, call_item(block, origin))
+
+    def delta(self, block: Block, text: str) -> bytes:
+        if not self._before_delta:
+            return b""
+        values = (self._before_delta, next(self._sequence), dumps(text))
+        return b'%b,"sequence_number":%d,"delta":%b}\n\n' % values
+
+    def scored(self, block: Block, event: ScoredText) -> bytes:
+        fields = {"delta": event.text, "logprobs": logprob_entries(event.logprobs)}
+        return self._item_event("response.output_text.delta", block, content_index=0, **fields)
+
+    def close(self, block: Block) -> bytes:
+        if not block.whole:  # Codex runs any call whose item is done
+            return b""
+        index = len(self.blocks) - 1
+        item = self._item(block, index)
+        ending = self._end_call(block, item) if block.kind == "call" else self._end_text(block)
+        return ending + self._event("response.output_item.done", output_index=index, item=item)
+
+    def finish(self, done: Done) -> bytes:
+        response = self.reply(done)
+        return self._event(f"response.{response['status']}", response=response)
+
+    def failure(self, error: CallwrightError) -> bytes:
+        raised, code = b"", error.code
+        if not isinstance(error, ContextOverflowError):
+            # The SDK raises at an `error` event, and shows its message only from a nested object.
+            flat = {"code": error.code, "message": error.message, "param": error.param}
+            raised, code = self._event("error", **flat, **openai_error(error)), "server_error"
+        cause = {"error": {"code": code, "message": error.message}, "store": False}
+        return raised + self._event("response.failed", response=self._response("failed") | cause)
+
+    def streams_error(self, error: CallwrightError) -> bool:
+        return isinstance(error, ContextOverflowError)  # Codex compacts only on `response.failed`
+
+    def reply(self, done: Done) -> Json:
+        response = self._response(self.finish_reason(done))
+        if done.reason == "length":
+            response["incomplete_details"] = {"reason": "max_output_tokens"}
+        response["output"] = [self._item(block, at) for at, block in enumerate(self.blocks)]
+        response["usage"] = _usage(done)
+        return response
+
+    def finish_reason(self, done: Done) -> str:
+        return "incomplete" if done.reason == "length" else "completed"
+
+    def _response(self, status: str) -> Json:
+        return {
+            "id": self._id,
+            "object": "response",
+            "created_at": self._created,
+            "status": status,
+            "model": self.model,
+            "output": [],
+            "error": None,
+            "incomplete_details": None,
+            "store": self._filing is not None,
+            **self._form.echo,
+        }
+
+    def _origin(self, block: Block) -> Origin:
+        return self._form.origins.get(block.name) or Origin(block.name)
+
+    def _item_id(self, block: Block, index: int) -> str:
+        return ids.item_id(_ID_PREFIXES[block.kind], self._token, index)
+
+    def _item(self, block: Block, index: int) -> Json:
+        status = "completed" if block.whole else "incomplete"
+        item = {"id": self._item_id(block, index), "status": status}
+        if block.kind == "call":
+            return item | call_item(block, self._origin(block))
+        if block.kind == "reasoning" and self._form.packs_reasoning:
+            item["encrypted_content"] = reasoning.pack(block.text)
+        return item | text_item(block, [text_part(block)])
+
+    def _event(self, kind: str, **fields: object) -> bytes:
+        return sse({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)
+
+    def _place(self, block: Block) -> Json:
+        index = len(self.blocks) - 1
+        return {"item_id": self._item_id(block, index), "output_index": index}
+
+    def _item_event(self, kind: str, block: Block, **fields: object) -> bytes:
+        return self._event(kind, **self._place(block), **fields)
+
+    def _part_event(self, kind: str, block: Block) -> bytes:
+        return self._item_event(kind, block, content_index=0, part=text_part(block))
+
+    def _added(self, block: Block, item: Json) -> bytes:
+        index = len(self.blocks) - 1
+        item = item | {"id": self._item_id(block, index), "status": "in_progress"}
+        return self._event("response.output_item.added", output_index=index, item=item)
+
+    def _prepare_deltas(self, block: Block) -> None:
+        """All that stays the same from token to token is encoded once."""
+        kind = f"{_EVENTS[block.kind]}.delta"
+        same = {"type": kind} | self._place(block) | _DELTA_FIELDS[block.kind]
+        self._before_delta = sse(same, kind).removesuffix(b"}\n\n")
+
+    def _end_text(self, block: Block) -> bytes:
+        fields: Json = {"content_index": 0, "text": block.text}
+        if block.kind == "text":
+            fields["logprobs"] = logprob_entries(block.logprobs)
+        done = self._item_event(f"{_EVENTS[block.kind]}.done", block, **fields)
+        return done + self._part_event("response.content_part.done", block)
+
+    def _end_call(self, block: Block, item: Json) -> bytes:
+        origin = self._origin(block)
+        if origin.builtin:
+            return self._added(block, item)
+        if origin.custom:
+            kind = "response.custom_tool_call_input"
+            delta = self._item_event(f"{kind}.delta", block, delta=item["input"])
+            return delta + self._item_event(f"{kind}.done", block, input=item["input"])
+        fields = {"name": item["name"], "arguments": block.text}
+        return self._item_event("response.function_call_arguments.done", block, **fields)
+
+
+def _usage(done: Done) -> Json:
+    """An input that was cut counts as a full context, which tells an agent to summarise it."""
+    usage = done.usage
+    given = max(usage.prompt, done.outgrown_context)
+    return {
+        "input_tokens": given,
+        "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": given + usage.completion,
+    }

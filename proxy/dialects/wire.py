@@ -1,0 +1,24 @@
+"""JSON for the network."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+from starlette.responses import Response
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # an integer past 64 bits, or half of a surrogate pair
+        return json.dumps(value, default=lambda part: json.loads(orjson.dumps(part))).encode()
+
+
+def json_response(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    all_headers = dict(headers or {})
+    if status in (429, 503):
+        all_headers.setdefault("retry-after", "1")
+    return Response(dumps(value), status, all_headers, "application/json")

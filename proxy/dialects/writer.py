@@ -1,0 +1,158 @@
+"""What every dialect's writer does: it folds a turn's events into blocks."""
+
+import secrets
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Literal
+
+from parsers import CallStart, Fragment, Reasoning, Text
+from proxy.backends.base import Logprob
+from proxy.conversation import Conversation
+from proxy.dialects.fields import Json
+from proxy.dialects.wire import dumps
+from proxy.errors import CallwrightError
+from proxy.events import CallEnd, ChoiceEnd, Done, ScoredText, TurnEvent, Written
+from proxy.observe.trace import Trace
+
+BlockKind = Literal["reasoning", "text", "call"]
+
+
+def new_id(prefix: str) -> str:
+    return prefix + secrets.token_hex(12)
+
+
+def sse(data: object, event: str = "") -> bytes:
+    if event:
+        return b"event: %b\ndata: %b\n\n" % (event.encode(), dumps(data))
+    return b"data: %b\n\n" % dumps(data)
+
+
+@dataclass
+class Block:
+    """A stretch of one kind of output."""
+
+    kind: BlockKind
+    name: str = ""
+    call_id: str = ""
+    written: Written = field(default_factory=Written)
+    logprobs: list[Logprob] = field(default_factory=list)
+    whole: bool = True
+
+    @property
+    def text(self) -> str:
+        return str(self.written)
+
+
+class Writer(ABC):
+    """Writes a turn as a stream or as one reply.
+
+    `start`, `open`, `delta`, `close` and `finish` are called only for a stream.
+    """
+
+    content_type = "text/event-stream; charset=utf-8"  # of a stream
+
+    def __init__(self, conversation: Conversation, trace: Trace) -> None:
+        self.conversation = conversation
+        self.trace = trace
+        self.blocks: list[Block] = []
+        self.streams = conversation.stream
+        self._open: Block | None = None
+
+    @property
+    def model(self) -> str:
+        return self.conversation.model or self.trace.model
+
+    def write(self, event: TurnEvent) -> bytes:
+        """The stream's next bytes."""
+        if isinstance(event, Text):
+            return self._add("text", event.text)
+        if isinstance(event, Reasoning):
+            return self._add("reasoning", event.text)
+        if isinstance(event, Fragment):
+            return self._add("call", event.text)
+        if isinstance(event, ScoredText):
+            return self._add_scored(event)
+        if isinstance(event, CallStart):
+            return self._begin(Block("call", event.name, event.id))
+        if isinstance(event, CallEnd):
+            self.blocks[-1].whole = event.whole
+            return self._close()
+        if isinstance(event, ChoiceEnd):
+            return self._close() + self.next_choice(event)
+        closed = self._close()
+        return closed + self.finish(event) if self.streams else b""
+
+    def _add(self, kind: BlockKind, text: str) -> bytes:
+        block, opening = self._open, b""
+        if block is None or block.kind != kind:
+            block = Block(kind)
+            opening = self._begin(block)
+        block.written.add(text)
+        return opening + self.delta(block, text) if self.streams else b""
+
+    def _add_scored(self, event: ScoredText) -> bytes:
+        block, opening = self._open, b""
+        if block is None or block.kind != "text":
+            block = Block("text")
+            opening = self._begin(block)
+        block.written.add(event.text)
+        block.logprobs += event.logprobs
+        return opening + self.scored(block, event) if self.streams else b""
+
+    def _begin(self, block: Block) -> bytes:
+        closed = self._close()
+        self.blocks.append(block)
+        self._open = block
+        return closed + self.open(block) if self.streams else b""
+
+    def _close(self) -> bytes:
+        block, self._open = self._open, None
+        return self.close(block) if block and self.streams else b""
+
+    def joined(self, kind: BlockKind) -> str:
+        return "".join(block.text for block in self.blocks if block.kind == kind)
+
+    @abstractmethod
+    def start(self) -> bytes: ...
+
+    @abstractmethod
+    def open(self, block: Block) -> bytes: ...
+
+    @abstractmethod
+    def delta(self, block: Block, text: str) -> bytes: ...
+
+    def scored(self, block: Block, event: ScoredText) -> bytes:
+        """A delta with its logprobs, in a dialect that has them."""
+        return self.delta(block, event.text)
+
+    @abstractmethod
+    def close(self, block: Block) -> bytes: ...
+
+    def next_choice(self, ended: ChoiceEnd) -> bytes:
+        raise CallwrightError("this dialect has no way to give several choices")
+
+    async def settle(self, done: Done) -> None:
+        """Awaited before `done` is written, since a client may act on the reply at once."""
+        return
+
+    @abstractmethod
+    def finish(self, done: Done) -> bytes: ...
+
+    @abstractmethod
+    def keep_alive(self) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, error: CallwrightError) -> bytes:
+        """The end of a stream that has already begun."""
+
+    @abstractmethod
+    def reply(self, done: Done) -> Json:
+        """The whole reply, once every event is written."""
+
+    def finish_reason(self, done: Done) -> str:
+        """Why the reply ended, in the dialect's own word."""
+        return done.reason
+
+    def streams_error(self, error: CallwrightError) -> bool:
+        """Whether clients expect this error inside a stream, even before it has begun."""
+        return False

@@ -1,0 +1,270 @@
+"""Finds the backend and the profile for a model's name, and notices when either changes."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import httpx
+
+from proxy.backends.base import Backend, Completion, Served, Summary
+from proxy.backends.embedded import Embedded
+from proxy.backends.link import Link, open_client
+from proxy.backends.server import Server
+from proxy.conversation import Conversation, Media
+from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyError
+from proxy.models.abilities import Abilities
+from proxy.models.catalogue import Catalogue
+from proxy.models.profile import Profile
+from proxy.models.profile_cache import Place, ProfileCache
+from proxy.settings import DEFAULT_MODEL, ModelSettings, Settings
+
+ClientFactory = Callable[[str, str | None, float], httpx.AsyncClient]
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a turn goes."""
+
+    server: Server
+    backend: Backend
+    model: str
+    profile: Profile
+    settings: ModelSettings
+
+    def completion(self, prompt: str, media: tuple[Media, ...] = ()) -> Completion:
+        profile = self.profile
+        return Completion(
+            self.model,
+            prompt,
+            profile.info,
+            stop=profile.format.stops,
+            special_tokens=profile.special_tokens,
+            lacks_bos=profile.lacks_bos,
+            media=media,
+            abilities=profile.abilities,
+            own_options=frozenset(self.settings.sampling),
+        )
+
+    def options(self, conversation: Conversation) -> dict[str, Any]:
+        """The client's, over the model's defaults."""
+        return {**self.profile.sampling, **conversation.options}
+
+    async def read(self, request: Completion, conversation: Conversation) -> None:
+        """Have the server read a prompt as it would for `conversation`, and discard its reply."""
+        request = replace(
+            request,
+            max_tokens=1,  # some servers take 0 for no limit
+            # Options choose the adapter, the cache's salt and Ollama's runner.
+            options=self.options(conversation),
+        )
+        async with aclosing(self.backend.complete(request)) as pieces:
+            async for _ in pieces:
+                pass
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A model that clients can name, as far as it is known without loading it."""
+
+    name: str
+    server: Server
+    model: str  # the server's own name for it
+    entry: Mapping[str, Any]  # the server's own record of it in `/v1/models`, if there is one
+    context: int | None  # what a turn gets
+    abilities: Abilities | None
+    profile: Profile | None
+    loaded: bool
+    card: Mapping[str, Any] | None = None  # llama-server's second record of it
+
+
+class Registry:
+    def __init__(self, settings: Settings, client_factory: ClientFactory = open_client) -> None:
+        self.settings = settings
+        self._client_factory = client_factory
+        self._catalogue = Catalogue(settings)
+        self._profiles = ProfileCache(settings.render_timeout)
+        self._servers: dict[tuple[str | None, ...], Server] = {}
+
+    @property
+    def entries(self) -> list[ModelSettings]:
+        return self._catalogue.entries
+
+    @property
+    def relay_server(self) -> Server | None:
+        """The server that other routes are relayed to."""
+        for entry in self.entries:
+            if entry.backend:
+                return self._server(entry)
+        return None
+
+    @property
+    def link(self) -> Link | None:
+        server = self.relay_server
+        return server.link if server else None
+
+    def check_settings(self) -> None:
+        """Raise at the start for mistakes that no backend can make good."""
+        self._catalogue.check()
+
+    def _server(self, entry: ModelSettings) -> Server:
+        if not entry.backend:
+            source = entry.model or DEFAULT_MODEL
+            if (source,) not in self._servers:
+                self._servers[source,] = Server(None, "", Embedded(source))
+            return self._servers[source,]
+        key = (entry.backend, entry.backend_kind, entry.backend_api_key)
+        if key not in self._servers:
+            timeout = self.settings.backend_timeout
+            client = self._client_factory(entry.backend, entry.backend_api_key, timeout)
+            self._servers[key] = Server(Link(entry.backend, client), entry.backend_kind)
+        return self._servers[key]
+
+    async def resolve(self, name: str) -> Target:
+        place = await self._locate(name)
+        profile = await self._profiles.get(place, may_generate=True)
+        server = self._server(place.settings)
+        return Target(server, place.backend, place.model, profile, place.settings)
+
+    async def _locate(self, name: str) -> Place:
+        """A client's `name` only ever picks among configured models and those a server lists."""
+        catalogue = self._catalogue
+        if table := catalogue.find(name):
+            return await self._place(catalogue.named[table], table)
+        if catalogue.default is not None:
+            return await self._locate_on_server(catalogue.default, name)
+        if catalogue.fallback is None:
+            names = ", ".join(catalogue.named)
+            raise NotFoundError(f"there is no model {name!r}. There are: {names}")
+        return await self._locate(catalogue.fallback)
+
+    async def _locate_on_server(self, default: ModelSettings, name: str) -> Place:
+        backend, models = await self._server(default).current()
+        if model := _listed(models, name):
+            settings = default if _is_meant(default, model, models) else self._catalogue.bare
+            return Place(backend, model, models[model], settings)
+        if table := self._catalogue.find(default.model or ""):
+            return await self._locate(table)
+        return await self._place(default, name)
+
+    async def _place(self, entry: ModelSettings, name: str) -> Place:
+        backend, models = await self._server(entry).current()
+        model = _pick(models, entry.model or name, entry)
+        return Place(backend, model, models.get(model, Served()), entry)
+
+    async def names(self) -> list[str]:
+        names = list(self._catalogue.aliases)
+        if default := self._catalogue.default:
+            try:
+                _, models = await self._server(default).current()
+                names += models
+            except CallwrightError:
+                if not names:
+                    raise
+        return list(dict.fromkeys(names))
+
+    async def listings(self) -> list[Listing]:
+        """One for each of `names`. It loads no model, and one that fails hides no other."""
+        summaries: dict[Server, dict[str, Summary] | None] = {}
+        listings = []
+        for name in await self.names():
+            server = self._server(self._entry(name))
+            if server not in summaries:
+                summaries[server] = await _summaries(server)
+            listing = Listing(name, server, name, {}, None, None, None, loaded=False)
+            if (told := summaries[server]) is not None:
+                with suppress(CallwrightError):
+                    listing = self._listing(name, await self._locate(name), told)
+            listings.append(listing)
+        return listings
+
+    async def listing(self, name: str) -> Listing:
+        """For any name that `resolve` takes, with the profile if building it loads no model."""
+        place = await self._locate(name)
+        if not place.served.loads_to_describe:
+            with suppress(ConfigError):
+                await self._profiles.get(place, may_generate=False)
+        return self._listing(name, place, await place.backend.summaries())
+
+    def _entry(self, name: str) -> ModelSettings:
+        table = self._catalogue.find(name)
+        return self._catalogue.named[table] if table else self.settings
+
+    def _listing(self, name: str, place: Place, summaries: dict[str, Summary]) -> Listing:
+        summary = summaries.get(place.model, Summary())
+        context, abilities = place.settings.context_size or summary.context, summary.abilities
+        if profile := self._profiles.peek(place):
+            context, abilities = profile.info.context, profile.abilities
+        server = self._server(place.settings)
+        return Listing(
+            name,
+            server,
+            place.model,
+            summary.entry,
+            context,
+            abilities,
+            profile,
+            summary.loaded,
+            summary.card,
+        )
+
+    async def check(self) -> None:
+        """Raise unless some model can be served. Of a server's many models, none is loaded."""
+        checks = [self._check(entry) for entry in self.entries]
+        outcomes = await asyncio.gather(*checks, return_exceptions=True)
+        errors = [outcome for outcome in outcomes if outcome is not None]
+        if len(errors) == len(outcomes):
+            raise errors[0]
+
+    async def _check(self, entry: ModelSettings) -> None:
+        _, models = await self._server(entry).current()
+        is_default = entry is self._catalogue.default
+        if is_default and not models and not entry.model:
+            raise NotReadyError("the backend has no model")
+        names_its_model = is_default and entry.model and not self._catalogue.fallback
+        if len(models) == 1 or names_its_model:
+            await self._profiles.get(await self._place(entry, ""), may_generate=False)
+
+    async def close(self) -> None:
+        for server in self._servers.values():
+            if server.link:
+                await server.link.client.aclose()
+
+
+async def _summaries(server: Server) -> dict[str, Summary] | None:
+    try:
+        backend, _ = await server.current()
+        return await backend.summaries()
+    except CallwrightError:
+        return None
+
+
+def _listed(models: dict[str, Served], name: str) -> str | None:
+    if name in models:
+        return name
+    spellings = {name.lower(), f"{name.lower()}:latest"}
+    for model, served in models.items():
+        if not spellings.isdisjoint(each.lower() for each in (model, *served.aliases)):
+            return model
+    return None
+
+
+def _is_meant(entry: ModelSettings, model: str, models: dict[str, Served]) -> bool:
+    """Whether the entry's template and its like are for this one of the server's models."""
+    if entry.model is None or len(models) == 1:
+        return True
+    return model == _listed(models, entry.model)
+
+
+def _pick(models: dict[str, Served], name: str, entry: ModelSettings) -> str:
+    if model := _listed(models, name):
+        return model
+    if len(models) == 1:  # it answers to any name, since clients hard-code them
+        return next(iter(models))
+    if not models and entry.model:  # some servers list nothing
+        return entry.model
+    raise NotFoundError(
+        f"the backend has no model {name!r}. It has: {', '.join(models) or 'none'}. "
+        "Use one of these names, or set a default with --model."
+    )

@@ -1,0 +1,1 @@
+"""The HTTP side: the app, its routes, access, limits and the relay."""

@@ -1,0 +1,95 @@
+"""The ASGI application, put together from its parts."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from proxy.backends.link import open_client
+from proxy.dialects.chat import CHAT
+from proxy.dialects.messages import MESSAGES
+from proxy.dialects.responses import Responses
+from proxy.models.registry import ClientFactory, Registry
+from proxy.observe.metrics import Metrics, log_turn
+from proxy.observe.observers import Observers
+from proxy.pipeline import Pipeline
+from proxy.server import model_list, ollama, status
+from proxy.server.access import origins
+from proxy.server.endpoints import Service, TurnEndpoint
+from proxy.server.front import METRICS, Front
+from proxy.server.inspector import routes as inspector_routes
+from proxy.server.ollama.chat import OllamaChat
+from proxy.server.relay import Passthrough
+from proxy.settings import Settings
+from proxy.store.base import Store
+from proxy.store.opening import open_store
+
+
+def create_app(
+    settings: Settings, client_factory: ClientFactory = open_client, store: Store | None = None
+) -> Starlette:
+    """`client_factory` makes the HTTP client for a backend from its URL, key and time-out.
+
+    `store` takes the place of the one that the settings name.
+    """
+    store = store or open_store(settings)
+    registry = Registry(settings, client_factory)
+    pipeline = Pipeline(registry, store)
+    observers = Observers(at_end=[log_turn])
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        waiting = asyncio.create_task(status.await_backend(registry))
+        yield
+        waiting.cancel()
+        await pipeline.close()
+        await registry.close()
+        if store:
+            await store.close()
+
+    service = Service(pipeline, store, observers)
+    ollama_chat = OllamaChat(registry)
+    routes = [
+        *_conversation_routes(service),
+        *ollama.routes(service, ollama_chat),
+        *model_list.routes(registry),
+        *status.routes(registry),
+        *_metrics_routes(observers),
+        *inspector_routes(registry, observers),
+    ]
+    error_dialects = {"/api/": ollama_chat, "/v1/messages": MESSAGES, "": CHAT}
+    middleware = [Middleware(Front, settings, routes, error_dialects, observers)]
+    if allowed := origins(settings):
+        cors = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"])
+        middleware.insert(0, cors)
+    app = Starlette(middleware=middleware, lifespan=lifespan)
+    app.router.default = Passthrough(registry)
+    return app
+
+
+def _conversation_routes(service: Service) -> list[Route]:
+    responses = Responses(service.store, service.settings)
+    return [
+        Route("/v1/chat/completions", TurnEndpoint(service, CHAT), methods=["POST"]),
+        Route("/v1/responses", TurnEndpoint(service, responses), methods=["POST"]),
+        Route("/v1/messages", TurnEndpoint(service, MESSAGES), methods=["POST"]),
+        Route("/v1/messages/count_tokens", service.count_tokens, methods=["POST"]),
+        Route("/apply-template", service.apply_template, methods=["POST"]),
+        *responses.routes(),
+    ]
+
+
+def _metrics_routes(observers: Observers) -> list[Route]:
+    metrics = Metrics()
+    observers.at_end.append(metrics.record)
+
+    async def exposition(_: Request) -> Response:
+        return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")
+
+    return [Route(METRICS, exposition)]

@@ -1,0 +1,109 @@
+"""One turn's reply, whole or streamed, and its end in an error."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from functools import partial
+
+from starlette.requests import Request
+from starlette.types import Message, Send
+
+from proxy.conversation import Conversation
+from proxy.dialects.dialect import Dialect, Writer
+from proxy.dialects.wire import json_response
+from proxy.errors import CallwrightError
+from proxy.events import Done, TurnEvent
+from proxy.observe.trace import Trace
+from proxy.pipeline import Pipeline
+from proxy.server.transport import EventStream, HangUp
+
+
+class Exchange:
+    def __init__(self, dialect: Dialect, request: Request, send: Send) -> None:
+        self.trace = Trace(request.scope["path"])
+        self._dialect = dialect
+        self._request = request
+        self._send = send
+        self._writer: Writer | None = None
+        self._stream: EventStream | None = None
+        self._finished = False
+
+    def keep_copies(self, request: bytes) -> None:
+        """Have the trace keep the bodies of the request and the reply, for the inspector."""
+        send = self._send
+
+        def copy_and_send(message: Message) -> Awaitable[None]:
+            self.trace.add_reply(message.get("body", b""))
+            return send(message)
+
+        self.trace.request, self.trace.reply = request, bytearray()
+        self._send = copy_and_send
+
+    async def run(
+        self, pipeline: Pipeline, conversation: Conversation, writer: Writer, hang_up: HangUp
+    ) -> None:
+        job = await pipeline.prepare(conversation, self.trace)
+        if not conversation.stream:
+            await pipeline.run(job, self.trace, partial(self._gather, writer))
+            return
+        stream = EventStream(self._send, writer, self.trace.id)
+        self._writer, self._stream = writer, stream
+        settings = pipeline.settings
+        watching = asyncio.create_task(
+            stream.watch(settings.keep_alive, settings.backend_timeout, hang_up)
+        )
+        try:
+            await pipeline.run(job, self.trace, partial(self._forward, writer, stream))
+        finally:
+            watching.cancel()
+
+    async def fail(self, error: CallwrightError) -> None:
+        if self._finished:
+            return
+        self.trace.outcome = error.code
+        self.trace.note("failed", error.message)
+        if stream := self._stream_for(error):
+            self.trace.status = 200  # what the client saw; the outcome tells the rest
+            await stream.fail(error)
+        else:
+            self.trace.status = error.status
+            await self._reply(self._dialect.error(error), error.status)
+
+    def _stream_for(self, error: CallwrightError) -> EventStream | None:
+        if self._stream is None or self._writer is None:
+            return None
+        if self._stream.started or self._writer.streams_error(error):
+            return self._stream
+        return None
+
+    async def _gather(self, writer: Writer, events: Iterable[TurnEvent]) -> None:
+        for event in events:
+            if isinstance(event, Done):
+                await writer.settle(event)
+                writer.write(event)
+                body = writer.reply(event)
+                self._finish(writer, event)
+                await self._reply(body, 200)
+            else:
+                writer.write(event)
+
+    async def _forward(
+        self, writer: Writer, stream: EventStream, events: Iterable[TurnEvent]
+    ) -> None:
+        for event in events:
+            if isinstance(event, Done):
+                await writer.settle(event)
+                stream.add(event)
+                self._finish(writer, event)
+            else:
+                stream.add(event)
+        await stream.flush(last=self._finished)
+
+    def _finish(self, writer: Writer, done: Done) -> None:
+        self._finished = True
+        self.trace.status = 200
+        self.trace.outcome = done.reason
+        self.trace.finish = writer.finish_reason(done)
+
+    async def _reply(self, body: object, status: int) -> None:
+        response = json_response(body, status, {"x-request-id": self.trace.id})
+        await response(self._request.scope, self._request.receive, self._send)

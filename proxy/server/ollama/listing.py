@@ -1,0 +1,175 @@
+"""`/api/tags`, `/api/ps`, `/api/show` and `/api/version`."""
+
+import hashlib
+import re
+from datetime import UTC, datetime, timedelta
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from proxy.backends import fields
+from proxy.dialects.fields import Json
+from proxy.dialects.ollama.writer import timestamp
+from proxy.dialects.wire import json_response
+from proxy.errors import CallwrightError, RequestError
+from proxy.models.info import ModelInfo
+from proxy.models.registry import Listing
+from proxy.server.endpoints import Service
+from proxy.server.model_list import capabilities
+from proxy.server.ollama.upstream import Upstream, find_upstream, is_ours
+
+# Clients compare it with the oldest Ollama that they can use. This is the one that we imitate.
+_API_VERSION = "0.24.0"
+_UNKNOWN_FAMILY = "unknown"
+_STAYS_LOADED = timedelta(days=36_500)  # Ollama, too, says "for ever" with a distant date
+
+
+class ModelRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._registry = service.pipeline.registry
+        self._started = datetime.now(UTC)
+
+    async def version(self, _: Request) -> Response:
+        if upstream := await find_upstream(self._registry):
+            return await _ask(upstream, "/api/version")
+        await self._registry.names()  # apps take an answer here as a sign of a working server
+        return json_response({"version": _API_VERSION})
+
+    async def tags(self, _: Request) -> Response:
+        upstream = await self._fresh_upstream()
+        listings = {listing.name: listing for listing in await self._registry.listings()}
+        told = await upstream.link.json("/api/tags") if upstream else {}
+        entries = fields.tables(told, "models")
+        for entry in entries:
+            if listing := listings.pop(fields.text(entry, "name"), None):
+                _correct_entry(entry, listing)
+        return json_response(told | {"models": [*entries, *map(self._entry, listings.values())]})
+
+    async def ps(self, _: Request) -> Response:
+        upstream = await find_upstream(self._registry)
+        told = await upstream.link.json("/api/ps") if upstream else {}
+        entries = fields.tables(told, "models")
+        for listing in await self._registry.listings():
+            is_told = upstream is not None and listing.server is upstream.server
+            if listing.loaded and not is_told:
+                entries.append(self._running_entry(listing))
+        return json_response(told | {"models": entries})
+
+    async def show(self, request: Request) -> Response:
+        async with self._service.body(request) as (body, _):
+            name = body.get("model") or body.get("name")
+            if not name or not isinstance(name, str):
+                raise RequestError("model is required")
+            upstream = await find_upstream(self._registry)
+            if upstream is None:
+                return json_response(self._description(await self._registry.listing(name)))
+            return await self._show_beside(upstream, name, body)
+
+    async def _show_beside(self, upstream: Upstream, name: str, body: Json) -> Response:
+        """A model whose chat is relayed keeps Ollama's description."""
+        if not await is_ours(self._registry, name):
+            return await _ask(upstream, "/api/show", body)
+        try:
+            listing = await self._registry.listing(name)
+        except CallwrightError:
+            return await _ask(upstream, "/api/show", body)
+        if listing.server is not upstream.server:
+            return json_response(self._description(listing))
+        named = body | {"model": listing.model}
+        if listing.profile is None:
+            return await _ask(upstream, "/api/show", named)
+        shown = await upstream.link.json("/api/show", named, slow=True)
+        return json_response(_corrected_description(shown, listing))
+
+    async def _fresh_upstream(self) -> Upstream | None:
+        """An app lists the models right after it has pulled or removed one."""
+        if server := self._registry.relay_server:
+            server.doubt()
+        return await find_upstream(self._registry)
+
+    def _entry(self, listing: Listing) -> Json:
+        return {
+            "name": listing.name,
+            "model": listing.name,
+            "modified_at": timestamp(self._started),
+            "size": 0,
+            "digest": hashlib.sha256(listing.name.encode(errors="replace")).hexdigest(),
+            "details": _details(listing),
+            "capabilities": capabilities(listing),
+        }
+
+    def _running_entry(self, listing: Listing) -> Json:
+        return self._entry(listing) | {
+            "expires_at": timestamp(self._started + _STAYS_LOADED),
+            "size_vram": 0,
+            "context_length": listing.context or 0,
+        }
+
+    def _description(self, listing: Listing) -> Json:
+        details = _details(listing)
+        info: Json = {"general.architecture": details["family"], "general.basename": listing.name}
+        if listing.context:
+            info[f"{details['family']}.context_length"] = listing.context
+        return {
+            "modelfile": "",
+            "parameters": "",
+            "template": _info(listing).templates.get("default", ""),
+            "details": details,
+            "model_info": info,
+            "capabilities": capabilities(listing),
+            "modified_at": timestamp(self._started),
+        }
+
+
+async def _ask(upstream: Upstream, path: str, body: Json | None = None) -> Response:
+    """Ollama's own answer, also if it is an error."""
+    answer = await upstream.link.fetch(path, body, slow=True)
+    return Response(answer.content, answer.status_code, None, answer.headers.get("content-type"))
+
+
+def _info(listing: Listing) -> ModelInfo:
+    return listing.profile.info if listing.profile else ModelInfo()
+
+
+def _details(listing: Listing) -> Json:
+    info = _info(listing)
+    family = info.architecture or _UNKNOWN_FAMILY
+    details: Json = {
+        "parent_model": "",
+        "format": "",
+        "family": family,
+        "families": [family],
+        "parameter_size": f"{info.parameters / 1e9:.1f}B" if info.parameters else "",
+        "quantization_level": "",
+    }
+    if listing.context:
+        details["context_length"] = listing.context
+    return details
+
+
+def _more_capabilities(told: Json, listing: Listing) -> list[str]:
+    return list(dict.fromkeys([*fields.texts(told, "capabilities"), *capabilities(listing)]))
+
+
+def _correct_entry(entry: Json, listing: Listing) -> None:
+    """Only newer versions of Ollama say these things in the list."""
+    if listing.abilities is None:  # its chat is relayed
+        return
+    if "capabilities" in entry:
+        entry["capabilities"] = _more_capabilities(entry, listing)
+    if listing.context and "context_length" in fields.table(entry, "details"):
+        entry["details"]["context_length"] = listing.context
+
+
+def _corrected_description(shown: Json, listing: Listing) -> Json:
+    """Ollama tells what its own template can do, and the context that the model was trained on."""
+    shown["capabilities"] = _more_capabilities(shown, listing)
+    if listing.context:
+        info = fields.table(shown, "model_info")
+        key = fields.text(info, "general.architecture") + ".context_length"
+        shown["model_info"] = {**info, key: listing.context}
+        if parameters := fields.text(shown, "parameters"):
+            size = rf"\g<1>{listing.context}"
+            shown["parameters"] = re.sub(r"(?m)^(num_ctx +)\S+$", size, parameters)
+    return shown

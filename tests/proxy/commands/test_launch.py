@@ -1,0 +1,172 @@
+"""`callwright launch`, with small scripts for agents. The real ones run in tests/agents."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from proxy.commands.cli import build_parser, main
+from tests.fake_server import FakeServer
+from tests.samples import ROOT
+from tests.serving import answers, free_port, in_thread, wait_for
+
+RECORDING = """
+[ "$1" = debug ] && { echo "$CATALOG"; exit; }
+env -0 > "$0.variables"; printf '%s\\0' "$@" > "$0.arguments"
+for flag; do case $flag in model_catalog_json=*) eval "cp ${flag#*=} $0.catalog"; esac; done
+exit 7
+"""
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    """Puts a shell script on PATH under each agent's name."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+
+    def install(script=RECORDING):
+        for name in ("claude", "codex", "opencode"):
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
+            (tmp_path / name).chmod(0o755)
+
+    install()
+    return install
+
+
+@pytest.fixture
+def launch(programs, tmp_path):
+    """Gives the arguments and the variables that the agent got."""
+
+    def run(agent, *arguments):
+        assert status("launch", agent, *arguments) == 7
+        variables = (tmp_path / f"{agent}.variables").read_text().split("\0")[:-1]
+        given = (tmp_path / f"{agent}.arguments").read_text().split("\0")[:-1]
+        return given, dict(variable.split("=", 1) for variable in variables)
+
+    return run
+
+
+def status(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        main([str(argument) for argument in arguments])
+    return ended.value.code
+
+
+@pytest.mark.parametrize(
+    ("line", "passed_on"),
+    [
+        ("claude --model m -p hi --model n", "-p hi --model n"),
+        ("--model m Claude --no-mend -- --print --", "--print --"),
+        ("opencode --model=m run --format json", "run --format json"),
+        ("claude --model m --con", "--con"),
+        ("codex --model m", ""),
+    ],
+)
+def test_the_agent_gets_everything_from_the_first_argument_that_is_not_ours(line, passed_on):
+    parsed = build_parser().parse_args(["launch", *line.split()])
+    assert (parsed.model, parsed.arguments, parsed.print_only) == ("m", passed_on.split(), False)
+
+
+def test_claude_code_is_led_to_a_running_proxy_and_nowhere_else(proxy, launch, monkeypatch, capsys):
+    url = proxy(server={"context": 32_768}, api_key="secret").url
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "for the hosted service")
+    port = url.rpartition(":")[2]
+    arguments, variables = launch(
+        "claude", "--port", port, "--api-key", "secret", "-p", "two words"
+    )
+    assert arguments == ["-p", "two words"]
+    assert "ANTHROPIC_API_KEY" not in variables
+    expected = {
+        "ANTHROPIC_BASE_URL": url,
+        "ANTHROPIC_AUTH_TOKEN": "secret",
+        "ANTHROPIC_MODEL": "tiny",
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": "32768",
+    }
+    assert expected.items() <= variables.items()
+    assert "32768 tokens is too small for Claude Code" in capsys.readouterr().err
+
+
+def test_codex_gets_flags_and_a_catalog_if_it_has_one(proxy, launch, monkeypatch, tmp_path):
+    url = proxy(server={"context": 40_000}, api_key="secret").url
+    flags = ["--url", f"{url}/v1/", "--api-key", "secret", "--model", "any name"]
+    arguments, _ = launch("codex", *flags, "exec")
+    config = tomllib.loads("\n".join(arguments[1:-1:2]))
+    assert (config["model"], config["model_context_window"]) == ("any name", 40_000)
+    assert config["model_providers"]["callwright"]["base_url"] == f"{url}/v1"
+    assert "model_catalog_json" not in config
+    assert "secret" not in " ".join(arguments)
+    plain = {"slug": "plain", "supports_search_tool": True, "base_instructions": "Be plain."}
+    others = [{"slug": "old"}, plain | {"tool_mode": "code", "base_instructions": "Write code."}]
+    monkeypatch.setenv("CATALOG", json.dumps({"models": [*others, plain]}))
+    launch("codex", *flags)
+    (entry,) = json.loads((tmp_path / "codex.catalog").read_text())["models"]
+    assert (entry["slug"], entry["context_window"]) == ("any name", 40_000)
+    assert entry["base_instructions"] == "Be plain."
+
+
+def test_opencode_learns_the_context_of_a_model_that_was_not_loaded(proxy, launch, monkeypatch):
+    server = {"router": True, "models": ("a", "org/b"), "loaded": set(), "modalities": ("vision",)}
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"share": "disabled"}')
+    _, variables = launch("opencode", "--url", proxy(server=server).url, "--model", "org/b")
+    config = json.loads(variables["OPENCODE_CONFIG_CONTENT"])
+    assert (config["model"], config["share"]) == ("callwright/org/b", "disabled")
+    model = config["provider"]["callwright"]["models"]["org/b"]
+    assert (model["limit"]["context"], model["modalities"]["input"]) == (32_768, ["text", "image"])
+
+
+def test_printed_settings_start_the_agent_and_hide_the_key(proxy, programs, capsys):
+    programs('echo "$ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN $1"')
+    url = proxy(api_key="secret").url
+    assert status("launch", "claude", "--print", "--url", url, "--api-key", "secret", "it's") == 0
+    printed = capsys.readouterr().out
+    assert "secret" not in printed
+    environment = os.environ | {"CALLWRIGHT_API_KEY": "secret"}
+    echoed = subprocess.check_output(printed, shell=True, env=environment, text=True)
+    assert echoed == f"{url} secret it's\n"
+
+
+def test_each_obstacle_is_named(proxy, programs, stack, tmp_path, capsys):
+    def complaint(*flags):
+        assert status("launch", "claude", *flags) == 2
+        return capsys.readouterr().err
+
+    url = proxy(server={"router": True, "models": ("a", "b")}, api_key="secret").url
+    assert "--api-key" in complaint("--url", url)
+    assert "--model. There are: a, b" in complaint("--url", url, "--api-key", "secret")
+    assert "no model 'c'" in complaint("--url", url, "--api-key", "secret", "--model", "c")
+    assert "is not callwright" in complaint("--url", stack.enter_context(in_thread(FakeServer())))
+    assert "bad --url" in complaint("--url", "ftp://host")
+    (tmp_path / "claude").unlink()
+    assert "npm install" in complaint()
+
+
+def test_a_port_that_another_program_holds_is_named(programs, stack, capsys):
+    backend = stack.enter_context(in_thread(FakeServer()))
+    taken = backend.rpartition(":")[2]
+    assert status("launch", "claude", "--backend", backend, "--port", taken) == 2
+    assert f"port {taken}: Address already in use" in capsys.readouterr().err
+
+
+def test_its_own_proxy_outlives_ctrl_c_but_not_the_launcher(programs, stack, tmp_path):
+    programs('trap "echo interrupted" INT; echo started; read line; read line')
+    (tmp_path / "proxy.py").write_text("raise SystemExit('a file of the project was imported')")
+    backend, port = stack.enter_context(in_thread(FakeServer())), free_port()
+    command = ["-P", "-m", "proxy", "launch", "claude", "--backend", backend, "--port", str(port)]
+    with subprocess.Popen(
+        [sys.executable, *command],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        start_new_session=True,
+    ) as launcher:
+        assert launcher.stdout.readline() == b"started\n"
+        os.killpg(launcher.pid, signal.SIGINT)
+        assert launcher.stdout.readline() == b"interrupted\n"
+        assert answers(f"http://127.0.0.1:{port}/ready")
+        assert launcher.poll() is None
+        os.killpg(launcher.pid, signal.SIGKILL)
+    wait_for(lambda: not answers(f"http://127.0.0.1:{port}/ready"))
