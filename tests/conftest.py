@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import settings
 
+from proxy.observe import log_once
 from proxy.server.app import create_app
 from proxy.server.connection import protocol
 from proxy.settings import Settings
@@ -24,6 +25,11 @@ def loggers_as_they_were():
     for logger, (handlers, propagate, level) in zip(loggers, before, strict=True):
         logger.handlers, logger.propagate = handlers, propagate
         logger.setLevel(level)
+
+
+@pytest.fixture(autouse=True)
+def nothing_logged_yet():
+    log_once._logged.clear()
 
 
 @pytest.fixture

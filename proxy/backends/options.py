@@ -4,16 +4,13 @@ Only options that are known to steer sampling pass. Any other field of a client'
 hold a hosted service's secret, or change the shape of the reply as `n` does.
 """
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from proxy.backends.base import Completion
 from proxy.errors import RequestError
-
-log = logging.getLogger("callwright")
+from proxy.observe.log_once import log_once
 
 BASIC = frozenset({"temperature", "top_p", "top_k", "seed", "frequency_penalty"})
 USUAL = BASIC | {"min_p", "presence_penalty", "logit_bias"}
@@ -64,16 +61,13 @@ class Options:
         if key in self.lacks | _NEVER_LEFT_OUT:
             raise RequestError(f"the {kind} backend cannot honour {key!r}")
         if key not in _ONLY_FOR_OLLAMA:
-            _warn_once(kind, key[:64])
+            log_once(
+                "%r is no sampling option of the %s backend, so it is left out", key[:64], kind
+            )
 
 
 def _has_effect(key: str, value: object) -> bool:
     return bool(value) and value != _NEUTRAL.get(key)
-
-
-@lru_cache(maxsize=256)
-def _warn_once(kind: str, key: str) -> None:
-    log.warning("%r is no sampling option of the %s backend, so it is left out", key, kind)
 
 
 def is_off(top_k: object) -> bool:

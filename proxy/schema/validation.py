@@ -1,18 +1,16 @@
 """Checks a JSON text against a schema, after putting right the types that have one reading."""
 
 import json
-import logging
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import jsonschema_rs
 
+from proxy.observe.log_once import log_once
 from proxy.schema.edits import Path, apply, exact_value, phrases, place
 from proxy.schema.fitting import Fitter, Miss
 from proxy.schema.standard import standard, validator_for
-
-log = logging.getLogger("callwright")
 
 MAX_DEPTH = 256
 _QUICK_CHARS = 512  # some 10 ms, if every value has to be coerced
@@ -132,10 +130,5 @@ def _compile(text: str, strict: bool) -> _Compiled:
         schema, gaps = {}, (str(error).partition("\n")[0][:_MESSAGE_CHARS],)
         validator = validator_for(schema)
     for problem in (*gaps, *rewritten.remarks)[:_LOGGED_PROBLEMS]:
-        _log_once(problem)
+        log_once("in a client's schema, %.300s. The rest of the schema is checked", problem)
     return _Compiled(schema, validator, gaps)
-
-
-@lru_cache(maxsize=1024)
-def _log_once(problem: str) -> None:
-    log.warning("in a client's schema, %.300s. The rest of the schema is checked", problem)

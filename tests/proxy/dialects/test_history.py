@@ -8,7 +8,6 @@ from anthropic.types.beta import BetaContentBlockParam
 from openai.types.responses import ResponseInputItemParam
 
 from proxy.conversation import ToolCall
-from proxy.dialects import notes
 from proxy.dialects.chat import CHAT
 from proxy.dialects.messages import MESSAGES
 from tests.proxy.dialects.exchange import (
@@ -88,8 +87,7 @@ def test_no_block_or_item_that_the_sdks_know_is_refused():
         assert outline(read(STATELESS, input=history))[-1] == ("user", "Go on.")
 
 
-def test_each_kind_is_logged_once_and_only_so_many(caplog, monkeypatch):
-    monkeypatch.setattr(notes, "_logged", set())
+def test_each_kind_is_logged_once_and_only_so_many(caplog):
     for _ in range(2):
         read(CHAT, messages=[user([{"type": "odd\nline", "text": "Private."}])])
     (line,) = caplog.messages
