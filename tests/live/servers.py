@@ -1,34 +1,25 @@
-"""Real servers and real models. `llama-server` and `ollama` have to be on PATH."""
+"""Real servers and real models. llama-server is built on first use; `ollama` has to be on PATH."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from tests.live import llama_cpp
+from tests.live.llama_cpp import CACHE
 from tests.serving import Client, callwright, free_port, in_process
 
-CACHE = Path(os.environ.get("LIVE_CACHE", Path.home() / ".cache" / "callwright-live"))
 GRANITE = "ibm-granite/granite-4.0-350m"
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 PATIENCE = 600  # seconds
 
-_ARCHIVE = "llama-cpp-python==0.3.36"  # its source archive holds llama.cpp's converter
-_CONVERTER = ("convert_hf_to_gguf.py", "conversion/", "gguf-py/")
-# A build without AVX is slow at half precision, and slow at pictures unless BLAS reads them.
-_QUICKER = {
-    "LLAMA_ARG_FLASH_ATTN": "off",
-    "LLAMA_ARG_CACHE_TYPE_K": "f32",
-    "LLAMA_ARG_CACHE_TYPE_V": "f32",
-    "MTMD_BACKEND_DEVICE": "BLAS",
-}
 _TILE = 256  # pixels; at 128 it sees no colour
 _POSITIONS = "model.vision_model.embeddings.position_embedding.weight"
 
@@ -82,31 +73,16 @@ def _download(hub_id):
 def _convert(folder, target, *flags):
     unfinished = CACHE / f"converting-{os.getpid()}.gguf"
     options = ["--outtype", "q8_0", "--outfile", unfinished, *flags]
-    subprocess.run([sys.executable, _converter(), folder, *options], check=True, **QUIET)
+    converter = llama_cpp.source() / "convert_hf_to_gguf.py"
+    subprocess.run([sys.executable, converter, folder, *options], check=True, **QUIET)
     unfinished.rename(target)
-
-
-def _converter():
-    target = CACHE / "converter"
-    if not target.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as work:
-            pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", work]
-            subprocess.run([*pip, "--no-binary", "llama-cpp-python", _ARCHIVE], check=True)
-            with tarfile.open(next(Path(work).glob("*.tar.gz"))) as archive:
-                wanted = [
-                    m for m in archive if m.name.partition("/llama.cpp/")[2].startswith(_CONVERTER)
-                ]
-                archive.extractall(work, wanted, filter="data")
-            next(Path(work).rglob(_CONVERTER[0])).parent.rename(target)
-    return target / _CONVERTER[0]
 
 
 @contextmanager
 def llama_server(*flags):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = ["llama-server", "--port", port, "-c", 8192, "--no-warmup", *flags]
-    with in_process(command, f"{url}/health", PATIENCE, env=os.environ | _QUICKER, **QUIET):
+    command = [llama_cpp.server(), "--port", port, "-c", 8192, "--no-warmup", *flags]
+    with in_process(command, f"{url}/health", PATIENCE, **QUIET):
         yield url
 
 
