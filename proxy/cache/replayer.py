@@ -21,7 +21,7 @@ from proxy.models.registry import Target
 from proxy.prompt.builder import Prompt, PromptBuilder
 from proxy.prompt.rendering import off_loop, render
 from proxy.store.base import Store
-from proxy.turn.job import Reply
+from proxy.turn.job import FinishedReply
 
 _T = TypeVar("_T")
 
@@ -82,7 +82,7 @@ class Replayer:
             broken = find_break(conversation, shape, recalled.trail, prompt.text, edited=edited)
         return Replayed(target, conversation, prompt, shape, recalled.since, broken)
 
-    async def remember(self, replayed: Replayed, replies: Sequence[Reply]) -> None:
+    async def remember(self, replayed: Replayed, replies: Sequence[FinishedReply]) -> None:
         if not self._memory:
             return
         shape = replayed.outline

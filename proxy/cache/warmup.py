@@ -9,7 +9,7 @@ from proxy.cache.seams import SENTINEL
 from proxy.cache.slices import Slicer, without_new_media
 from proxy.conversation import Media, Message
 from proxy.prompt.prefixes import shared_size
-from proxy.turn.job import Reply
+from proxy.turn.job import FinishedReply
 
 log = logging.getLogger("callwright")
 
@@ -23,7 +23,7 @@ _FEWEST_CHARACTERS = 200
 
 
 class Warmup:
-    def __init__(self, replayer: Replayer, turn: Replayed, reply: Reply) -> None:
+    def __init__(self, replayer: Replayer, turn: Replayed, reply: FinishedReply) -> None:
         self.place = turn.outline.end.said
         self.began = time.time()
         self.size = len(turn.prompt.text) + sum(len(item.data) for item in turn.prompt.media)

@@ -16,7 +16,7 @@ from proxy.models.profile import Concern
 from proxy.models.registry import Target
 from proxy.pipeline import Pipeline
 from proxy.prompt.rendering import render
-from proxy.turn.lead import is_led
+from proxy.turn.leading import is_led
 
 _AGENT_CONTEXT = 8192
 _CITY = {"type": "string", "description": "The name of the city."}

@@ -7,11 +7,11 @@ from proxy.errors import GuaranteeError
 from proxy.events import CallEnd, TurnEvent
 from proxy.prompt.guard import Restorer
 from proxy.schema.validation import Checked, check, is_quick
+from proxy.turn.job import Turn
 from proxy.turn.loops import CallLoop
-from proxy.turn.outcome import Ending, Passed
+from proxy.turn.outcome import Passed, StopCause
 from proxy.turn.release import call_start, explain, whole_call
 from proxy.turn.steps import Count, Note
-from proxy.turn.terms import Terms
 
 # What a gate hands its driver: an event for the client, or something for the trace.
 Item = TurnEvent | Note | Count
@@ -20,14 +20,14 @@ Item = TurnEvent | Note | Count
 class Admission:
     """Its fields are for the gate to read, and only it writes them."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, turn: Turn) -> None:
         self.passed: list[Passed] = []
         self.held: list[Call | Malformed] = []
         self.refused: str | None = None
         self.left_out = False
-        self.halt: Ending | None = None
-        self._terms = terms
-        self._loop = CallLoop(terms.settings.max_repeats)
+        self.halt: StopCause | None = None
+        self._turn = turn
+        self._loop = CallLoop(turn.settings.max_repeats)
         self._repeats = 0  # how many of the last held calls wait only because they are repeats
         self._streaming: Restorer | None = None
 
@@ -36,14 +36,14 @@ class Admission:
         return bool(self.passed or self.held)
 
     def start(self, call: CallStart) -> Iterator[Item]:
-        if not self._terms.permits(call.name):
-            if self._terms.forced and not self.has_calls:
-                self.halt = Ending.NO_CALL
+        if not self._turn.permits(call.name):
+            if self._turn.forced and not self.has_calls:
+                self.halt = StopCause.NO_CALL
                 yield from self._refuse(call.name)
         elif self._is_one_too_many():
             yield from self._end_at_one()
         elif self._may_stream(call.name):
-            self._streaming = Restorer(self._terms.prompt.guarded, in_json=True)
+            self._streaming = Restorer(self._turn.prompt.guarded, in_json=True)
             yield call_start(call.name, call.id)
 
     def fragment(self, fragment: Fragment) -> Iterator[Item]:
@@ -75,33 +75,33 @@ class Admission:
 
     def _may_be_meant(self, call: Call | Malformed) -> bool:
         """A wreck may have been meant for a tool that is allowed, whatever is left of its name."""
-        if self._terms.permits(call.name):
+        if self._turn.permits(call.name):
             return True
-        is_garbled = isinstance(call, Malformed) and call.name not in self._terms.schemas
-        return is_garbled and bool(self._terms.tools)
+        is_garbled = isinstance(call, Malformed) and call.name not in self._turn.schemas
+        return is_garbled and bool(self._turn.tools)
 
     def _refuse(self, name: str) -> Iterator[Item]:
         self.refused, self.left_out = name, True
         yield Note("dropped", f"tool_choice rules out a call to {name or 'a tool'}")
 
     def _is_one_too_many(self) -> bool:
-        if self._terms.conversation.parallel_calls:
+        if self._turn.conversation.parallel_calls:
             return False
         # A wreck may be a false start, after which the real call comes.
         return bool(self.passed) or any(isinstance(call, Call) for call in self.held)
 
     def _end_at_one(self) -> Iterator[Item]:
-        self.halt = Ending.ENOUGH
+        self.halt = StopCause.ENOUGH
         yield Note("stopped", "the model began a second call, and the request allows one")
 
     def _may_stream(self, name: str) -> bool:
-        terms = self._terms
-        if not (terms.settings.stream_arguments and terms.conversation.stream):
+        turn = self._turn
+        if not (turn.settings.stream_arguments and turn.conversation.stream):
             return False
-        may_be_dropped = terms.settings.loop_guard and self._loop.is_at_limit()
+        may_be_dropped = turn.settings.loop_guard and self._loop.is_at_limit()
         if self.held or may_be_dropped:
             return False
-        tool = terms.tools.get(name)
+        tool = turn.tools.get(name)
         return tool is None or not (tool.strict or tool.sent_whole)
 
     def _end_streamed(self, call: Call | Malformed) -> Iterator[Item]:
@@ -116,7 +116,7 @@ class Admission:
             return
         self._loop.add(call)
         self.passed.append(Passed(call.name, call.arguments, call, bool(call.repairs)))
-        yield from explain(call.name, call.repairs, offered=call.name in self._terms.tools)
+        yield from explain(call.name, call.repairs, offered=call.name in self._turn.tools)
         if is_quick(call.arguments) and (fault := self._check(call).fault):
             yield Note("unmended", f"{call.name} was streamed, though it is invalid at {fault}")
             yield Count("failed")
@@ -126,7 +126,7 @@ class Admission:
 
     def _end_whole(self, call: Call) -> Iterator[Item]:
         self._loop.add(call)
-        if self._terms.settings.loop_guard and self._loop.is_past_limit():
+        if self._turn.settings.loop_guard and self._loop.is_past_limit():
             yield from self._hold_repeat(call)
             return
         if self.held or not is_quick(call.arguments):
@@ -138,7 +138,7 @@ class Admission:
             return
         changes = (*call.repairs, *checked.changes)
         self.passed.append(Passed(call.name, checked.json, call, bool(changes)))
-        yield from explain(call.name, changes, offered=call.name in self._terms.tools)
+        yield from explain(call.name, changes, offered=call.name in self._turn.tools)
         yield Count("parsed")
         yield from whole_call(call.name, checked.json, call)
 
@@ -150,11 +150,11 @@ class Admission:
         self.held.append(call)
         self._repeats += 1
         if self._loop.is_endless():
-            self.halt = Ending.LOOP
+            self.halt = StopCause.LOOP
             yield Note("stopped", "the model went on repeating the same calls")
 
     def _check(self, call: Call) -> Checked:
-        arguments = self._terms.restored(call.arguments)
-        if tool := self._terms.tools.get(call.name):
+        arguments = self._turn.restored(call.arguments)
+        if tool := self._turn.tools.get(call.name):
             return check(tool.parameters, arguments, strict=tool.strict)
         return Checked(arguments)

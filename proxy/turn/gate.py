@@ -7,31 +7,31 @@ from parsers.markup import StopStrings
 from proxy.backends.base import Token
 from proxy.prompt.guard import Restorer
 from proxy.turn.admission import Admission, Item
-from proxy.turn.outcome import Ending, Outcome
-from proxy.turn.scores import Scores
+from proxy.turn.logprobs import LogprobQueue
+from proxy.turn.outcome import Outcome, StopCause
 from proxy.turn.steps import Note, Read
 
 
 class Gate:
     def __init__(self, step: Read) -> None:
-        terms, prompt = step.terms, step.prompt
-        conversation = terms.conversation
-        self._terms = terms
+        turn, prompt = step.turn, step.prompt
+        conversation = turn.conversation
+        self._turn = turn
         self._step = step
         self._parser = Parser(
-            terms.format,
-            terms.schemas,
+            turn.format,
+            turn.schemas,
             prompt.text,
             forced=bool(step.opening),
             any_call=conversation.tool_choice == "none",
         )
         self._unfed = step.opening  # it counts only once the model has added to it
-        self._calls = Admission(terms)
+        self._calls = Admission(turn)
         # They are matched here and not by the server, so that they never cut a call or reasoning.
         self._stops = StopStrings(conversation.stop)
         self._restore_text = Restorer(prompt.guarded)
         self._restore_reasoning = Restorer(prompt.guarded)
-        self._scores = None if conversation.logprobs is None else Scores()
+        self._scores = None if conversation.logprobs is None else LogprobQueue()
         self._tokens: list[Token] = []
         self._withheld: list[str] = []
         self._spans: list[tuple[int, int, str]] = []
@@ -40,7 +40,7 @@ class Gate:
         self._skipped = False
         self._token_count = 0
         self._reasoning_since: int | None = None  # the parser's `reasoning_end` at the last thought
-        self._ending: Ending | None = None
+        self._ending: StopCause | None = None
 
     @property
     def halted(self) -> bool:
@@ -49,7 +49,7 @@ class Gate:
 
     def feed(self, token: Token) -> list[Item]:
         if self._parser.stopped:  # the server went on where the model had ended its turn
-            self._ending = Ending.NATURAL
+            self._ending = StopCause.NATURAL
             return []
         if self._scores:
             self._keep(self._scores, token)
@@ -65,8 +65,8 @@ class Gate:
         if not self.halted:
             items += self._pass(self._parser.finish("length" if cut else "stop"))
         if self._ending is None:
-            self._ending = Ending.LIMIT if cut else Ending.NATURAL
-        if self._ending in (Ending.LIMIT, Ending.LOOP):
+            self._ending = StopCause.LIMIT if cut else StopCause.NATURAL
+        if self._ending in (StopCause.LIMIT, StopCause.LOOP):
             items += self._calls.drop_repeats()
         items += self._flush()
         return items
@@ -78,8 +78,8 @@ class Gate:
             self._step.prompt,
             reply,
             parser.lead,
-            len(reply) if self._ending is Ending.BUDGET else parser.reasoning_end,
-            self._ending or Ending.NATURAL,
+            len(reply) if self._ending is StopCause.BUDGET else parser.reasoning_end,
+            self._ending or StopCause.NATURAL,
             tuple(calls.passed),
             tuple(calls.held),
             has_text=self._has_text,
@@ -101,8 +101,8 @@ class Gate:
         """How much of the parser's text we wrote ourselves."""
         return len(self._parser.lead) + len(self._step.opening)
 
-    def _keep(self, scores: Scores, token: Token) -> None:
-        if self._terms.conversation.response_schema is None:
+    def _keep(self, scores: LogprobQueue, token: Token) -> None:
+        if self._turn.conversation.response_schema is None:
             scores.add(token)
         elif not self._is_reasoning():
             self._tokens.append(token)
@@ -133,7 +133,7 @@ class Gate:
             return False
         # A piece that holds both a thought and its closer has already moved the parser's mark.
         is_closed = self._parser.reasoning_end != self._reasoning_since
-        has_reopened = self._terms.format.channels is not None
+        has_reopened = self._turn.format.channels is not None
         return not is_closed and (has_reopened or not self._parser.reasoning_end)
 
     def _is_out_of_budget(self) -> bool:
@@ -143,7 +143,7 @@ class Gate:
         return self._is_reasoning()
 
     def _end_reasoning(self) -> Iterator[Item]:
-        self._ending = Ending.BUDGET
+        self._ending = StopCause.BUDGET
         for event in self._parser.finish("length"):  # what it held back as a possible marker
             if isinstance(event, Reasoning):
                 yield from self._reasoning(event.text)
@@ -169,10 +169,10 @@ class Gate:
             text = text.lstrip("\n")
         if self._calls.has_calls:
             self._text_after_calls = True
-        elif self._terms.forced:
-            self._ending = Ending.NO_CALL
+        elif self._turn.forced:
+            self._ending = StopCause.NO_CALL
             return ()
-        if self._terms.conversation.response_schema is not None:
+        if self._turn.conversation.response_schema is not None:
             self._withheld.append(text)
             return ()
         return self._send(self._stops.feed(self._restore_text(text)))
@@ -186,7 +186,7 @@ class Gate:
             self._has_text = True
             yield self._scores.take(text, self._text_offset()) if self._scores else Text(text)
         if stop := self._stops.matched:
-            self._ending = Ending.STOP_STRING
+            self._ending = StopCause.STOP_STRING
             yield Note("stopped", f"the model wrote the client's stop string {stop!r}")
 
     def _text_offset(self) -> int:

@@ -14,11 +14,20 @@ from proxy.conversation import Tool
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Checked, Fault
 from proxy.turn import members
+from proxy.turn.job import Turn
 from proxy.turn.members import Members
 from proxy.turn.rewriting import arguments_so_far, opening, writes_json
-from proxy.turn.steps import Ask, Check, Note, Plan, Watcher, Written, continued
-from proxy.turn.terms import Terms
-from proxy.turn.values import ask_value, relaxations
+from proxy.turn.steps import (
+    Ask,
+    Check,
+    Generated,
+    Note,
+    Plan,
+    Watcher,
+    ask_value,
+    continued,
+    relaxations,
+)
 
 
 @dataclass(frozen=True)
@@ -33,16 +42,16 @@ class Draft:
     cut: bool = False  # a limit ended the mending
 
 
-def first_draft(terms: Terms, tool: Tool, call: Call | Malformed) -> Plan[Draft]:
+def first_draft(turn: Turn, tool: Tool, call: Call | Malformed) -> Plan[Draft]:
     if isinstance(call, Call):
-        return (yield from _judge(terms, tool, call.arguments))
+        return (yield from _judge(turn, tool, call.arguments))
     path = (call.key,) if call.key else ()
     fault = Fault(path, "", call.reason or "it cannot be read")
     return Draft(fault, None, members.split(call.sound), call.key)
 
 
-def _judge(terms: Terms, tool: Tool, arguments: str) -> Plan[Draft]:
-    checked: Checked = yield from Check(tool.parameters, terms.restored(arguments), tool.strict)
+def _judge(turn: Turn, tool: Tool, arguments: str) -> Plan[Draft]:
+    checked: Checked = yield from Check(tool.parameters, turn.restored(arguments), tool.strict)
     fault = checked.fault
     if fault is None:
         return Draft(None, checked.json, changes=checked.changes)
@@ -60,8 +69,8 @@ def _judge(terms: Terms, tool: Tool, arguments: str) -> Plan[Draft]:
 class Mending:
     """`start` is the prompt and the reply up to the faulty arguments. `said` is all of both."""
 
-    def __init__(self, terms: Terms, tool: Tool, start: Prompt, said: str) -> None:
-        self._terms = terms
+    def __init__(self, turn: Turn, tool: Tool, start: Prompt, said: str) -> None:
+        self._turn = turn
         self._tool = tool
         self._start = start
         self._said = said
@@ -91,23 +100,23 @@ class Mending:
         return draft
 
     def _can_keep(self, draft: Draft, *, is_last: bool) -> bool:
-        if is_last and self._terms.constrains:  # the whole schema is the surest way
+        if is_last and self._turn.constrains:  # the whole schema is the surest way
             return False
         if draft.sound:
             return True
         # In tags, opening the parameter says more than asking again does.
         is_whole = draft.json is not None
-        return is_whole and bool(draft.key) and not writes_json(self._terms.format)
+        return is_whole and bool(draft.key) and not writes_json(self._turn.format)
 
-    def _go_on(self, draft: Draft) -> Plan[tuple[Written, list[str]]]:
+    def _go_on(self, draft: Draft) -> Plan[tuple[Generated, list[str]]]:
         """Keep the sound arguments, and ask for the rest."""
-        terms, fmt = self._terms, self._terms.format
+        turn, fmt = self._turn, self._turn.format
         kept = arguments_so_far(fmt, draft.sound, draft.key)
         gap = " " if self._start.text.endswith(":") and writes_json(fmt) else ""
         prompt = continued(self._start, gap + kept)
         # After damage that cannot be read more arguments may be due, which a constraint would cut.
         lacks_one_value = draft.json is not None and bool(draft.key)
-        if lacks_one_value and terms.constrains and writes_json(fmt):
+        if lacks_one_value and turn.constrains and writes_json(fmt):
             constraints = relaxations(lambda to: to.member(self._tool, draft.key), draft.fault)
             written = yield from ask_value(self._step(prompt, None), constraints)
             value = to_json(written.text, whole=False)
@@ -120,10 +129,10 @@ class Mending:
         readings = (going_on, again) if writes_json(fmt) else (again, going_on)
         return written, list(_completions(draft, readings))
 
-    def _start_again(self, draft: Draft, number: int) -> Plan[tuple[Written, list[str]]]:
-        terms = self._terms
+    def _start_again(self, draft: Draft, number: int) -> Plan[tuple[Generated, list[str]]]:
+        turn = self._turn
         # JSON is the last resort for a model that knows another syntax.
-        if terms.constrains and (number or writes_json(terms.format)):
+        if turn.constrains and (number or writes_json(turn.format)):
             constraints = relaxations(lambda to: to.arguments(self._tool), draft.fault)
             written = yield from ask_value(self._step(self._start, None), constraints)
         else:
@@ -141,20 +150,20 @@ class Mending:
         return Ask("mend", prompt, until=until, retry=retry)
 
     def _call_end(self, kept: str) -> Watcher:
-        return call_end(self._terms, opening(self._terms, self._tool.name) + kept)
+        return call_end(self._turn, opening(self._turn, self._tool.name) + kept)
 
-    def _read(self, kept: str, written: Written) -> str | None:
+    def _read(self, kept: str, written: Generated) -> str | None:
         """The arguments that `kept` and the new text make, as a JSON object."""
-        terms, tool = self._terms, self._tool
+        turn, tool = self._turn, self._tool
         if not written.text.strip():
             return None
         text = kept + written.text
         # In a JSON format, only the parser can tell whether a stray quote ended the object early.
         is_object = text.lstrip().startswith("{")
-        if is_object and (found := to_json(text, whole=writes_json(terms.format))):
+        if is_object and (found := to_json(text, whole=writes_json(turn.format))):
             return found
-        reply = opening(terms, tool.name) + text.lstrip()
-        parser = Parser(terms.format, {tool.name: tool.parameters}, forced=True)
+        reply = opening(turn, tool.name) + text.lstrip()
+        parser = Parser(turn.format, {tool.name: tool.parameters}, forced=True)
         for event in parser.feed(reply) + parser.finish("length" if written.cut else "stop"):
             if isinstance(event, Call | Malformed):
                 return event.arguments if isinstance(event, Call) else None
@@ -163,7 +172,7 @@ class Mending:
     def _best(self, readings: list[str]) -> Plan[Draft | None]:
         drafts = []
         for reading in readings:
-            draft = yield from _judge(self._terms, self._tool, reading)
+            draft = yield from _judge(self._turn, self._tool, reading)
             if draft.fault is None:
                 return draft
             drafts.append(draft)
@@ -178,9 +187,9 @@ def _completions(draft: Draft, readings: tuple[str | None, ...]) -> Iterator[str
             yield members.join(draft.sound | added)
 
 
-def call_end(terms: Terms, opened: str, count: int = 1) -> Watcher:
+def call_end(turn: Turn, opened: str, count: int = 1) -> Watcher:
     """Ends a completion after `count` whole calls, of which the first begins with `opened`."""
-    parser = Parser(terms.format, terms.schemas, forced=True)
+    parser = Parser(turn.format, turn.schemas, forced=True)
     parser.feed(opened)
     found: list[Call] = []
 

@@ -9,7 +9,7 @@ from proxy.backends.base import Token
 from proxy.prompt.builder import Prompt
 
 
-class Ending(Enum):
+class StopCause(Enum):
     NATURAL = auto()  # the model ended its turn
     LIMIT = auto()  # of tokens, of the context or of output
     LOOP = auto()
@@ -37,7 +37,7 @@ class Outcome:
     reply: str = ""
     lead: str = ""
     reasoning_end: int = 0
-    ending: Ending = Ending.NATURAL
+    ending: StopCause = StopCause.NATURAL
     passed: tuple[Passed, ...] = ()
     held: tuple[Call | Malformed, ...] = ()  # each needs mending, or waits behind one that does
     has_text: bool = False
@@ -50,7 +50,7 @@ class Outcome:
 
     @property
     def cut(self) -> bool:
-        return self.ending in (Ending.LIMIT, Ending.LOOP)
+        return self.ending in (StopCause.LIMIT, StopCause.LOOP)
 
     @property
     def has_calls(self) -> bool:

@@ -11,16 +11,24 @@ from proxy.errors import GuaranteeError
 from proxy.events import Reason
 from proxy.prompt import wording
 from proxy.prompt.builder import Prompt
-from proxy.turn.formatted import formatted_answer
-from proxy.turn.lead import after_results, lead_into_calls
-from proxy.turn.outcome import Ending, Outcome
-from proxy.turn.requests import with_request
+from proxy.turn.job import Turn
+from proxy.turn.leading import after_results, lead_into_calls
+from proxy.turn.logprobs import scored
+from proxy.turn.outcome import Outcome, StopCause
+from proxy.turn.response_format import formatted_answer
 from proxy.turn.rewriting import final_form, opening
-from proxy.turn.scores import scored
 from proxy.turn.settling import Settled, Settling
-from proxy.turn.steps import Ask, Note, Plan, Read, Render, Send, continued
-from proxy.turn.terms import Terms
-from proxy.turn.values import ask_value
+from proxy.turn.steps import (
+    Ask,
+    BuildPrompt,
+    Note,
+    Plan,
+    Read,
+    Send,
+    ask_value,
+    continued,
+    with_request,
+)
 
 _NAME = re.compile(r"[\w.:/-]{1,200}")
 
@@ -32,136 +40,136 @@ class Ended:
     said: Prompt | None = None  # the prompt and the reply, where that text is fit to be replayed
 
 
-def turn(terms: Terms) -> Plan[Ended]:
-    if terms.led:
-        terms = yield from after_results(terms)
-    outcome = yield from _reply(terms)
-    if terms.forced:
-        outcome = yield from _force(terms, outcome)
-    settled = yield from Settling(terms, outcome).run()
-    if settled.calls or settled.as_text or settled.cut or terms.forced:
-        return _ended(terms, outcome, settled)
-    return (yield from _answer(terms, replace(outcome, held=(), left_out=_lost_any(outcome))))
+def plan_turn(turn: Turn) -> Plan[Ended]:
+    if turn.led:
+        turn = yield from after_results(turn)
+    outcome = yield from _reply(turn)
+    if turn.forced:
+        outcome = yield from _force(turn, outcome)
+    settled = yield from Settling(turn, outcome).run()
+    if settled.calls or settled.as_text or settled.cut or turn.forced:
+        return _ended(turn, outcome, settled)
+    return (yield from _answer(turn, replace(outcome, held=(), left_out=_lost_any(outcome))))
 
 
-def _reply(terms: Terms) -> Plan[Outcome]:
+def _reply(turn: Turn) -> Plan[Outcome]:
     """The model's own reply. It is the only completion, if the model gets everything right."""
-    conversation, prompt, fmt = terms.conversation, terms.prompt, terms.format
-    budget = terms.reasoning_budget
+    conversation, prompt, fmt = turn.conversation, turn.prompt, turn.format
+    budget = turn.reasoning_budget
     if budget == 0 and not conversation.prefill:
         prompt = continued(prompt, skip_reasoning(fmt, prompt.text))
     thinks = not conversation.prefill and may_reason(fmt, prompt.text)
-    if terms.led and not thinks and (outcome := (yield from lead_into_calls(terms))):
+    if turn.led and not thinks and (outcome := (yield from lead_into_calls(turn))):
         return outcome
-    if _is_bound(terms) and not (thinks and budget != 0):
+    if _is_bound(turn) and not (thinks and budget != 0):
         begun = lead(fmt, prompt.text)
         return Outcome(prompt, begun, begun)
-    outcome = yield from Read(terms, "reply", prompt, reasoning_budget=budget)
-    return (yield from _past_reasoning(terms, outcome))
+    outcome = yield from Read(turn, "reply", prompt, reasoning_budget=budget)
+    return (yield from _past_reasoning(turn, outcome))
 
 
-def _is_bound(terms: Terms) -> bool:
+def _is_bound(turn: Turn) -> bool:
     """Whether we, and not the model, begin what follows the reasoning."""
-    if terms.forced:
+    if turn.forced:
         return True
     # A constraint cannot begin halfway, so a prefill is first continued freely.
-    is_free = terms.tools or terms.conversation.prefill
-    return terms.conversation.response_schema is not None and not is_free
+    is_free = turn.tools or turn.conversation.prefill
+    return turn.conversation.response_schema is not None and not is_free
 
 
-def _past_reasoning(terms: Terms, outcome: Outcome) -> Plan[Outcome]:
+def _past_reasoning(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
     """Close reasoning that is out of budget or was never closed, and let the model go on."""
-    fmt = terms.format
-    if _is_bound(terms):
+    fmt = turn.format
+    if _is_bound(turn):
         return outcome
     start = outcome.after_reasoning(fmt)
-    if outcome.ending is Ending.BUDGET:
+    if outcome.ending is StopCause.BUDGET:
         yield from Note("continued", "the reasoning reached its budget, so it was closed")
-        outcome = yield from Read(terms, "go on", start, reasoning_budget=0, after_reasoning=True)
+        outcome = yield from Read(turn, "go on", start, reasoning_budget=0, after_reasoning=True)
     elif _ended_in_reasoning(outcome, start):
         yield from Note("continued", "the reply ended inside its reasoning, so that was closed")
-        outcome = yield from Read(terms, "go on", start, after_reasoning=True)
-    if outcome.ending is Ending.BUDGET:  # it began to reason again
+        outcome = yield from Read(turn, "go on", start, after_reasoning=True)
+    if outcome.ending is StopCause.BUDGET:  # it began to reason again
         start = continued(start, enter_answer(fmt, start.text))
-        outcome = yield from Read(terms, "answer", start, after_reasoning=True, second_try=True)
+        outcome = yield from Read(turn, "answer", start, after_reasoning=True, second_try=True)
     return outcome
 
 
 def _ended_in_reasoning(outcome: Outcome, closed: Prompt) -> bool:
-    if outcome.ending is not Ending.NATURAL or not outcome.is_blank or outcome.left_out:
+    if outcome.ending is not StopCause.NATURAL or not outcome.is_blank or outcome.left_out:
         return False
     return not outcome.up_to().text.startswith(closed.text.rstrip())
 
 
-def _force(terms: Terms, outcome: Outcome) -> Plan[Outcome]:
+def _force(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
     """Write a call's opening, and let the model go on."""
     if outcome.has_calls or outcome.cut:
         return outcome
-    start = outcome.after_reasoning(terms.format)
-    start = continued(start, enter_calls(terms.format, start.text))
-    tools = list(terms.tools.values())
+    start = outcome.after_reasoning(turn.format)
+    start = continued(start, enter_calls(turn.format, start.text))
+    tools = list(turn.tools.values())
     yield from Note("continued", "tool_choice demands a call, so its opening was written")
-    outcome = yield from _open_call(terms, start, tools[0] if len(tools) == 1 else None)
-    if not (_names_a_tool(terms, outcome) or outcome.cut):
-        tool = yield from _choose_tool(terms, start, outcome.refused or "")
-        outcome = yield from _open_call(terms, start, tool)
+    outcome = yield from _open_call(turn, start, tools[0] if len(tools) == 1 else None)
+    if not (_names_a_tool(turn, outcome) or outcome.cut):
+        tool = yield from _choose_tool(turn, start, outcome.refused or "")
+        outcome = yield from _open_call(turn, start, tool)
     if not (outcome.has_calls or outcome.cut):
         raise GuaranteeError("tool_choice demands a call, and the model wrote none")
     return outcome
 
 
-def _names_a_tool(terms: Terms, outcome: Outcome) -> bool:
-    return bool(outcome.passed) or any(call.name in terms.tools for call in outcome.held)
+def _names_a_tool(turn: Turn, outcome: Outcome) -> bool:
+    return bool(outcome.passed) or any(call.name in turn.tools for call in outcome.held)
 
 
-def _open_call(terms: Terms, start: Prompt, tool: Tool | None) -> Read:
-    return Read(terms, "force", start, _opening_after(terms, start, tool))
+def _open_call(turn: Turn, start: Prompt, tool: Tool | None) -> Read:
+    return Read(turn, "force", start, _opening_after(turn, start, tool))
 
 
-def _opening_after(terms: Terms, start: Prompt, tool: Tool | None) -> str:
-    written = opening(terms, tool.name if tool else None)
-    return written.removeprefix(lead(terms.format, start.text))
+def _opening_after(turn: Turn, start: Prompt, tool: Tool | None) -> str:
+    written = opening(turn, tool.name if tool else None)
+    return written.removeprefix(lead(turn.format, start.text))
 
 
-def _choose_tool(terms: Terms, start: Prompt, refused: str) -> Plan[Tool]:
+def _choose_tool(turn: Turn, start: Prompt, refused: str) -> Plan[Tool]:
     """The tool for a forced call, after the model named one that it may not call."""
     wanted = refused
-    if len(terms.tools) > 1 and terms.constrains:
-        prompt = continued(start, _opening_after(terms, start, None).removesuffix('"'))
-        names = {"type": "string", "enum": list(terms.tools)}
+    if len(turn.tools) > 1 and turn.constrains:
+        prompt = continued(start, _opening_after(turn, start, None).removesuffix('"'))
+        names = {"type": "string", "enum": list(turn.tools)}
         written = yield from ask_value(Ask("choose a tool", prompt), [names])
         if found := _NAME.search(written.text):
             wanted = found.group()
     # The model goes on to write arguments for this tool, so no call is swapped for another.
-    return terms.tools[difflib.get_close_matches(wanted, terms.tools, 1, 0)[0]]
+    return turn.tools[difflib.get_close_matches(wanted, turn.tools, 1, 0)[0]]
 
 
-def _answer(terms: Terms, outcome: Outcome) -> Plan[Ended]:
+def _answer(turn: Turn, outcome: Outcome) -> Plan[Ended]:
     """For a reply with no call: the answer in a response format, or in place of a lost call."""
-    if (schema := terms.conversation.response_schema) is not None:
-        answer = yield from formatted_answer(terms, schema, outcome)
+    if (schema := turn.conversation.response_schema) is not None:
+        answer = yield from formatted_answer(turn, schema, outcome)
         return Ended("length" if answer.cut else "stop", said=answer.said)
     # The generic prompt shows a list of calls, and some models answer with an empty one.
-    declined = terms.profile.generic and bool(terms.tools and outcome.reply.strip())
+    declined = turn.profile.generic and bool(turn.tools and outcome.reply.strip())
     if outcome.is_blank and not outcome.cut and (outcome.left_out or declined):
-        return (yield from _answer_without_calls(terms))
-    return _ended(terms, outcome, Settled(()))
+        return (yield from _answer_without_calls(turn))
+    return _ended(turn, outcome, Settled(()))
 
 
-def _answer_without_calls(terms: Terms) -> Plan[Ended]:
+def _answer_without_calls(turn: Turn) -> Plan[Ended]:
     yield from Note("continued", "the model gave no answer, so it was asked for one")
-    without_tools = replace(terms.conversation, tool_choice="none")
-    prompt = yield from Render(with_request(without_tools, wording.NO_CALLS))
-    outcome = yield from Read(terms, "answer", prompt, second_try=True)
-    settled = yield from Settling(terms, outcome).run()
+    without_tools = replace(turn.conversation, tool_choice="none")
+    prompt = yield from BuildPrompt(with_request(without_tools, wording.NO_CALLS))
+    outcome = yield from Read(turn, "answer", prompt, second_try=True)
+    settled = yield from Settling(turn, outcome).run()
     if outcome.cut or not outcome.is_blank:
-        return replace(_ended(terms, outcome, settled), said=None)
-    if terms.constrains:  # a JSON string has no room for a call
-        start = outcome.after_reasoning(terms.format)
-        start = continued(start, enter_answer(terms.format, start.text))
-        step = Ask("answer", start, logprobs=terms.conversation.logprobs)
+        return replace(_ended(turn, outcome, settled), said=None)
+    if turn.constrains:  # a JSON string has no room for a call
+        start = outcome.after_reasoning(turn.format)
+        start = continued(start, enter_answer(turn.format, start.text))
+        step = Ask("answer", start, logprobs=turn.conversation.logprobs)
         written = yield from ask_value(step, [{"type": "string"}])
-        if isinstance(text := load(terms.restored(written.text)), str):
+        if isinstance(text := load(turn.restored(written.text)), str):
             yield from Send((scored(text, written.tokens, step.logprobs is not None),))
             return Ended("stop")
         if written.cut:
@@ -176,20 +184,20 @@ def _lost_any(outcome: Outcome) -> bool:
     return outcome.left_out or bool(outcome.held)
 
 
-def _ended(terms: Terms, outcome: Outcome, settled: Settled) -> Ended:
+def _ended(turn: Turn, outcome: Outcome, settled: Settled) -> Ended:
     if outcome.cut or settled.cut:
         return Ended("length")
     reason: Reason = "tool_calls" if settled.calls else "stop"
-    return Ended(reason, outcome.stop_string, _said(terms, outcome, settled))
+    return Ended(reason, outcome.stop_string, _said(turn, outcome, settled))
 
 
-def _said(terms: Terms, outcome: Outcome, settled: Settled) -> Prompt | None:
+def _said(turn: Turn, outcome: Outcome, settled: Settled) -> Prompt | None:
     """A text that says just what the client got, with no damaged markup in it."""
-    if outcome.ending is not Ending.NATURAL or outcome.left_out or settled.as_text:
+    if outcome.ending is not StopCause.NATURAL or outcome.left_out or settled.as_text:
         return None
     is_complete = len(settled.calls) == len(outcome.passed) + len(outcome.held)
     if is_complete and not any(call.rewritten for call in settled.calls):
         return outcome.up_to()
     if outcome.text_after_calls or not settled.calls:
         return None
-    return final_form(terms, outcome, settled.calls)
+    return final_form(turn, outcome, settled.calls)

@@ -9,10 +9,10 @@ from parsers.values import from_json
 from parsers.writer import write_arguments, write_opening
 from proxy.prompt.builder import Prompt
 from proxy.turn import members
+from proxy.turn.job import Turn
 from proxy.turn.members import Members
 from proxy.turn.outcome import Outcome, Passed
 from proxy.turn.steps import continued
-from proxy.turn.terms import Terms
 
 _LONGEST_HEADER = 512
 
@@ -21,15 +21,15 @@ def writes_json(fmt: Format) -> bool:
     return isinstance(fmt.arguments, Json | Envelope)
 
 
-def opening(terms: Terms, name: str | None, earlier: Sequence[Passed] = ()) -> str:
+def opening(turn: Turn, name: str | None, earlier: Sequence[Passed] = ()) -> str:
     """The `earlier` calls, and a new one up to its arguments or, with no `name`, up to that."""
-    fmt = terms.format
+    fmt = turn.format
     before = ""
     if earlier:
         section = fmt.section or Span()
-        before = _calls(terms, earlier).removesuffix(section.close) + fmt.separator
+        before = _calls(turn, earlier).removesuffix(section.close) + fmt.separator
         fmt = replace(fmt, section=None, first_index=fmt.first_index + len(earlier))
-    written = write_opening(fmt, terms.guarded(name), _new_id())
+    written = write_opening(fmt, turn.guarded(name), _new_id())
     # A final space would split a token that the model knows with its space in front.
     return before + written.rstrip(" ")
 
@@ -40,16 +40,16 @@ def before_calls(outcome: Outcome) -> Prompt:
 
 
 def before_arguments(
-    terms: Terms, outcome: Outcome, earlier: Sequence[Passed], call: Call | Malformed
+    turn: Turn, outcome: Outcome, earlier: Sequence[Passed], call: Call | Malformed
 ) -> Prompt:
     """The model's own text up to the call's arguments if that is sound, and otherwise ours."""
     header = outcome.reply[max(call.arguments_at - _LONGEST_HEADER, 0) : call.arguments_at]
-    lost_markers = terms.profile.info.drops_control_tokens
+    lost_markers = turn.profile.info.drops_control_tokens
     follows_damage = any(passed.rewritten for passed in earlier)
     if call.name not in header or lost_markers or follows_damage:
-        return continued(before_calls(outcome), opening(terms, call.name, earlier))
+        return continued(before_calls(outcome), opening(turn, call.name, earlier))
     # The parser's offset lies before the padding that the format writes after a header.
-    ours = opening(terms, call.name)
+    ours = opening(turn, call.name)
     padding = ours[len(ours.rstrip()) :]
     return continued(outcome.up_to(len(outcome.reply[: call.arguments_at].rstrip())), padding)
 
@@ -65,20 +65,20 @@ def arguments_so_far(fmt: Format, sound: Members, key: str) -> str:
     return written
 
 
-def final_form(terms: Terms, outcome: Outcome, calls: Sequence[Passed]) -> Prompt:
+def final_form(turn: Turn, outcome: Outcome, calls: Sequence[Passed]) -> Prompt:
     """The prompt and the reply, as if the model had written `calls` in the first place."""
-    return continued(before_calls(outcome), _calls(terms, calls))
+    return continued(before_calls(outcome), _calls(turn, calls))
 
 
-def _calls(terms: Terms, calls: Sequence[Passed]) -> str:
+def _calls(turn: Turn, calls: Sequence[Passed]) -> str:
     invocations = []
     for call in calls:
         arguments = from_json(call.arguments)
-        if terms.prompt.guarded:  # they hold the client's spelling of any markers
-            arguments = terms.guarded(arguments)
+        if turn.prompt.guarded:  # they hold the client's spelling of any markers
+            arguments = turn.guarded(arguments)
         written_id = call.found.id if isinstance(call.found, Call) else ""
-        invocations.append(Invocation(terms.guarded(call.name), arguments, written_id or _new_id()))
-    return write_calls(terms.format, invocations)
+        invocations.append(Invocation(turn.guarded(call.name), arguments, written_id or _new_id()))
+    return write_calls(turn.format, invocations)
 
 
 def _new_id() -> str:

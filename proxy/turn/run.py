@@ -1,7 +1,8 @@
 """Carries out a plan's steps. This is the only part of a turn that does I/O."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
@@ -23,16 +24,15 @@ from proxy.schema.validation import check, is_quick
 from proxy.turn import plan
 from proxy.turn.admission import Item
 from proxy.turn.gate import Gate
-from proxy.turn.job import Job, Reply, Result
-from proxy.turn.lead import is_led
+from proxy.turn.job import FinishedReply, Job, Result, Turn
+from proxy.turn.leading import is_led
 from proxy.turn.loops import TextLoop
-from proxy.turn.meter import Meter, total_timings
 from proxy.turn.outcome import Outcome
-from proxy.turn.steps import Ask, Check, Count, Note, Poll, Read, Render, Send, Step, Written
-from proxy.turn.terms import Terms
+from proxy.turn.steps import Ask, BuildPrompt, Check, Count, Generated, Note, Poll, Read, Send, Step
 
 _RETRY_TEMPERATURE = 0.7
 _RIVALS = 20  # the most that every server gives
+_SUMMED = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted")
 
 # Takes a completion's next token, and says whether that was the last one of any use.
 Consumer = Callable[[Token], Awaitable[bool]]
@@ -44,20 +44,20 @@ async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
     if job.conversation.logprobs is not None and not profile.abilities.logprobs:
         raise RequestError(f"the {job.target.backend.kind} backend gives no logprobs")
     led = is_led(job.target.settings.lead, profile, job.conversation)
-    terms = Terms(job.conversation, job.prompt, profile, job.settings, led)
-    drivers = [_Driver(job, terms, trace, emit, index) for index in range(job.conversation.choices)]
+    turn = Turn(job.conversation, job.prompt, profile, job.settings, led)
+    drivers = [_Driver(job, turn, trace, emit, index) for index in range(job.conversation.choices)]
     replies = []
     trace.received.clear()  # a turn that overflowed the context may be run again, shorter
     for driver in drivers:
         ended = await driver.run()
         trace.reasons.append(ended.reason)
-        replies.append(Reply(trace.received[-1].message(), _raw(job.prompt, ended.said)))
+        replies.append(FinishedReply(trace.received[-1].message(), _raw(job.prompt, ended.said)))
         if driver is not drivers[-1]:
             await emit([ChoiceEnd(ended.reason)])
     meters = [driver.meter for driver in drivers]
     prompt = meters[0].prompt if meters[0].prompt.prompt else await _count_prompt(job, trace)
     trace.usage = usage = replace(prompt, completion=sum(meter.tokens for meter in meters))
-    timings = total_timings([each for meter in meters for each in meter.timings])
+    timings = _total_timings([each for meter in meters for each in meter.timings])
     return Result(Done(ended.reason, usage, ended.stop_string, timings), tuple(replies))
 
 
@@ -75,13 +75,44 @@ async def _count_prompt(job: Job, trace: Trace) -> Usage:
     return Usage(counted or estimate_tokens(prompt.text, prompt.media))
 
 
+class Meter:
+    """The tokens and the time that the completions of one choice use."""
+
+    def __init__(self, max_tokens: int | None, max_chars: int) -> None:
+        self.tokens = 0
+        self.chars = 0
+        self.prompt = Usage()  # counted once: clients take it for the size of their conversation
+        self.timings: list[Mapping[str, float]] = []
+        self._max_tokens = max_tokens
+        self._max_chars = max_chars
+
+    @property
+    def tokens_left(self) -> int | None:
+        if self._max_tokens is None:
+            return None
+        return max(self._max_tokens - self.tokens, 0)
+
+    @property
+    def has_too_many_chars(self) -> bool:
+        return self.chars > self._max_chars
+
+    def add(self, usage: Usage) -> None:
+        self.tokens += usage.completion
+        if not self.prompt.prompt:
+            self.prompt = Usage(usage.prompt, 0, min(usage.cached, usage.prompt))
+
+    def add_timings(self, timings: Mapping[str, float]) -> None:
+        if timings:
+            self.timings.append(timings)
+
+
 class _Driver:
     """Runs the plan for one choice."""
 
-    def __init__(self, job: Job, terms: Terms, trace: Trace, emit: Emit, index: int) -> None:
+    def __init__(self, job: Job, turn: Turn, trace: Trace, emit: Emit, index: int) -> None:
         self.meter = Meter(job.conversation.max_tokens, job.settings.max_output_chars)
         self._job = job
-        self._terms = terms
+        self._turn = turn
         self._trace = trace
         self._emit = emit
         self._index = index
@@ -89,7 +120,7 @@ class _Driver:
 
     async def run(self) -> plan.Ended:
         self._trace.received.append(self._received)
-        steps = plan.turn(self._terms)
+        steps = plan.plan_turn(self._turn)
         try:
             step = next(steps)
             while True:
@@ -111,7 +142,7 @@ class _Driver:
                 return await self._ask(step)
             case Poll():
                 return await self._poll(step)
-            case Render():
+            case BuildPrompt():
                 return await self._job.render(step.conversation)
             case Check() if is_quick(step.json):
                 return check(step.schema, step.json, strict=step.strict)
@@ -152,12 +183,12 @@ class _Driver:
             self._trace.steps[-1].spans = spans
         return gate.outcome()
 
-    async def _ask(self, step: Ask) -> Written:
+    async def _ask(self, step: Ask) -> Generated:
         request = self._request(step.prompt, retry=step.retry)
         request = replace(request, schema=step.constraint, logprobs=step.logprobs)
         return await self._collect(step, request, self.meter)
 
-    async def _poll(self, step: Poll) -> Written:
+    async def _poll(self, step: Poll) -> Generated:
         request = self._request(step.prompt)
         request = replace(
             request,
@@ -168,7 +199,7 @@ class _Driver:
         meter = Meter(step.max_tokens, self._job.settings.max_output_chars)
         return await self._collect(step, request, meter)
 
-    async def _collect(self, step: Ask | Poll, request: Completion, meter: Meter) -> Written:
+    async def _collect(self, step: Ask | Poll, request: Completion, meter: Meter) -> Generated:
         tokens: list[Token] = []
 
         async def consume(token: Token) -> bool:
@@ -176,7 +207,7 @@ class _Driver:
             return step.until is not None and step.until(token.text)
 
         cut = await self._complete(step.purpose, request, meter, consume)
-        return Written(tuple(tokens), cut)
+        return Generated(tuple(tokens), cut)
 
     def _request(self, prompt: Prompt, opening: str = "", retry: int = 0) -> Completion:
         job = self._job
@@ -266,3 +297,19 @@ def _overrun(meter: Meter, loop: TextLoop | None, text: str) -> str | None:
     if loop and loop.feed(text):
         return "the model repeated itself without end"
     return None
+
+
+def _total_timings(timings: list[Mapping[str, float]]) -> Mapping[str, float]:
+    """llama-server's `timings`, as if the turn had been one completion."""
+    if len(timings) < 2:
+        return timings[0] if timings else {}
+    sums: Counter[str] = Counter()
+    for each in timings:
+        sums.update({key: each[key] for key in _SUMMED if key in each})
+    total = {**timings[0], **sums}
+    for phase in ("prompt", "predicted"):
+        count, milliseconds = sums[f"{phase}_n"], sums[f"{phase}_ms"]
+        if count and milliseconds:
+            total[f"{phase}_per_token_ms"] = milliseconds / count
+            total[f"{phase}_per_second"] = count * 1000 / milliseconds
+    return total

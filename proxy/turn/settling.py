@@ -9,13 +9,13 @@ from parsers.markup import MARKER, call_trigger
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer
+from proxy.turn.job import Turn
+from proxy.turn.logprobs import scored
 from proxy.turn.mending import Draft, Mending, call_end, first_draft
 from proxy.turn.outcome import Outcome, Passed
 from proxy.turn.release import explain, whole_call
 from proxy.turn.rewriting import before_arguments, before_calls, opening
-from proxy.turn.scores import scored
 from proxy.turn.steps import Ask, Count, Note, Plan, Send, continued
-from proxy.turn.terms import Terms
 
 _HEADER = 100  # characters of a wreck in which its name would stand
 
@@ -28,8 +28,8 @@ class Settled:
 
 
 class Settling:
-    def __init__(self, terms: Terms, outcome: Outcome) -> None:
-        self._terms = terms
+    def __init__(self, turn: Turn, outcome: Outcome) -> None:
+        self._turn = turn
         self._outcome = outcome
         self._waiting = deque(outcome.held)
         self._passed = list(outcome.passed)
@@ -48,21 +48,21 @@ class Settling:
         return Settled(tuple(self._passed), self._as_text, self._cut)
 
     def _has_enough(self) -> bool:
-        return bool(self._passed) and not self._terms.conversation.parallel_calls
+        return bool(self._passed) and not self._turn.conversation.parallel_calls
 
     def _wreck(self, wreck: Malformed) -> Plan[None]:
         if self._is_false_start(wreck):
             yield from Note("dropped", "the model abandoned a call's opening, and began again")
             return
         count = self._calls_in(wreck)
-        if wreck.name in self._terms.tools and count == 1:
+        if wreck.name in self._turn.tools and count == 1:
             yield from self._named(wreck)
             return
         why = wreck.reason or "it cannot be read"
         yield from Note("faulty", f"a call is damaged beyond its arguments: {why}")
         name = self._name_in(wreck) if count == 1 else None
         # Where the wreck hints at its tool, one try is free and the others are for the arguments.
-        attempts = min(self._terms.attempts, 1) if name else self._terms.attempts
+        attempts = min(self._turn.attempts, 1) if name else self._turn.attempts
         for number in range(attempts):
             if calls := (yield from self._write_again(wreck, count, number)):
                 for call in calls:
@@ -80,29 +80,29 @@ class Settling:
         return self._is_only_opening(wreck)
 
     def _is_only_opening(self, wreck: Malformed) -> bool:
-        if wreck.text.rstrip() in opening(self._terms, wreck.name or None):
+        if wreck.text.rstrip() in opening(self._turn, wreck.name or None):
             return True
         has_header = self._outcome.reply.startswith(wreck.text, wreck.start)
         return has_header and wreck.start + len(wreck.text.rstrip()) <= wreck.arguments_at
 
     def _calls_in(self, wreck: Malformed) -> int:
         """An unclosed value can swallow the next call, which mending only one would make vanish."""
-        opener = call_trigger(self._terms.format)
+        opener = call_trigger(self._turn.format)
         if opener and opener in wreck.text:
             return max(sum(map(self._is_begun, wreck.text.split(opener)[1:])), 1)
-        names = "|".join(map(re.escape, self._terms.tools))
+        names = "|".join(map(re.escape, self._turn.tools))
         return max(len(re.findall(rf'\b(?:{names})["(]', wreck.text)), 1)
 
     def _is_begun(self, after_opener: str) -> bool:
         """An opener with only markup after it is a misspelt closer."""
-        if any(name in after_opener for name in self._terms.tools):
+        if any(name in after_opener for name in self._turn.tools):
             return True
         return bool(re.search(r"\w", MARKER.sub("", after_opener)))
 
     def _name_in(self, wreck: Malformed) -> str | None:
         """The one offered tool that a garbled header names."""
         header = wreck.name or wreck.text[:_HEADER]
-        found = [name for name in self._terms.tools if name in header]
+        found = [name for name in self._turn.tools if name in header]
         longest = max(found, key=len, default=None)
         is_only_one = longest is not None and all(name in longest for name in found)
         is_plain_name = bool(wreck.name and wreck.arguments_at)  # of a tool that was not offered
@@ -110,18 +110,18 @@ class Settling:
 
     def _write_again(self, wreck: Malformed, count: int, number: int) -> Plan[list[Call]]:
         """`count` whole calls in the wreck's place, or none."""
-        terms = self._terms
-        name = wreck.name if wreck.name in terms.tools else None
-        opened = opening(terms, name)
-        prompt = continued(before_calls(self._outcome), opening(terms, name, self._passed))
+        turn = self._turn
+        name = wreck.name if wreck.name in turn.tools else None
+        opened = opening(turn, name)
+        prompt = continued(before_calls(self._outcome), opening(turn, name, self._passed))
         try:
             written = yield from Ask(
-                "mend", prompt, until=call_end(terms, opened, count), retry=number + 1
+                "mend", prompt, until=call_end(turn, opened, count), retry=number + 1
             )
         except CallwrightError as error:
-            yield from self._survive(error, must_hold=terms.forced)
+            yield from self._survive(error, must_hold=turn.forced)
             return []
-        parser = Parser(terms.format, terms.schemas, forced=True)
+        parser = Parser(turn.format, turn.schemas, forced=True)
         events = parser.feed(opened + written.text)
         events += parser.finish("length" if written.cut else "stop")
         found = [event for event in events if isinstance(event, Call | Malformed)][:count]
@@ -136,20 +136,20 @@ class Settling:
 
     def _may_replace(self, call: Call, wreck: Malformed) -> bool:
         """A garbled header must not become a call to a tool that nobody has heard of."""
-        if call.name in self._terms.tools:
+        if call.name in self._turn.tools:
             return True
-        return call.name == wreck.name and self._terms.permits(call.name)
+        return call.name == wreck.name and self._turn.permits(call.name)
 
     def _named(
         self, call: Call | Malformed, *, instead_of: Malformed | None = None, spent: int = 0
     ) -> Plan[None]:
-        terms = self._terms
-        tool = terms.tools.get(call.name) or Tool.of(call.name, None, {})
-        first = yield from first_draft(terms, tool, call)
+        turn = self._turn
+        tool = turn.tools.get(call.name) or Tool.of(call.name, None, {})
+        first = yield from first_draft(turn, tool, call)
         draft = first
         if first.fault:
             yield from Note("faulty", f"the call to {tool.name} is faulty at {first.fault}")
-            draft = yield from self._mend(tool, call, first, terms.attempts - spent)
+            draft = yield from self._mend(tool, call, first, turn.attempts - spent)
         found = instead_of or call
         if draft.fault:
             # What the model wrote first is no worse than a later version that is also invalid.
@@ -165,18 +165,18 @@ class Settling:
             yield from self._release(tool, call, draft, bool(draft.changes))
 
     def _mend(self, tool: Tool, call: Call | Malformed, first: Draft, attempts: int) -> Plan[Draft]:
-        terms, outcome = self._terms, self._outcome
-        start = before_arguments(terms, outcome, self._passed, call)
+        turn, outcome = self._turn, self._outcome
+        start = before_arguments(turn, outcome, self._passed, call)
         try:
             return (
-                yield from Mending(terms, tool, start, outcome.up_to().text).run(first, attempts)
+                yield from Mending(turn, tool, start, outcome.up_to().text).run(first, attempts)
             )
         except CallwrightError as error:
             yield from self._survive(error, must_hold=self._must_hold(tool, first))
             return first
 
     def _must_hold(self, tool: Tool, draft: Draft) -> bool:
-        return tool.strict or (self._terms.forced and draft.json is None)
+        return tool.strict or (self._turn.forced and draft.json is None)
 
     @staticmethod
     def _survive(error: CallwrightError, *, must_hold: bool) -> Plan[None]:
@@ -195,27 +195,27 @@ class Settling:
         yield from self._give_up(call, f"it is invalid at {draft.fault}", strict=tool.strict)
 
     def _give_up(self, call: Call | Malformed, why: str, *, strict: bool = False) -> Plan[None]:
-        terms = self._terms
+        turn = self._turn
         yield from Count("failed")
         if self._cut or self._outcome.cut:
             self._cut = True
             yield from Note("dropped", f"no tokens were left to mend a call: {why}")
             return
-        if strict or terms.forced or isinstance(call, Call):
+        if strict or turn.forced or isinstance(call, Call):
             raise GuaranteeError(f"the model's call to tool {call.name!r} cannot be used: {why}")
-        has_no_place = terms.conversation.response_schema is not None
+        has_no_place = turn.conversation.response_schema is not None
         if has_no_place or self._is_only_opening(call):
             yield from Note("dropped", f"a call could not be mended: {why}")
             return
         self._as_text = True
         yield from Note("as_text", f"a call went out as text: {why}")
-        text = Restorer(terms.prompt.guarded)(call.text)
-        yield from Send((scored(text, (), terms.conversation.logprobs is not None),))
+        text = Restorer(turn.prompt.guarded)(call.text)
+        yield from Send((scored(text, (), turn.conversation.logprobs is not None),))
 
     def _release(
         self, tool: Tool, found: Call | Malformed, draft: Draft, rewritten: bool
     ) -> Plan[None]:
         arguments = draft.json or "{}"
-        yield from explain(tool.name, draft.changes, offered=tool.name in self._terms.tools)
+        yield from explain(tool.name, draft.changes, offered=tool.name in self._turn.tools)
         self._passed.append(Passed(tool.name, arguments, found, rewritten))
         yield from Send(whole_call(tool.name, arguments, found))

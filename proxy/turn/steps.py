@@ -1,22 +1,26 @@
 """What a plan can ask of its driver. `yield from` a step to carry it out and get its result."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
+from parsers.values import ValueEnd
 from proxy.backends.base import Token
-from proxy.conversation import Conversation
+from proxy.conversation import Conversation, Message
+from proxy.errors import RefusedError
 from proxy.events import TurnEvent
 from proxy.observe.trace import NoteKind
 from proxy.prompt.builder import Prompt
-from proxy.schema.validation import Checked
+from proxy.schema.constraint import Relaxer
+from proxy.schema.validation import Checked, Fault
+from proxy.turn.job import Turn
 from proxy.turn.outcome import Outcome
-from proxy.turn.terms import Terms
 
 T = TypeVar("T")
 Plan = Generator["Step[Any]", Any, T]
 # Sees a completion piece by piece, and says when the rest is of no use.
 Watcher = Callable[[str], bool]
+Constraint = Mapping[str, Any]
 
 
 class Step(Generic[T]):
@@ -31,7 +35,7 @@ class Step(Generic[T]):
 class Read(Step[Outcome]):
     """A completion that goes through a gate to the client."""
 
-    terms: Terms
+    turn: Turn
     purpose: str
     prompt: Prompt
     opening: str = ""  # the start of a call, which we write for the model
@@ -41,7 +45,7 @@ class Read(Step[Outcome]):
 
 
 @dataclass(frozen=True)
-class Written:
+class Generated:
     tokens: tuple[Token, ...]
     cut: bool  # a limit ended it
 
@@ -51,7 +55,7 @@ class Written:
 
 
 @dataclass(frozen=True)
-class Ask(Step[Written]):
+class Ask(Step[Generated]):
     """A completion that only the plan gets to see."""
 
     purpose: str
@@ -63,7 +67,7 @@ class Ask(Step[Written]):
 
 
 @dataclass(frozen=True)
-class Poll(Step[Written]):
+class Poll(Step[Generated]):
     """The model's likeliest few tokens, with their rivals where the server gives logprobs.
 
     It is a question of ours and no part of the reply, so the client's usage and limit leave it out.
@@ -76,7 +80,7 @@ class Poll(Step[Written]):
 
 
 @dataclass(frozen=True)
-class Render(Step[Prompt]):
+class BuildPrompt(Step[Prompt]):
     conversation: Conversation
 
 
@@ -109,3 +113,33 @@ class Count(Step[None]):
 
 def continued(prompt: Prompt, text: str) -> Prompt:
     return replace(prompt, text=prompt.text + text)
+
+
+def relaxations(build: Callable[[Relaxer], Constraint], fault: Fault | None) -> list[Constraint]:
+    """The fullest constraint that servers usually take, and then the barest."""
+    # A pattern is the keyword most likely to break a grammar, so it comes in only when needed.
+    needs_pattern = fault is not None and fault.keyword == "pattern"
+    full, bare = build(Relaxer(patterns=needs_pattern)), build(Relaxer(bare=True))
+    return [full] if full == bare else [full, bare]
+
+
+def ask_value(step: Ask, constraints: Sequence[Constraint]) -> Plan[Generated]:
+    """Under the first of `constraints` that the server takes, or under none."""
+    step = replace(step, until=step.until or ValueEnd())
+    for constraint in constraints:
+        try:
+            return (yield from replace(step, constraint=constraint))
+        except RefusedError as error:
+            yield from Note("rejected", f"the server refused a constraint: {error.message}")
+    return (yield from step)
+
+
+def with_request(conversation: Conversation, request: str) -> Conversation:
+    """Adds a request of ours at the very end, where it costs the server's cache the least."""
+    *earlier, last = conversation.messages
+    if last.role == "user":
+        # Parts are joined by a newline at most, and ours has to stand apart.
+        ending = [replace(last, parts=(*last.parts, "\n" + request))]
+    else:
+        ending = [last, Message("user", (request,))]
+    return replace(conversation, messages=(*earlier, *ending), prefill="")

@@ -16,8 +16,8 @@ from proxy.schema.validation import check
 from proxy.settings import ModelSettings, Settings
 from proxy.turn import plan
 from proxy.turn.gate import Gate
-from proxy.turn.steps import Ask, Check, Count, Note, Poll, Read, Render, Send, Written
-from proxy.turn.terms import Terms
+from proxy.turn.job import Turn
+from proxy.turn.steps import Ask, BuildPrompt, Check, Count, Generated, Note, Poll, Read, Send
 from tests.profiles import BOS, EOS
 from tests.samples import TEMPLATE, TOOLS, user
 
@@ -91,18 +91,18 @@ def play(
     profile = _profiles[key]
     conversation, _ = read({"messages": [user("Hi.")], "tools": TOOLS} | fields)
     prompt = profile.builder_for(conversation).build(conversation)
-    terms = Terms(conversation, prompt, profile, Settings(**dict(settings)), led)
-    return _Player(terms, list(script)).run()
+    turn = Turn(conversation, prompt, profile, Settings(**dict(settings)), led)
+    return _Player(turn, list(script)).run()
 
 
 class _Player:
-    def __init__(self, terms, script):
-        self._terms = terms
+    def __init__(self, turn, script):
+        self._turn = turn
         self._script = script
         self._played = Played()
 
     def run(self):
-        steps = plan.turn(self._terms)
+        steps = plan.plan_turn(self._turn)
         try:
             step = next(steps)
             while True:
@@ -123,8 +123,8 @@ class _Player:
                 return self._read(step)
             case Ask() | Poll():
                 return self._ask(step)
-            case Render(conversation):
-                return self._terms.profile.builder_for(conversation).build(conversation)
+            case BuildPrompt(conversation):
+                return self._turn.profile.builder_for(conversation).build(conversation)
             case Check():
                 return check(step.schema, step.json, strict=step.strict)
             case Send(events):
@@ -166,5 +166,5 @@ class _Player:
         tokens, cut = self._completion(step)
         for count, token in enumerate(tokens, 1):
             if step.until and step.until(token.text):
-                return Written(tuple(tokens[:count]), False)
-        return Written(tuple(tokens), cut)
+                return Generated(tuple(tokens[:count]), False)
+        return Generated(tuple(tokens), cut)

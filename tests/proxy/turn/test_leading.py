@@ -7,8 +7,8 @@ import re
 import pytest
 
 from proxy.backends.base import Logprob, Token
-from proxy.turn.odds import odds_of
-from proxy.turn.steps import Written
+from proxy.turn.logprobs import probability_of
+from proxy.turn.steps import Generated
 from tests.fake_server import Reply
 from tests.proxy.turn.playing import BARE, PLAIN, play
 from tests.samples import MINT, TEMPLATE, called, hermes, result, tool, user
@@ -19,9 +19,9 @@ NONE = 'answer_in_words"'
 WANTS_RING = (" request", NONE, NONE, 'ring"')
 
 
-def token(text, odds=1.0, **rivals):
-    ranked = [Logprob(each, math.log(p), b"") for each, p in ({text: odds} | rivals).items()]
-    return Token(text, (Logprob(text, math.log(odds), text.encode(), tuple(ranked)),))
+def token(text, weight=1.0, **rivals):
+    ranked = [Logprob(each, math.log(p), b"") for each, p in ({text: weight} | rivals).items()]
+    return Token(text, (Logprob(text, math.log(weight), text.encode(), tuple(ranked)),))
 
 
 def listed(*calls):
@@ -36,8 +36,8 @@ def demand(*script):
     return lead(NONE, NONE, NONE, *script, tool_choice="required")
 
 
-def weights(**odds):
-    return [[token("answer", 1 - share, **{name: share})] for name, share in odds.items()]
+def weights(**weight):
+    return [[token("answer", 1 - share, **{name: share})] for name, share in weight.items()]
 
 
 def shown(prompt):
@@ -61,7 +61,9 @@ def rounds(count):
     ],
 )
 def test_the_odds_of_some_answers(tokens, expected):
-    assert odds_of(['brew"', 'ring"'], Written(tuple(tokens), False)) == pytest.approx(expected)
+    assert probability_of(['brew"', 'ring"'], Generated(tuple(tokens), False)) == pytest.approx(
+        expected
+    )
 
 
 def test_the_model_is_shown_the_tools_that_it_weighed_highest_and_may_call_any():
@@ -170,7 +172,7 @@ def test_the_questions_are_greedy_and_cost_the_client_nothing(proxy):
     choice = Reply(tokens=["answer", '"'], top={"answer": -0.5, "ring": -1.0})
     client = proxy(" request", *[choice] * 3, listed(RING), server={"template": PLAIN}, lead="on")
     answer = client.chat(temperature=1, max_tokens=100)
-    _, question, *_, listing = client.backend.seen
+    _, question, *_, call_list = client.backend.seen
     assert answer.calls == [RING]
-    assert (question.body["temperature"], listing.body["temperature"]) == (0, 1)
-    assert (listing.cap, answer.usage["completion_tokens"]) == (100, listing.sent)
+    assert (question.body["temperature"], call_list.body["temperature"]) == (0, 1)
+    assert (call_list.cap, answer.usage["completion_tokens"]) == (100, call_list.sent)

@@ -9,11 +9,10 @@ from proxy.backends.base import Token
 from proxy.errors import GuaranteeError
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Fault
+from proxy.turn.job import Turn
+from proxy.turn.logprobs import scored
 from proxy.turn.outcome import Outcome
-from proxy.turn.scores import scored
-from proxy.turn.steps import Ask, Check, Note, Plan, Send, continued
-from proxy.turn.terms import Terms
-from proxy.turn.values import ask_value, relaxations
+from proxy.turn.steps import Ask, Check, Note, Plan, Send, ask_value, continued, relaxations
 
 _NO_JSON = Fault((), "", "the model wrote nothing that can be read as JSON")
 _OPENERS = {"object": "{", "array": "["}
@@ -28,38 +27,38 @@ class Formatted:
     cut: bool
 
 
-def formatted_answer(terms: Terms, schema: dict[str, Any], outcome: Outcome) -> Plan[Formatted]:
-    prefill = terms.conversation.prefill
-    written = terms.guarded(prefill) + outcome.withheld
+def formatted_answer(turn: Turn, schema: dict[str, Any], outcome: Outcome) -> Plan[Formatted]:
+    prefill = turn.conversation.prefill
+    written = turn.guarded(prefill) + outcome.withheld
     unjudged = Formatted(written, None, outcome.up_to(), outcome.tokens, outcome.cut)
-    answer = yield from _judge(terms, schema, unjudged)
+    answer = yield from _judge(turn, schema, unjudged)
     if answer.fault and not answer.cut:
-        answer = yield from _ask(terms, schema, outcome, answer)
+        answer = yield from _ask(turn, schema, outcome, answer)
     if answer.fault and not answer.cut:
         raise GuaranteeError(f"the answer does not fit the response format at {answer.fault}")
     if not answer.text.startswith(prefill):
         raise GuaranteeError("no answer in the response format went on from the prefill")
     if text := answer.text.removeprefix(prefill):
-        yield from Send((scored(text, answer.tokens, terms.conversation.logprobs is not None),))
+        yield from Send((scored(text, answer.tokens, turn.conversation.logprobs is not None),))
     return answer
 
 
 def _ask(
-    terms: Terms, schema: dict[str, Any], outcome: Outcome, answer: Formatted
+    turn: Turn, schema: dict[str, Any], outcome: Outcome, answer: Formatted
 ) -> Plan[Formatted]:
-    start = outcome.after_reasoning(terms.format)
-    start = replace(start, text=start.text.removesuffix(terms.guarded(terms.conversation.prefill)))
-    start = continued(start, enter_answer(terms.format, start.text))
+    start = outcome.after_reasoning(turn.format)
+    start = replace(start, text=start.text.removesuffix(turn.guarded(turn.conversation.prefill)))
+    start = continued(start, enter_answer(turn.format, start.text))
     has_tried = bool(answer.text)
     if has_tried:
         yield from Note("faulty", f"the answer does not fit its format at {answer.fault}")
     # The first request is no mending if there has been none, or if the model was free to call.
-    attempts = terms.attempts
-    if terms.tools or not has_tried:
+    attempts = turn.attempts
+    if turn.tools or not has_tried:
         attempts += 1
     for number in range(attempts):
-        step = Ask("answer", start, logprobs=terms.conversation.logprobs)
-        if terms.constrains:
+        step = Ask("answer", start, logprobs=turn.conversation.logprobs)
+        if turn.constrains:
             constraints = relaxations(lambda to: to.value(schema), answer.fault)
             written = yield from ask_value(replace(step, retry=max(number - 1, 0)), constraints)
             text = written.text
@@ -70,15 +69,15 @@ def _ask(
             began_again = opener == "{" and written.text.lstrip().startswith("{")
             text = written.text if began_again else opener + written.text
         unjudged = Formatted(text, None, continued(start, text), written.tokens, written.cut)
-        answer = yield from _judge(terms, schema, unjudged)
+        answer = yield from _judge(turn, schema, unjudged)
         if answer.fault is None or answer.cut:
             break
         yield from Note("rejected", f"the answer does not fit its format at {answer.fault}")
     return answer
 
 
-def _judge(terms: Terms, schema: dict[str, Any], answer: Formatted) -> Plan[Formatted]:
-    written = terms.restored(answer.text)
+def _judge(turn: Turn, schema: dict[str, Any], answer: Formatted) -> Plan[Formatted]:
+    written = turn.restored(answer.text)
     found = _json_in(written)
     if found is None:
         return replace(answer, text=written, fault=_NO_JSON, said=None)
@@ -87,7 +86,7 @@ def _judge(terms: Terms, schema: dict[str, Any], answer: Formatted) -> Plan[Form
         yield from Note("repaired", f"the answer: {change}")
     said = answer.said if checked.json == written.strip() else None
     # A prefill that is part of the JSON, but spaced differently, is kept as the client wrote it.
-    keeps_prefill = checked.json.startswith(terms.conversation.prefill) or checked.changes
+    keeps_prefill = checked.json.startswith(turn.conversation.prefill) or checked.changes
     text = checked.json if keeps_prefill else written
     return Formatted(text, checked.fault, said, answer.tokens, answer.cut and bool(checked.fault))
 

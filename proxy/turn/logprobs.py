@@ -1,14 +1,16 @@
-"""Finds the logprobs that belong to the text which the client gets."""
+"""Logprobs: those of the text that the client gets, and what they say about a short answer."""
 
+import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from parsers import Text
 from proxy.backends.base import Logprob, Token
 from proxy.events import ScoredText
+from proxy.turn.steps import Generated
 
 
-class Scores:
+class LogprobQueue:
     """The client's text is the completion less reasoning, calls and markup, in the same order."""
 
     def __init__(self) -> None:
@@ -20,7 +22,7 @@ class Scores:
         self._taken_bytes = 0
 
     def add(self, token: Token) -> None:
-        # Scores may run ahead of the text, which servers hold back while it may be a stop string.
+        # Logprobs may run ahead of the text: servers hold that back while it may be a stop string.
         self._scored_bytes = max(self._scored_bytes, self._text_bytes)
         for logprob in token.logprobs:
             self._unused.append((self._scored_bytes, logprob))
@@ -70,7 +72,34 @@ def scored(text: str, tokens: Iterable[Token], wanted: bool) -> Text | ScoredTex
     """For a text that goes out whole, after its completion has ended."""
     if not wanted:
         return Text(text)
-    scores = Scores()
+    scores = LogprobQueue()
     for token in tokens:
         scores.add(token)
     return scores.take(text)
+
+
+def probability_of(answers: Collection[str], written: Generated) -> float:
+    """The probability that the completion begins with one of `answers`.
+
+    Only one path was generated, so a rival token counts in full if it could lead to an answer.
+    With no logprobs, all that is known is the path itself: the result is 1 or 0.
+    """
+    scores = [score for token in written.tokens for score in token.logprobs]
+    if not scores:
+        return float(bool(written.text) and _may_be(answers, written.text))
+    path, on_path, off_path = "", 1.0, 0.0
+    for score in scores:
+        for rival in score.alternatives:
+            if rival.token not in ("", score.token) and _may_be(answers, path + rival.token):
+                off_path += on_path * math.exp(rival.logprob)
+        path += score.token
+        if not _may_be(answers, path):
+            return off_path
+        on_path *= math.exp(score.logprob)
+        if path.startswith(tuple(answers)):
+            break
+    return off_path + on_path
+
+
+def _may_be(answers: Collection[str], text: str) -> bool:
+    return any(answer.startswith(text) or text.startswith(answer) for answer in answers)
