@@ -12,7 +12,10 @@ from tests.samples import SHARED
 from tests.serving import Answer, events, fold
 
 CHAT = "/v1/chat/completions"
-_PIECE = 3  # characters in each streamed record, so that every marker is split
+CONTEXT = 262144
+_TOKEN = 3  # characters, so that every marker is split
+_LEAST_OVERLAP = 5
+_LOOP_SIZE = 300_000
 
 
 def shared_template(name):
@@ -24,35 +27,59 @@ def shared_template(name):
 
 @dataclass
 class Script:
-    """A server of kind `openai` that honours `stop`."""
+    """A server of kind `openai` that honours `stop` and `max_tokens`."""
 
     first: str = ""
-    again: str = ""  # every later completion
+    again: str | None = None  # every later completion that `resume` does not give
+    resume: str = ""  # the text that a later completion goes on with, from where the prompt ends
+    context: int | None = None
+    piece: int = _TOKEN  # characters in each streamed record
     prompts: list = field(default_factory=list)
+    _cut: tuple = ()  # the text that `max_tokens` last cut: what was sent, and the rest
 
     def __call__(self, request):
         if request.url.path == "/v1/models":
-            return httpx.Response(200, json={"data": [{"id": "m"}]})
+            sizes = {"max_model_len": self.context} if self.context else {}
+            return httpx.Response(200, json={"data": [{"id": "m", **sizes}]})
         if request.url.path != "/v1/completions":
             return httpx.Response(404)
         body = json.loads(request.content)
-        text = self.again if self.prompts else self.first
+        text = self._completion(body["prompt"])
         self.prompts.append(body["prompt"])
         for stop in body["stop"]:
             text = text.partition(stop)[0]
-        choices = [{"text": text[at : at + _PIECE]} for at in range(0, len(text), _PIECE)]
-        choices.append({"text": "", "finish_reason": "stop"})
-        lines = (f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
-        return httpx.Response(200, stream=httpx.ByteStream("".join(lines).encode()))
+        limit = _TOKEN * (body.get("max_tokens") or len(text))
+        text, rest = text[:limit], text[limit:]
+        self._cut = (text, rest) if rest else ()
+        return httpx.Response(200, content=self._records(text, "length" if rest else "stop"))
+
+    def _completion(self, prompt):
+        if not self.prompts:
+            return self.first
+        if self._cut and prompt.endswith(self._cut[0]):
+            return self._cut[1]
+        for size in range(min(len(prompt), len(self.resume)), _LEAST_OVERLAP - 1, -1):
+            if (at := self.resume.find(prompt[-size:])) >= 0:
+                return self.resume[at + size :]
+        return self.resume if self.again is None else self.again
+
+    async def _records(self, text, finish):
+        for at in range(0, len(text), self.piece):
+            yield _record(text=text[at : at + self.piece])
+        yield _record(text="", finish_reason=finish)
+
+
+def _record(**choice):
+    return f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
 
 
 class Stage:
     """A proxy for one template. `folder` is where its tokenizer's configuration is written."""
 
-    def __init__(self, folder, template, bos="", eos="", **settings):
+    def __init__(self, folder, template, bos="", eos="", context=None, **settings):
         config = {"chat_template": template, "bos_token": bos, "eos_token": eos}
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
-        self.script = Script()
+        self.script = Script(context=context)
         self._runner = asyncio.Runner()
         backend = httpx.MockTransport(lambda request: self.script(request))
         self._app = create_app(
@@ -76,8 +103,16 @@ class Stage:
         self._runner.run(self._lifespan.__aexit__(None, None, None))
         self._runner.close()
 
-    def play(self, request, first, again="", *, route=CHAT, stream=False):
-        self.script = Script(first, again)
+    def play_case(self, case, stream=False):
+        """Plays a row of one of the files of cases in tests/data."""
+        first = case["output"]
+        if loop := case.get("loop"):
+            first += loop * (_LOOP_SIZE // len(loop))
+        later = {"again": case.get("again"), "resume": case.get("resume", "")}
+        return self.play(case["request"], first, route=case["route"], stream=stream, **later)
+
+    def play(self, request, first, again=None, *, route=CHAT, stream=False, **script):
+        self.script = Script(first, again, context=self.script.context, **script)
         response = self._runner.run(self._client.post(route, json=request | {"stream": stream}))
         if response.status_code != 200:
             return Answer(error=f"{response.status_code}: {response.text}")

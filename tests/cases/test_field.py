@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.cases.expecting import differences
+from tests.cases.expecting import faults
 from tests.cases.stage import Stage, shared_template
 from tests.samples import OPEN_THINKING_TEMPLATE, ROOT, TEMPLATE, needs_shared
 
@@ -57,15 +57,9 @@ def model_of(case):
 def check(case, folder, template, **settings):
     if case["template"].endswith(CHECKS_EFFORT):
         template = EFFORT_CHECK + template
-    expect, script = case["expect"], (case["output"], case.get("again", ""))
     with Stage(folder, template, *TOKENS.get(model_of(case), ()), **settings) as stage:
         for stream in (False, True):
-            answer = stage.play(case["request"], *script, route=case["route"], stream=stream)
-            assert differences(expect, answer) == {}, case["why"]
-            prompt = stage.script.prompts[0]
-            assert [text for text in expect.get("prompt_has", ()) if text not in prompt] == []
-            assert [text for text in expect.get("prompt_lacks", ()) if text in prompt] == []
-            assert not prompt.rstrip().endswith(tuple(expect.get("prompt_end_lacks", ())))
+            assert faults(stage, case, stream) == {}, case["why"]
 
 
 @cases
