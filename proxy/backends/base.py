@@ -84,7 +84,7 @@ Piece = Token | Usage | Finish
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedModel:
     """A model in a server's list."""
 
     signature: str = ""  # changes when the model does
@@ -93,7 +93,7 @@ class Served:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ModelSummary:
     """What a server tells of a model without loading it."""
 
     entry: Mapping[str, Any] = field(default_factory=dict)  # its own record in `/v1/models`
@@ -107,10 +107,10 @@ class Backend(Protocol):
     kind: str
     ollama_api: bool  # it serves Ollama's own API
 
-    async def models(self) -> dict[str, Served]:
+    async def models(self) -> dict[str, ServedModel]:
         """By name. This is asked before most turns, so it has to be cheap."""
 
-    async def summaries(self) -> dict[str, Summary]: ...
+    async def summaries(self) -> dict[str, ModelSummary]: ...
 
     async def describe(self, model: str) -> ModelInfo: ...
 

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.backends.base import Completion, Finish, Piece, Served, Summary
+from proxy.backends.base import Completion, Finish, ModelSummary, Piece, ServedModel
 from proxy.errors import BackendError, CallwrightError, ConfigError, NotReadyError
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("callwright")
 
 _MODEL_FILES = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model", "*.tiktoken"]
-_ABILITIES = Abilities(constraints=True, logprobs=True, counts_tokens=True, counts_cached=True)
+_ABILITIES = Abilities(constraints=True, logprobs=True, counts_cached=True)
 
 
 def require_local_extra() -> None:
@@ -67,12 +67,12 @@ class Embedded:
             raise NotReadyError(f"{self._source} is still loading")
         return self._loading.result()
 
-    async def models(self) -> dict[str, Served]:
+    async def models(self) -> dict[str, ServedModel]:
         self._engine()
-        return {self._source: Served()}
+        return {self._source: ServedModel()}
 
-    async def summaries(self) -> dict[str, Summary]:
-        return {self._source: Summary({}, self._engine().info.context, _ABILITIES)}
+    async def summaries(self) -> dict[str, ModelSummary]:
+        return {self._source: ModelSummary({}, self._engine().info.context, _ABILITIES)}
 
     async def abilities(self, model: str) -> Abilities:
         return _ABILITIES

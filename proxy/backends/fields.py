@@ -1,6 +1,5 @@
 """Reads the fields of a server's records. Null is absent, and a wrong type is a `BackendError`."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import orjson
@@ -8,7 +7,6 @@ import orjson
 from proxy.errors import BackendError
 
 Record = dict[str, Any]
-Fields = Mapping[str, Any]
 
 
 def decode(payload: bytes) -> Record:
@@ -25,7 +23,7 @@ def misshapen(key: str, expected: str) -> BackendError:
     return BackendError(f"the backend sent a record whose {key!r} is not {expected}")
 
 
-def text(record: Fields, key: str) -> str:
+def text(record: Record, key: str) -> str:
     value = record.get(key)
     if type(value) is str:
         return value
@@ -34,14 +32,14 @@ def text(record: Fields, key: str) -> str:
     raise misshapen(key, "a string")
 
 
-def name(record: Fields, key: str) -> str:
+def name(record: Record, key: str) -> str:
     """A text that has to be there."""
     if value := text(record, key):
         return value
     raise misshapen(key, "a name")
 
 
-def flag(record: Fields, key: str) -> bool:
+def flag(record: Record, key: str) -> bool:
     value = record.get(key)
     if type(value) is bool:
         return value
@@ -50,7 +48,7 @@ def flag(record: Fields, key: str) -> bool:
     raise misshapen(key, "true or false")
 
 
-def count(record: Fields, key: str) -> int:
+def count(record: Record, key: str) -> int:
     value = record.get(key)
     if value is None:
         return 0
@@ -59,19 +57,19 @@ def count(record: Fields, key: str) -> int:
     raise misshapen(key, "a count")
 
 
-def size(record: Fields, key: str) -> int | None:
+def size(record: Record, key: str) -> int | None:
     """A count for which 0 means that the server does not know."""
     return count(record, key) or None
 
 
-def number(record: Fields, key: str) -> float | None:
+def number(record: Record, key: str) -> float | None:
     value = record.get(key)
     if value is None or type(value) in (int, float):
         return value
     raise misshapen(key, "a number")
 
 
-def table(record: Fields, key: str) -> Record:
+def table(record: Record, key: str) -> Record:
     value = record.get(key)
     if value is None:
         return {}
@@ -80,7 +78,7 @@ def table(record: Fields, key: str) -> Record:
     raise misshapen(key, "an object")
 
 
-def items(record: Fields, key: str, *kinds: type) -> list[Any]:
+def items(record: Record, key: str, *kinds: type) -> list[Any]:
     """A list whose items are each of one of the `kinds`."""
     value = record.get(key)
     if value is None:
@@ -93,9 +91,9 @@ def items(record: Fields, key: str, *kinds: type) -> list[Any]:
     return value
 
 
-def tables(record: Fields, key: str) -> list[Record]:
+def tables(record: Record, key: str) -> list[Record]:
     return items(record, key, dict)
 
 
-def texts(record: Fields, key: str) -> list[str]:
+def texts(record: Record, key: str) -> list[str]:
     return items(record, key, str)

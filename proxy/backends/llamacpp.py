@@ -10,16 +10,16 @@ from proxy.backends.base import (
     TOKENS_FOR_MEDIA,
     Completion,
     Finish,
+    ModelSummary,
     Piece,
-    Served,
-    Summary,
+    ServedModel,
     Token,
     Usage,
 )
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
-from proxy.backends.remote import Reader, RemoteBackend, by_id
+from proxy.backends.remote import RecordReader, RemoteBackend, by_id
 from proxy.conversation import MediaKind
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
@@ -33,7 +33,6 @@ _OPTIONS = Options(USUAL | EXOTIC | _OWN_OPTIONS, AS_REPEAT_PENALTY)
 _ABILITIES = Abilities(
     constraints=True,
     logprobs=True,
-    counts_tokens=True,
     counts_cached=True,
     personal=True,
     keeps_prompts=True,
@@ -65,25 +64,25 @@ class LlamaCpp(RemoteBackend):
         query = urlencode({"model": model, "autoload": "false"})
         return await self.link.maybe_json(f"/props?{query}")
 
-    async def models(self) -> dict[str, Served]:
+    async def models(self) -> dict[str, ServedModel]:
         props = await self.link.json("/props")
         listed = await self._listed()
         self._router = props.get("role") == "router"
         if self._router:
             return {name: await self._routed(name, entry) for name, entry in listed.items()}
         for name, entry in listed.items():
-            return {name: Served(_signature(props), _aliases(entry))}
-        return {fields.text(props, "model_alias") or "default": Served(_signature(props))}
+            return {name: ServedModel(_signature(props), _aliases(entry))}
+        return {fields.text(props, "model_alias") or "default": ServedModel(_signature(props))}
 
-    async def _routed(self, name: str, entry: Record) -> Served:
+    async def _routed(self, name: str, entry: Record) -> ServedModel:
         """Only a loaded model shows its template, and its file may have been replaced."""
         loaded = _is_loaded(entry)
         signature = str(fields.table(entry, "status").get("args"))
         if loaded:
             signature += _signature(await self._props_if_loaded(name))
-        return Served(signature, _aliases(entry), loads_to_describe=not loaded)
+        return ServedModel(signature, _aliases(entry), loads_to_describe=not loaded)
 
-    async def summaries(self) -> dict[str, Summary]:
+    async def summaries(self) -> dict[str, ModelSummary]:
         listing = await self.link.maybe_json("/v1/models")
         listed = by_id(listing)
         if self._router:
@@ -91,7 +90,7 @@ class LlamaCpp(RemoteBackend):
         props = await self.link.json("/props")
         awake = not props.get("is_sleeping")
         card = next(iter(fields.tables(listing, "models")), None)
-        summary = Summary({}, _context(props), _abilities(props), awake, card)
+        summary = ModelSummary({}, _context(props), _abilities(props), awake, card)
         return {name: replace(summary, entry=listed.get(name, {})) for name in await self.models()}
 
     async def describe(self, model: str) -> ModelInfo:
@@ -166,7 +165,7 @@ class LlamaCpp(RemoteBackend):
         text = request.without_bos().replace(request.abilities.media_marker, marker)
         return {"prompt_string": text, "multimodal_data": [each.data for each in request.media]}
 
-    def reader(self, request: Completion) -> Reader:
+    def reader(self, request: Completion) -> RecordReader:
         wanted = request.logprobs
         counted = False
 
@@ -245,11 +244,11 @@ def _is_loaded(entry: Record) -> bool:
     return fields.text(fields.table(entry, "status"), "value") in ("loaded", "")
 
 
-def _routed_summary(entry: Record) -> Summary:
+def _routed_summary(entry: Record) -> ModelSummary:
     inputs = fields.texts(fields.table(entry, "architecture"), "input_modalities")
     media = frozenset(kind for kind in _MODALITIES.values() if kind in inputs)
     context = fields.size(fields.table(entry, "meta"), "n_ctx") or _context_to_come(entry)
-    return Summary(entry, context, replace(_ABILITIES, media=media), _is_loaded(entry))
+    return ModelSummary(entry, context, replace(_ABILITIES, media=media), _is_loaded(entry))
 
 
 def _context_to_come(entry: Record) -> int | None:

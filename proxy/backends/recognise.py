@@ -7,8 +7,7 @@ from proxy.backends.base import Backend
 from proxy.backends.link import Link
 from proxy.backends.llamacpp import LlamaCpp
 from proxy.backends.ollama import Ollama
-from proxy.backends.openai import OpenAiCompletions
-from proxy.backends.props import KoboldCpp, TabbyApi
+from proxy.backends.openai import KoboldCpp, OpenAiCompletions, TabbyApi
 from proxy.backends.sglang import Sglang
 from proxy.backends.tgi import Tgi
 from proxy.backends.vllm import Vllm

@@ -1,4 +1,9 @@
-"""What the HTTP servers have in common. Each adapter adds a request body and a record reader."""
+"""What the HTTP servers have in common. Each adapter adds a request body and a record reader.
+
+Many servers refuse a cap on the reply that does not fit beside the prompt, and only they know the
+prompt's size. So the client's cap goes out as it is, and is lowered only after a refusal, which
+costs the server next to nothing.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
@@ -6,23 +11,25 @@ from contextlib import aclosing, suppress
 from typing import ClassVar
 
 from proxy.backends import fields
-from proxy.backends.base import Completion, Finish, Piece, Token
-from proxy.backends.caps import first_cap, smaller_cap
+from proxy.backends.base import Completion, Finish, Piece, Token, estimate_tokens
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.errors import BackendError, CallwrightError, ContextOverflowError, NotReadyError
 
-Reader = Callable[[Record], Iterable[Piece]]
+RecordReader = Callable[[Record], Iterable[Piece]]
+
+_AMPLE = 8192
+_SMALLEST = 16
 
 
 class StreamCutError(BackendError):
     """The stream ended with no final record."""
 
 
-class _Reply:
+class _EosFilter:
     """One stream's pieces, without the EOS token that some servers print at its end."""
 
-    def __init__(self, read: Reader, eos: str) -> None:
+    def __init__(self, read: RecordReader, eos: str) -> None:
         self.started = False
         self.finished = False
         self._read = read
@@ -61,7 +68,7 @@ class RemoteBackend(ABC):
     async def body(self, request: Completion, cap: int) -> Record: ...
 
     @abstractmethod
-    def reader(self, request: Completion) -> Reader:
+    def reader(self, request: Completion) -> RecordReader:
         """What reads this request's records."""
 
     def route(self, request: Completion) -> str:
@@ -79,7 +86,7 @@ class RemoteBackend(ABC):
             raise NotReadyError(f"the backend has not loaded {request.model}")
         cap = first_cap(request, server_clamps=self.clamps_cap)
         while True:
-            reply = _Reply(self.reader(request), request.info.eos)
+            reply = _EosFilter(self.reader(request), request.info.eos)
             body = await self.body(request, cap)
             try:
                 async with aclosing(self.link.records(self.route(request), body)) as records:
@@ -113,3 +120,47 @@ class RemoteBackend(ABC):
 def by_id(listing: Record) -> dict[str, Record]:
     """The entries of a reply from `/v1/models`."""
     return {fields.name(entry, "id"): entry for entry in fields.tables(listing, "data")}
+
+
+def first_cap(request: Completion, *, server_clamps: bool) -> int:
+    context = request.info.context
+    if request.max_tokens is not None:
+        wanted = max(request.max_tokens, 1)  # 0 means no limit to some servers
+        return min(wanted, context - 1) if context else wanted
+    if not context:
+        return _AMPLE
+    if not server_clamps:
+        surely_free = _surely_free(request, context)
+        if surely_free >= _AMPLE:
+            return surely_free
+    return context - 1
+
+
+def smaller_cap(request: Completion, refused: int, error: ContextOverflowError) -> int | None:
+    """A cap that may fit, if it could be the cap and not the prompt that overflowed."""
+    if not error.limit:
+        return _half(refused)
+    if error.tokens:
+        return _exactly_free(error.limit - error.tokens, refused)
+    surely_free = _surely_free(request, error.limit)
+    if _SMALLEST <= surely_free < refused:
+        return surely_free
+    return _half(refused)
+
+
+def _exactly_free(free: int, refused: int) -> int | None:
+    if free == refused:  # some servers keep one place for themselves
+        free -= 1
+    if 0 < free < refused:
+        return free
+    return None
+
+
+def _half(refused: int) -> int | None:
+    if refused < 2 * _SMALLEST:
+        return None
+    return refused // 2
+
+
+def _surely_free(request: Completion, context: int) -> int:
+    return context - estimate_tokens(request.prompt, request.media) * 5 // 4 - 16

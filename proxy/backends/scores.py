@@ -5,7 +5,7 @@ from types import NoneType
 
 from proxy.backends import fields
 from proxy.backends.base import Logprob
-from proxy.backends.fields import Fields
+from proxy.backends.fields import Record
 
 UNLIKELY = -9999.0  # OpenAI's stand-in for minus infinity, which JSON cannot carry
 
@@ -26,7 +26,7 @@ def best(alternatives: Iterable[Logprob], wanted: int) -> list[Logprob]:
     return sorted(alternatives, key=lambda each: -each.logprob)[:wanted]
 
 
-def from_entries(entries: Iterable[Fields], wanted: int) -> tuple[Logprob, ...]:
+def from_entries(entries: Iterable[Record], wanted: int) -> tuple[Logprob, ...]:
     """OpenAI's chat shape: an object for each token, with its `top_logprobs`."""
     return tuple(
         _entry(entry, best(map(_entry, fields.tables(entry, "top_logprobs")), wanted))
@@ -34,7 +34,7 @@ def from_entries(entries: Iterable[Fields], wanted: int) -> tuple[Logprob, ...]:
     )
 
 
-def _entry(entry: Fields, alternatives: Iterable[Logprob] = ()) -> Logprob:
+def _entry(entry: Record, alternatives: Iterable[Logprob] = ()) -> Logprob:
     values = fields.items(entry, "bytes", int)
     if not all(0 <= value < 256 for value in values):
         raise fields.misshapen("bytes", "a list of bytes")
@@ -42,7 +42,7 @@ def _entry(entry: Fields, alternatives: Iterable[Logprob] = ()) -> Logprob:
     return score(fields.text(entry, "token"), entry.get("logprob"), alternatives, raw)
 
 
-def from_choice(choice: Fields, wanted: int) -> tuple[Logprob, ...]:
+def from_choice(choice: Record, wanted: int) -> tuple[Logprob, ...]:
     """The `logprobs` of an OpenAI choice, as entries or as the older parallel lists."""
     logprobs = fields.table(choice, "logprobs")
     if "content" in logprobs:

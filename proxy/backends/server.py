@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from proxy.backends.base import Backend, Served
+from proxy.backends.base import Backend, ServedModel
 from proxy.backends.link import Link
 from proxy.backends.recognise import ADAPTERS, recognise
 from proxy.errors import (
@@ -28,7 +28,7 @@ class Server:
         self.active = 0  # completions that are running
         self._kind = kind
         self._backend = backend
-        self._models: dict[str, Served] = {}
+        self._models: dict[str, ServedModel] = {}
         self._checked = float("-inf")
         self._was_ready = False
         self._refreshing: asyncio.Task[None] | None = None
@@ -37,7 +37,7 @@ class Server:
         """Look again before the next turn."""
         self._checked = float("-inf")
 
-    async def current(self) -> tuple[Backend, dict[str, Served]]:
+    async def current(self) -> tuple[Backend, dict[str, ServedModel]]:
         age = time.monotonic() - self._checked
         if age > (_BUSY_RECHECK_SECONDS if self.active else _RECHECK_SECONDS):
             if self._refreshing is None or self._refreshing.done():

@@ -10,11 +10,10 @@ from typing import Any
 from proxy.backends import fields, scores
 from proxy.backends.base import TOKENS_FOR_MEDIA, Completion, Finish, Logprob, Piece, Token, Usage
 from proxy.backends.fields import Record
-from proxy.backends.link import Link, encode
+from proxy.backends.link import Link, encode, explain
 from proxy.backends.openai import OpenAiCompletions
 from proxy.backends.options import AS_REPETITION_PENALTY, USUAL, Options, is_off
-from proxy.backends.refusals import explain
-from proxy.backends.remote import Reader
+from proxy.backends.remote import RecordReader
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
@@ -27,7 +26,6 @@ _OPTIONS = Options(
 _ABILITIES = Abilities(
     constraints=True,
     logprobs=True,
-    counts_tokens=True,
     counts_cached=True,
     max_stops=32,
     keeps_prompts=True,
@@ -101,7 +99,7 @@ class Sglang(OpenAiCompletions):
             body.update(return_logprob=True, return_text_in_logprobs=True)
         return body
 
-    def reader(self, request: Completion) -> Reader:
+    def reader(self, request: Completion) -> RecordReader:
         return _Records(self._incremental, request.logprobs).read
 
 

@@ -5,10 +5,19 @@ from functools import partial
 from typing import Any
 
 from proxy.backends import fields, scores
-from proxy.backends.base import Completion, Finish, Logprob, Piece, Served, Summary, Token, Usage
+from proxy.backends.base import (
+    Completion,
+    Finish,
+    Logprob,
+    ModelSummary,
+    Piece,
+    ServedModel,
+    Token,
+    Usage,
+)
 from proxy.backends.fields import Record
 from proxy.backends.options import AS_REPETITION_PENALTY, BASIC, Options, is_off
-from proxy.backends.remote import Reader, RemoteBackend
+from proxy.backends.remote import RecordReader, RemoteBackend
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
@@ -27,14 +36,14 @@ class Tgi(RemoteBackend):
     kind = "tgi"
     path = "/generate_stream"
 
-    async def models(self) -> dict[str, Served]:
+    async def models(self) -> dict[str, ServedModel]:
         told = await self.link.json("/info")
         signature = str((told.get("model_sha"), told.get("max_total_tokens")))
-        return {fields.name(told, "model_id"): Served(signature)}
+        return {fields.name(told, "model_id"): ServedModel(signature)}
 
-    async def summaries(self) -> dict[str, Summary]:
+    async def summaries(self) -> dict[str, ModelSummary]:
         told = await self.link.json("/info")
-        summary = Summary({}, fields.size(told, "max_total_tokens"), _abilities(told))
+        summary = ModelSummary({}, fields.size(told, "max_total_tokens"), _abilities(told))
         return {fields.name(told, "model_id"): summary}
 
     async def describe(self, model: str) -> ModelInfo:
@@ -57,7 +66,7 @@ class Tgi(RemoteBackend):
         inputs = request.without_bos().replace(_IMAGE_LINK, "![ ](")
         return {"inputs": inputs, "parameters": parameters}
 
-    def reader(self, request: Completion) -> Reader:
+    def reader(self, request: Completion) -> RecordReader:
         return partial(_read, request.logprobs)
 
 

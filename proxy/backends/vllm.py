@@ -3,6 +3,8 @@
 import re
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from proxy.backends import fields
 from proxy.backends.base import TOKENS_FOR_MEDIA, Completion
 from proxy.backends.fields import Record
@@ -19,9 +21,7 @@ _OWN_OPTIONS = {
     *("bad_words", "repetition_detection", "cache_salt", "priority", "vllm_xargs"),
 }
 _OPTIONS = Options(USUAL | _OWN_OPTIONS, AS_REPETITION_PENALTY)
-_ABILITIES = Abilities(
-    constraints=True, logprobs=True, counts_tokens=True, max_stops=4, keeps_prompts=True
-)
+_ABILITIES = Abilities(constraints=True, logprobs=True, max_stops=4, keeps_prompts=True)
 _MOST_ALTERNATIVES = 20
 _MEDIA_PATH = "/inference/v1/generate"
 _BLIND = re.compile(r"multi-?modal|at most 0 image", re.IGNORECASE)
@@ -39,7 +39,7 @@ class Vllm(OpenAiCompletions):
 
     def __init__(self, link: Link) -> None:
         super().__init__(link)
-        self._sees: dict[str, bool] = {}
+        self._sees: LRUCache[str, bool] = LRUCache(64)
 
     async def describe(self, model: str) -> ModelInfo:
         listed = await self.listed()

@@ -9,7 +9,6 @@ from proxy.conversation import MediaKind
 class Abilities:
     constraints: bool = False  # it takes a JSON schema for the whole output
     logprobs: bool = False
-    counts_tokens: bool = False
     counts_cached: bool = False  # its usage always says how many tokens came from the cache
     max_stops: int | None = None  # the most stop strings that it takes
     media: frozenset[MediaKind] = frozenset()

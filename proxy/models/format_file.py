@@ -14,12 +14,9 @@ from proxy.settings import explain, read_text
 
 VERSION = 1
 
-_ALIASES = {"deepseek-r1": "deepseek-v3", "glm": "glm-4.7", "harmony": "gpt-oss"}
-
 
 def load_format(name_or_path: str) -> Format:
-    name = name_or_path.lower()
-    if preset := PRESETS.get(_ALIASES.get(name, name)):
+    if preset := PRESETS.get(name_or_path.lower()):
         return preset
     path = Path(name_or_path).expanduser()
     if not path.is_file():

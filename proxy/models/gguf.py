@@ -27,7 +27,7 @@ _MAX_STRING = 1 << 26
 _MAX_RANK = 8
 
 
-class _Header:
+class _GgufHeader:
     def __init__(self, data: mmap.mmap) -> None:
         self.data = data
         self.at = len(MAGIC)
@@ -96,7 +96,7 @@ def read_gguf(path: Path) -> ModelInfo:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data[: len(MAGIC)] != MAGIC:
                 raise ValueError("it does not begin with GGUF")
-            return from_metadata(_Header(data).read(), f"GGUF file {path}")
+            return from_metadata(_GgufHeader(data).read(), f"GGUF file {path}")
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     except struct.error as error:

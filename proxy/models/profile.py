@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -10,19 +11,16 @@ from parsers import Format
 from parsers.detect import GENERIC, Evidence, fit, without
 from parsers.markup import MARKER, is_ordinary_markup, literal_text, special_tokens, stray_tokens
 from proxy.conversation import Conversation
+from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
-from proxy.models.builtin import FAMILIES
-from proxy.models.caveats import Caveat, Concern
-from proxy.models.choice import choose_template
-from proxy.models.families import named_format
+from proxy.models.families import FAMILIES, guess_family, named_format
 from proxy.models.format_file import load_format
 from proxy.models.info import ModelInfo
+from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.failures import RenderError
 from proxy.prompt.template import ChatTemplate
 from proxy.settings import ModelSettings
-
-__all__ = ["Caveat", "Concern", "Profile", "build_profile"]
 
 # Where a vocabulary has one of these, and the format no use for it, it ends the turn.
 _END_TOKENS = (
@@ -37,6 +35,20 @@ _END_TOKENS = (
 _USUAL_BOS_AND_EOS = ("<s>", "</s>")
 _THINKING_ON = dict.fromkeys(("enable_thinking", "thinking"), True)
 _NO_SERVER = Abilities()
+
+
+class Concern(Enum):
+    UNREADABLE_LOCATION = auto()
+    GUESSED_TEMPLATE = auto()
+    GENERIC_FORMAT = auto()
+    DROPPED_TOKENS = auto()
+    UNKNOWN_EOS = auto()
+
+
+@dataclass(frozen=True)
+class Caveat:
+    concern: Concern
+    text: str
 
 
 @dataclass(frozen=True)
@@ -186,3 +198,52 @@ def _dropped_caveats(fmt: Format, lost: list[str], *, is_readable: bool) -> list
         )
     dropped = f"this server drops the control tokens {' '.join(lost)}"
     return [Caveat(Concern.DROPPED_TOKENS, f"{dropped}, {effect}") for effect in effects]
+
+
+def choose_template(served: ModelInfo, settings: ModelSettings) -> tuple[ModelInfo, list[Caveat]]:
+    """`served` is what the backend tells; the user's settings win over it."""
+    info, caveats = served, []
+    if settings.template:
+        # What the server runs, and what it does with a prompt, is not the template's to say.
+        facts = ModelInfo(
+            bos=served.bos,
+            adds_bos=served.adds_bos,
+            context=served.context,
+            parameters=served.parameters,
+        )
+        info = facts.over(load_source(settings.template)).over(replace(served, templates={}))
+    elif not served.templates and served.location:
+        try:
+            info = served.over(load_source(served.location))
+        except ConfigError as error:
+            text = f"the server names {served.location} as its model, but {error}"
+            caveats.append(Caveat(Concern.UNREADABLE_LOCATION, text))
+    if not info.templates:
+        name = guess_family(info)
+        if name is None or not settings.guess_template:
+            raise _no_template(info, settings, caveats)
+        caveats.append(_guessed(name, info))
+        info = info.over(FAMILIES[name].info(name))
+    chosen = ModelInfo(
+        bos=settings.bos_token or "", eos=settings.eos_token or "", context=settings.context_size
+    )
+    return chosen.over(info), caveats
+
+
+def _guessed(name: str, info: ModelInfo) -> Caveat:
+    advice = "add --template with its hub id or its GGUF file"
+    if info.hub_id:
+        advice = f"add: --template {info.hub_id}"
+    text = (
+        f"the model brings no template, so the built-in {name} is a guess from its architecture "
+        f"and vocabulary. For its own, {advice}"
+    )
+    return Caveat(Concern.GUESSED_TEMPLATE, text)
+
+
+def _no_template(info: ModelInfo, settings: ModelSettings, caveats: list[Caveat]) -> ConfigError:
+    where = f"{settings.template} holds" if settings.template else "the server reports"
+    sentences = [f"{where} no chat template.", *(caveat.text for caveat in caveats), HOW_TO_GIVE]
+    if info.hub_id:
+        sentences.append(f"For this model, add: --template {info.hub_id}")
+    return ConfigError(" ".join(sentences))

@@ -3,54 +3,63 @@
 import asyncio
 import logging
 import time
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from proxy.backends.base import Backend, Completion, Served
-from proxy.backends.probe import control_tokens_arrive
+from cachetools import LRUCache
+
+from proxy.backends.base import Backend, Completion, ServedModel, Token
 from proxy.backends.server import ignore_result
 from proxy.errors import ConfigError, RefusedError
 from proxy.models.abilities import Abilities
-from proxy.models.generation_config import recommended_sampling
 from proxy.models.info import ModelInfo
 from proxy.models.profile import Concern, Profile, build_profile
+from proxy.models.sources import recommended_sampling
 from proxy.settings import ModelSettings
 
 log = logging.getLogger("callwright")
 
 _RETRY_SETUP_SECONDS = 10.0
+_MOST_PROFILES = 64
+
+_ONE_VALUE = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+_ENOUGH_TOKENS = 64
 
 
 @dataclass(frozen=True)
-class Place:
+class Deployment:
     """One model on one server, under one table of settings."""
 
     backend: Backend
     model: str
-    served: Served
+    served: ServedModel
     settings: ModelSettings
 
 
 @dataclass(frozen=True)
-class _Built:
+class _BuiltProfile:
     told: tuple[ModelInfo, Abilities]  # what the profile was made from
     profile: Profile
     awaits_probe: bool = False  # it assumes that control tokens are dropped
 
 
 @dataclass(frozen=True)
-class _Known:
-    place: Place
+class _ProfileTask:
+    deployment: Deployment
     since: float
-    building: "asyncio.Task[_Built]"
+    building: "asyncio.Task[_BuiltProfile]"
 
     @property
-    def built(self) -> _Built | None:
+    def built(self) -> _BuiltProfile | None:
         if not self.building.done() or self.building.exception():
             return None
         return self.building.result()
 
-    def holds_for(self, place: Place) -> bool:
-        if place.backend is not self.place.backend or place.served != self.place.served:
+    def holds_for(self, deployment: Deployment) -> bool:
+        if (
+            deployment.backend is not self.deployment.backend
+            or deployment.served != self.deployment.served
+        ):
             return False
         if not self.building.done():
             return True
@@ -64,50 +73,56 @@ class _Known:
 class ProfileCache:
     def __init__(self, render_timeout: float) -> None:
         self._render_timeout = render_timeout
-        self._known: dict[tuple[int, str], _Known] = {}
+        self._known: LRUCache[tuple[int, str], _ProfileTask] = LRUCache(_MOST_PROFILES)
 
-    def peek(self, place: Place) -> Profile | None:
+    def peek(self, deployment: Deployment) -> Profile | None:
         """The profile, if it is ready."""
-        known = self._known.get(_key(place))
-        if known is None or not known.holds_for(place) or known.built is None:
+        known = self._known.get(_key(deployment))
+        if known is None or not known.holds_for(deployment) or known.built is None:
             return None
         return known.built.profile
 
-    async def get(self, place: Place, *, may_generate: bool) -> Profile:
+    async def get(self, deployment: Deployment, *, may_generate: bool) -> Profile:
         """A probe that generates would load the model, so it waits for the model's first turn."""
-        known = self._known.get(_key(place))
-        if known is None or not known.holds_for(place):
-            known = self._start(place, known, may_generate)
+        known = self._known.get(_key(deployment))
+        if known is None or not known.holds_for(deployment):
+            known = self._start(deployment, known, may_generate)
         built = await asyncio.shield(known.building)
         if not (built.awaits_probe and may_generate):
             return built.profile
-        if self._known[_key(place)] is known:  # or another turn has begun the probe
-            self._start(place, known, may_generate)
-        return await self.get(place, may_generate=may_generate)
+        if self._known.get(_key(deployment)) is known:  # or another turn has begun the probe
+            self._start(deployment, known, may_generate)
+        return await self.get(deployment, may_generate=may_generate)
 
-    def _start(self, place: Place, earlier: _Known | None, may_generate: bool) -> _Known:
+    def _start(
+        self, deployment: Deployment, earlier: _ProfileTask | None, may_generate: bool
+    ) -> _ProfileTask:
         before = earlier.built if earlier else None
-        building = asyncio.create_task(self._build(place, before, may_generate))
+        building = asyncio.create_task(self._build(deployment, before, may_generate))
         building.add_done_callback(ignore_result)
-        known = self._known[_key(place)] = _Known(place, time.monotonic(), building)
+        known = self._known[_key(deployment)] = _ProfileTask(deployment, time.monotonic(), building)
         return known
 
-    async def _build(self, place: Place, before: _Built | None, may_generate: bool) -> _Built:
-        info = await place.backend.describe(place.model)
-        abilities = await place.backend.abilities(place.model)
+    async def _build(
+        self, deployment: Deployment, before: _BuiltProfile | None, may_generate: bool
+    ) -> _BuiltProfile:
+        info = await deployment.backend.describe(deployment.model)
+        abilities = await deployment.backend.abilities(deployment.model)
         if before and before.told == (info, abilities):
             profile = before.profile
         else:
-            profile = await asyncio.to_thread(self._profile, info, abilities, place.settings)
+            profile = await asyncio.to_thread(self._profile, info, abilities, deployment.settings)
         if _can_probe(profile):
             if not may_generate:
-                return _Built((info, abilities), profile, awaits_probe=True)
-            if await _probe(place, profile):
+                return _BuiltProfile((info, abilities), profile, awaits_probe=True)
+            if await _probe(deployment, profile):
                 info = replace(info, drops_control_tokens=False)
-                profile = await asyncio.to_thread(self._profile, info, abilities, place.settings)
+                profile = await asyncio.to_thread(
+                    self._profile, info, abilities, deployment.settings
+                )
         if before is None or before.awaits_probe or profile is not before.profile:
-            _announce(place, profile)
-        return _Built((info, abilities), profile)
+            _announce(deployment, profile)
+        return _BuiltProfile((info, abilities), profile)
 
     def _profile(self, info: ModelInfo, abilities: Abilities, settings: ModelSettings) -> Profile:
         if info.ignores_generation_config:
@@ -116,8 +131,8 @@ class ProfileCache:
         return build_profile(info, settings, self._render_timeout, abilities)
 
 
-def _key(place: Place) -> tuple[int, str]:
-    return id(place.settings), place.model
+def _key(deployment: Deployment) -> tuple[int, str]:
+    return id(deployment.settings), deployment.model
 
 
 def _can_probe(profile: Profile) -> bool:
@@ -126,24 +141,44 @@ def _can_probe(profile: Profile) -> bool:
     return needs_them and profile.abilities.constraints
 
 
-async def _probe(place: Place, profile: Profile) -> bool:
-    model = Completion(place.model, "", profile.info, abilities=profile.abilities)
+async def _probe(deployment: Deployment, profile: Profile) -> bool:
+    model = Completion(deployment.model, "", profile.info, abilities=profile.abilities)
     try:
-        return await control_tokens_arrive(place.backend, model)
+        return await control_tokens_arrive(deployment.backend, model)
     except RefusedError:
         return False
 
 
-def _announce(place: Place, profile: Profile) -> None:
-    kind, url = place.backend.kind, place.settings.backend
+def _announce(deployment: Deployment, profile: Profile) -> None:
+    kind, url = deployment.backend.kind, deployment.settings.backend
     log.info(
         "server: %s | model: %s | template: %s | format: %s (%s) | context: %s",
         f"{kind} at {url}" if url else kind,
-        place.model,
+        deployment.model,
         profile.info.source,
         profile.format.name,
         profile.builder.prober.detection.method,
         profile.info.context or "unknown",
     )
     for warning in profile.warnings:
-        log.warning("%s: %s", place.model, warning)
+        log.warning("%s: %s", deployment.model, warning)
+
+
+async def control_tokens_arrive(backend: Backend, model: Completion) -> bool:
+    """Under a schema that allows one value, the model has to write that value and then end.
+
+    The token that ends it is a control token, so a server that prints them prints this one.
+    """
+    request = replace(
+        model,
+        prompt="JSON:",
+        info=replace(model.info, eos=""),  # or the adapter would take it out
+        schema=_ONE_VALUE | {"additionalProperties": False},
+        max_tokens=_ENOUGH_TOKENS,
+        options={"temperature": 0},
+        stop=(),
+    )
+    async with aclosing(backend.complete(request)) as pieces:
+        written = "".join([piece.text async for piece in pieces if isinstance(piece, Token)])
+    ending = written.partition("}")[2]
+    return any(token in ending for token in model.info.control_tokens)

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from proxy.backends.base import Backend, Completion, Served, Summary
+from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel
 from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
 from proxy.backends.server import Server
@@ -17,7 +17,7 @@ from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyEr
 from proxy.models.abilities import Abilities
 from proxy.models.catalogue import Catalogue
 from proxy.models.profile import Profile
-from proxy.models.profile_cache import Place, ProfileCache
+from proxy.models.profile_cache import Deployment, ProfileCache
 from proxy.settings import DEFAULT_MODEL, ModelSettings, Settings
 
 ClientFactory = Callable[[str, str | None, float], httpx.AsyncClient]
@@ -65,7 +65,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ListedModel:
     """A model that clients can name, as far as it is known without loading it."""
 
     name: str
@@ -122,16 +122,16 @@ class Registry:
         return self._servers[key]
 
     async def resolve(self, name: str) -> Target:
-        place = await self._locate(name)
-        profile = await self._profiles.get(place, may_generate=True)
-        server = self._server(place.settings)
-        return Target(server, place.backend, place.model, profile, place.settings)
+        deployment = await self._locate(name)
+        profile = await self._profiles.get(deployment, may_generate=True)
+        server = self._server(deployment.settings)
+        return Target(server, deployment.backend, deployment.model, profile, deployment.settings)
 
-    async def _locate(self, name: str) -> Place:
+    async def _locate(self, name: str) -> Deployment:
         """A client's `name` only ever picks among configured models and those a server lists."""
         catalogue = self._catalogue
         if table := catalogue.find(name):
-            return await self._place(catalogue.named[table], table)
+            return await self._deployment(catalogue.named[table], table)
         if catalogue.default is not None:
             return await self._locate_on_server(catalogue.default, name)
         if catalogue.fallback is None:
@@ -139,19 +139,19 @@ class Registry:
             raise NotFoundError(f"there is no model {name!r}. There are: {names}")
         return await self._locate(catalogue.fallback)
 
-    async def _locate_on_server(self, default: ModelSettings, name: str) -> Place:
+    async def _locate_on_server(self, default: ModelSettings, name: str) -> Deployment:
         backend, models = await self._server(default).current()
         if model := _listed(models, name):
             settings = default if _is_meant(default, model, models) else self._catalogue.bare
-            return Place(backend, model, models[model], settings)
+            return Deployment(backend, model, models[model], settings)
         if table := self._catalogue.find(default.model or ""):
             return await self._locate(table)
-        return await self._place(default, name)
+        return await self._deployment(default, name)
 
-    async def _place(self, entry: ModelSettings, name: str) -> Place:
+    async def _deployment(self, entry: ModelSettings, name: str) -> Deployment:
         backend, models = await self._server(entry).current()
         model = _pick(models, entry.model or name, entry)
-        return Place(backend, model, models.get(model, Served()), entry)
+        return Deployment(backend, model, models.get(model, ServedModel()), entry)
 
     async def names(self) -> list[str]:
         names = list(self._catalogue.aliases)
@@ -164,43 +164,45 @@ class Registry:
                     raise
         return list(dict.fromkeys(names))
 
-    async def listings(self) -> list[Listing]:
+    async def listings(self) -> list[ListedModel]:
         """One for each of `names`. It loads no model, and one that fails hides no other."""
-        summaries: dict[Server, dict[str, Summary] | None] = {}
+        summaries: dict[Server, dict[str, ModelSummary] | None] = {}
         listings = []
         for name in await self.names():
             server = self._server(self._entry(name))
             if server not in summaries:
                 summaries[server] = await _summaries(server)
-            listing = Listing(name, server, name, {}, None, None, None, loaded=False)
+            listing = ListedModel(name, server, name, {}, None, None, None, loaded=False)
             if (told := summaries[server]) is not None:
                 with suppress(CallwrightError):
                     listing = self._listing(name, await self._locate(name), told)
             listings.append(listing)
         return listings
 
-    async def listing(self, name: str) -> Listing:
+    async def listing(self, name: str) -> ListedModel:
         """For any name that `resolve` takes, with the profile if building it loads no model."""
-        place = await self._locate(name)
-        if not place.served.loads_to_describe:
+        deployment = await self._locate(name)
+        if not deployment.served.loads_to_describe:
             with suppress(ConfigError):
-                await self._profiles.get(place, may_generate=False)
-        return self._listing(name, place, await place.backend.summaries())
+                await self._profiles.get(deployment, may_generate=False)
+        return self._listing(name, deployment, await deployment.backend.summaries())
 
     def _entry(self, name: str) -> ModelSettings:
         table = self._catalogue.find(name)
         return self._catalogue.named[table] if table else self.settings
 
-    def _listing(self, name: str, place: Place, summaries: dict[str, Summary]) -> Listing:
-        summary = summaries.get(place.model, Summary())
-        context, abilities = place.settings.context_size or summary.context, summary.abilities
-        if profile := self._profiles.peek(place):
+    def _listing(
+        self, name: str, deployment: Deployment, summaries: dict[str, ModelSummary]
+    ) -> ListedModel:
+        summary = summaries.get(deployment.model, ModelSummary())
+        context, abilities = deployment.settings.context_size or summary.context, summary.abilities
+        if profile := self._profiles.peek(deployment):
             context, abilities = profile.info.context, profile.abilities
-        server = self._server(place.settings)
-        return Listing(
+        server = self._server(deployment.settings)
+        return ListedModel(
             name,
             server,
-            place.model,
+            deployment.model,
             summary.entry,
             context,
             abilities,
@@ -224,7 +226,7 @@ class Registry:
             raise NotReadyError("the backend has no model")
         names_its_model = is_default and entry.model and not self._catalogue.fallback
         if len(models) == 1 or names_its_model:
-            await self._profiles.get(await self._place(entry, ""), may_generate=False)
+            await self._profiles.get(await self._deployment(entry, ""), may_generate=False)
 
     async def close(self) -> None:
         for server in self._servers.values():
@@ -232,7 +234,7 @@ class Registry:
                 await server.link.client.aclose()
 
 
-async def _summaries(server: Server) -> dict[str, Summary] | None:
+async def _summaries(server: Server) -> dict[str, ModelSummary] | None:
     try:
         backend, _ = await server.current()
         return await backend.summaries()
@@ -240,7 +242,7 @@ async def _summaries(server: Server) -> dict[str, Summary] | None:
         return None
 
 
-def _listed(models: dict[str, Served], name: str) -> str | None:
+def _listed(models: dict[str, ServedModel], name: str) -> str | None:
     if name in models:
         return name
     spellings = {name.lower(), f"{name.lower()}:latest"}
@@ -250,14 +252,14 @@ def _listed(models: dict[str, Served], name: str) -> str | None:
     return None
 
 
-def _is_meant(entry: ModelSettings, model: str, models: dict[str, Served]) -> bool:
+def _is_meant(entry: ModelSettings, model: str, models: dict[str, ServedModel]) -> bool:
     """Whether the entry's template and its like are for this one of the server's models."""
     if entry.model is None or len(models) == 1:
         return True
     return model == _listed(models, entry.model)
 
 
-def _pick(models: dict[str, Served], name: str, entry: ModelSettings) -> str:
+def _pick(models: dict[str, ServedModel], name: str, entry: ModelSettings) -> str:
     if model := _listed(models, name):
         return model
     if len(models) == 1:  # it answers to any name, since clients hard-code them

@@ -1,4 +1,4 @@
-"""Finds a template, and the tokens that go with it, in whatever the user names."""
+"""Finds a template, and the tokens and sampling that go with it, in whatever the user names."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.errors import ConfigError
-from proxy.models.builtin import FAMILIES, family_name
+from proxy.models.families import FAMILIES, family_name
 from proxy.models.gguf import MAGIC, read_gguf
 from proxy.models.info import ModelInfo
 from proxy.settings import read_text
@@ -30,6 +30,9 @@ _TOKENIZER_FILES = [
     "chat_template.*",
     "additional_chat_templates/*.jinja",
 ]
+
+_GENERATION_CONFIG = "generation_config.json"
+_SAMPLING_KEYS = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty")
 
 
 def load_source(source: str) -> ModelInfo:
@@ -167,3 +170,21 @@ def from_config(config: Mapping[str, Any], source: str) -> ModelInfo:
 def _token(value: object) -> str:
     value = value.get("content") if isinstance(value, dict) else value
     return value if isinstance(value, str) else ""
+
+
+def recommended_sampling(source: str) -> dict[str, float]:
+    """From a model's folder, a file in it, or its hub id. Empty if it recommends nothing."""
+    path = Path(source).expanduser()
+    try:
+        if path.is_file():
+            path = path.parent
+        elif not path.is_dir():
+            if not HUB_ID.fullmatch(source):
+                return {}
+            path = download(source, [_GENERATION_CONFIG], quiet=True)
+        config = json.loads(read_text(path / _GENERATION_CONFIG))
+    except (ConfigError, ValueError):
+        return {}
+    if not isinstance(config, dict):
+        return {}
+    return {key: config[key] for key in _SAMPLING_KEYS if type(config.get(key)) in (int, float)}

@@ -10,7 +10,7 @@ from parsers import Format
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import json_response
 from proxy.errors import NotFoundError
-from proxy.models.registry import Listing, Registry
+from proxy.models.registry import ListedModel, Registry
 from proxy.server.relay import Passthrough
 
 _SENSES = {"image": "vision", "audio": "audio"}
@@ -21,7 +21,7 @@ def is_named(model: str, name: str) -> bool:
     return model.lower() in (name.lower(), f"{name.lower()}:latest")
 
 
-def capabilities(listing: Listing) -> list[str]:
+def capabilities(listing: ListedModel) -> list[str]:
     """In Ollama's words, which llama-server uses too."""
     found = ["completion", "tools"]
     if listing.profile and _thinks(listing.profile.format):
@@ -38,7 +38,7 @@ def _thinks(fmt: Format) -> bool:
 def routes(registry: Registry) -> list[Route]:
     started = int(time.time())
 
-    def describe(listing: Listing) -> Json:
+    def describe(listing: ListedModel) -> Json:
         entry = {"created": started, **listing.entry}
         entry |= {"id": listing.name, "object": "model", "owned_by": "callwright"}
         if listing.context:
@@ -71,7 +71,7 @@ def routes(registry: Registry) -> list[Route]:
     ]
 
 
-def _cards(listings: list[Listing]) -> Json:
+def _cards(listings: list[ListedModel]) -> Json:
     """llama-server's second list. Its web page pairs that with the first by position."""
     cards = [
         {**listing.card, "name": listing.name, "model": listing.name}
@@ -81,7 +81,7 @@ def _cards(listings: list[Listing]) -> Json:
     return {"models": cards} if 0 < len(cards) == len(listings) else {}
 
 
-def _default(listings: list[Listing], chosen: str | None) -> Listing | None:
+def _default(listings: list[ListedModel], chosen: str | None) -> ListedModel | None:
     """The model that answers to names that nobody lists."""
     for listing in listings:
         if chosen and is_named(listing.name, chosen):
@@ -90,7 +90,7 @@ def _default(listings: list[Listing], chosen: str | None) -> Listing | None:
     return listings[0] if len(distinct) == 1 else None
 
 
-def _names(listing: Listing) -> list[str]:
+def _names(listing: ListedModel) -> list[str]:
     aliases = listing.entry.get("aliases")
     names = [listing.name, *map(str, aliases)] if isinstance(aliases, list) else [listing.name]
     # A model that is named by its path loses the first slash, as every doubled one is forgiven.

@@ -6,7 +6,7 @@ from functools import partial
 
 from starlette.types import ASGIApp
 
-from proxy.backends.base import Served
+from proxy.backends.base import ServedModel
 from proxy.dialects.dialect import Dialect, Reading
 from proxy.dialects.fields import Json
 from proxy.dialects.ollama.request import ModelDefaults, read_chat, uses_rare_features
@@ -23,7 +23,7 @@ class OllamaChat(Dialect):
         self._registry = registry
         self._relay = Passthrough(registry)
         # By server and model, beside the listing that they were read for.
-        self._defaults: dict[tuple[str, str], tuple[Served | None, ModelDefaults | None]] = {}
+        self._defaults: dict[tuple[str, str], tuple[ServedModel | None, ModelDefaults | None]] = {}
 
     def error(self, error: CallwrightError) -> Json:
         return error_record(error)

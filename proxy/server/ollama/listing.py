@@ -13,7 +13,7 @@ from proxy.dialects.ollama.writer import timestamp
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, RequestError
 from proxy.models.info import ModelInfo
-from proxy.models.registry import Listing
+from proxy.models.registry import ListedModel
 from proxy.server.endpoints import Service
 from proxy.server.model_list import capabilities
 from proxy.server.ollama.upstream import Upstream, find_upstream, is_ours
@@ -88,7 +88,7 @@ class ModelRoutes:
             server.doubt()
         return await find_upstream(self._registry)
 
-    def _entry(self, listing: Listing) -> Json:
+    def _entry(self, listing: ListedModel) -> Json:
         return {
             "name": listing.name,
             "model": listing.name,
@@ -99,14 +99,14 @@ class ModelRoutes:
             "capabilities": capabilities(listing),
         }
 
-    def _running_entry(self, listing: Listing) -> Json:
+    def _running_entry(self, listing: ListedModel) -> Json:
         return self._entry(listing) | {
             "expires_at": timestamp(self._started + _STAYS_LOADED),
             "size_vram": 0,
             "context_length": listing.context or 0,
         }
 
-    def _description(self, listing: Listing) -> Json:
+    def _description(self, listing: ListedModel) -> Json:
         details = _details(listing)
         info: Json = {"general.architecture": details["family"], "general.basename": listing.name}
         if listing.context:
@@ -128,11 +128,11 @@ async def _ask(upstream: Upstream, path: str, body: Json | None = None) -> Respo
     return Response(answer.content, answer.status_code, None, answer.headers.get("content-type"))
 
 
-def _info(listing: Listing) -> ModelInfo:
+def _info(listing: ListedModel) -> ModelInfo:
     return listing.profile.info if listing.profile else ModelInfo()
 
 
-def _details(listing: Listing) -> Json:
+def _details(listing: ListedModel) -> Json:
     info = _info(listing)
     family = info.architecture or _UNKNOWN_FAMILY
     details: Json = {
@@ -148,11 +148,11 @@ def _details(listing: Listing) -> Json:
     return details
 
 
-def _more_capabilities(told: Json, listing: Listing) -> list[str]:
+def _more_capabilities(told: Json, listing: ListedModel) -> list[str]:
     return list(dict.fromkeys([*fields.texts(told, "capabilities"), *capabilities(listing)]))
 
 
-def _correct_entry(entry: Json, listing: Listing) -> None:
+def _correct_entry(entry: Json, listing: ListedModel) -> None:
     """Only newer versions of Ollama say these things in the list."""
     if listing.abilities is None:  # its chat is relayed
         return
@@ -162,7 +162,7 @@ def _correct_entry(entry: Json, listing: Listing) -> None:
         entry["details"]["context_length"] = listing.context
 
 
-def _corrected_description(shown: Json, listing: Listing) -> Json:
+def _corrected_description(shown: Json, listing: ListedModel) -> Json:
     """Ollama tells what its own template can do, and the context that the model was trained on."""
     shown["capabilities"] = _more_capabilities(shown, listing)
     if listing.context:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.backends.base import Served
+from proxy.backends.base import ServedModel
 from proxy.backends.link import Link
 from proxy.backends.server import Server
 from proxy.errors import CallwrightError
@@ -15,7 +15,7 @@ from proxy.server.model_list import is_named
 class Upstream:
     server: Server
     link: Link
-    models: Mapping[str, Served]
+    models: Mapping[str, ServedModel]
 
     def lists(self, name: str) -> bool:
         return any(is_named(model, name) for model in self.models)

@@ -5,7 +5,7 @@ import json
 import gguf
 import pytest
 
-from proxy.backends.refusals import refusal
+from proxy.backends.link import refusal
 from proxy.conversation import Media
 from proxy.errors import (
     BackendError,

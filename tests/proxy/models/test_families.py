@@ -4,8 +4,7 @@ import pytest
 
 from proxy.dialects.chat import read
 from proxy.errors import ConfigError
-from proxy.models.builtin import FAMILIES
-from proxy.models.families import guess_family
+from proxy.models.families import FAMILIES, guess_family
 from proxy.models.info import ModelInfo
 from tests.profiles import SHARED, profile_of, prompt_of
 from tests.proxy.models.test_sources import profile, prompt

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.models.builtin import FAMILIES
+from proxy.models.families import FAMILIES
 from proxy.prompt.guard import BREAK
 from tests.proxy.schema.test_validation import INTEGER, STRING, TAGGED, nested
 from tests.samples import called, hermes, result, tool, user
