@@ -1,13 +1,8 @@
 """Settings' values as people type them. No message quotes a value, which may hold a secret."""
 
 import json
-import logging
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import SplitResult, urlsplit
-
-from proxy.conversation import Effort
-
-log = logging.getLogger("callwright")
 
 LOCAL_STORE = "local"
 NO_STORE = "off"
@@ -120,39 +115,3 @@ def sampling_options(options: dict[str, Any]) -> dict[str, Any]:
         if key in ("stop", "max_tokens"):
             raise ValueError(f"{key} is no sampling option; it belongs in the request")
     return options
-
-
-def without_misplaced_sampling(settings: dict[str, Any]) -> dict[str, Any]:
-    """Move the keys of `sampling` that are settings of their own. The setting itself wins.
-
-    A file that has such keys must stay readable, so one that cannot be used is only a warning.
-    """
-    sampling = _as_table(settings.get("sampling"))
-    if not sampling:
-        return settings
-    moved = settings | {"sampling": sampling}
-    if "chat_template_kwargs" in sampling:
-        misplaced = _as_table(sampling.pop("chat_template_kwargs"))
-        own = _as_table(settings.get("chat_template_kwargs", {}))
-        if misplaced is None:
-            log.warning("sampling: chat_template_kwargs is ignored, since it is no table")
-        elif own is not None:
-            moved["chat_template_kwargs"] = misplaced | own
-    if "reasoning_effort" in sampling:
-        effort = any_case(sampling.pop("reasoning_effort"))
-        if effort in get_args(Effort):
-            moved.setdefault("reasoning_effort", effort)
-        else:
-            log.warning("sampling: reasoning_effort is ignored, since it names no effort")
-    if sampling.pop("n", 1) != 1:
-        log.warning("sampling: n is ignored, since only a request can ask for several choices")
-    return moved
-
-
-def _as_table(value: object) -> dict[str, Any] | None:
-    """A copy, or None for what the setting's own check will refuse."""
-    try:
-        table = json_text(value)
-    except ValueError:
-        return None
-    return dict(table) if isinstance(table, dict) else None
