@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from parsers import Fragment, Reasoning, Text
-from proxy.commands.local import Exchange, find_target
+from proxy.commands.in_process import InProcessTurn, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
 from proxy.dialects.chat import read_tool
@@ -46,8 +46,8 @@ def _tool(entry: dict[str, Any], number: int) -> Tool:
 class _Printer:
     """Shows a reply as it comes, with a new line where its kind of text changes."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
+    def __init__(self, turn: InProcessTurn) -> None:
+        self._turn = turn
         self._open: type | None = None  # the kind of text on the current line
 
     def __call__(self, event: TurnEvent) -> None:
@@ -61,10 +61,10 @@ class _Printer:
             show(event.text, end="")
             self._open = Text
         elif isinstance(event, Fragment):
-            show(f"call: {self._exchange.message.calls[-1].name} {event.text}", style="bold")
+            show(f"call: {self._turn.message.calls[-1].name} {event.text}", style="bold")
 
 
-class Chat:
+class TerminalChat:
     def __init__(self, settings: Settings, tools: tuple[Tool, ...], show_prompt: bool) -> None:
         self.registry = Registry(settings)
         self.messages: list[Message] = []
@@ -77,23 +77,23 @@ class Chat:
         """Cancelled by Ctrl-C. What the model had said by then stays in the conversation."""
         target = await find_target(self.registry)
         conversation = Conversation(tuple(self.messages), target.model, self._tools)
-        exchange = Exchange(self._pipeline, conversation)
+        turn = InProcessTurn(self._pipeline, conversation)
         if self._show_prompt:
             prompt = (await self._pipeline.prompt(conversation)).text
             show(prompt[shared_size(self._seen, prompt) :], style="dim")
         try:
-            await exchange.run(_Printer(exchange))
+            await turn.run(_Printer(turn))
         finally:
-            self._remember(exchange)
-        if exchange.done and exchange.done.reason == "length":
+            self._remember(turn)
+        if turn.done and turn.done.reason == "length":
             show("[cut short: the context is full, or the model was looping]", style="dim")
 
-    def _remember(self, exchange: Exchange) -> None:
-        trace, message = exchange.trace, exchange.message
+    def _remember(self, turn: InProcessTurn) -> None:
+        trace, message = turn.trace, turn.message
         self._seen = trace.prompt
         if trace.steps:
             self._seen = trace.steps[-1].prompt + str(trace.steps[-1].output)
-        if exchange.done:
+        if turn.done:
             self.messages.append(message)
         elif message.text:
             self.messages.append(replace(message, calls=()))
@@ -102,7 +102,7 @@ class Chat:
 def run(settings: Settings, *, system: str | None, tools: str | None, show_prompt: bool) -> int:
     configure_logging(as_json=False, level=logging.WARNING)
     offered = load_tools(Path(tools).expanduser()) if tools else ()
-    chat = Chat(settings, offered, show_prompt)
+    chat = TerminalChat(settings, offered, show_prompt)
     if system:
         chat.messages.append(Message("system", (system,)))
     with asyncio.Runner() as runner:
@@ -119,7 +119,7 @@ def run(settings: Settings, *, system: str | None, tools: str | None, show_promp
     return 0
 
 
-def _round(chat: Chat, runner: asyncio.Runner) -> None:
+def _round(chat: TerminalChat, runner: asyncio.Runner) -> None:
     """The user's turn, and the model's until it has no more calls."""
     before = len(chat.messages)
     try:

@@ -29,7 +29,7 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     """With `passes_on`, it leaves the first argument that is not its own, and all after it."""
 
     passes_on = False
@@ -109,7 +109,7 @@ def _define_doctor(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
-def _define_launch(parser: _Parser) -> None:
+def _define_launch(parser: _CommandParser) -> None:
     parser.passes_on = True
     parser.usage = f"%(prog)s {'|'.join(_AGENTS)} [options] [--] [the agent's own arguments]"
     parser.add_argument("agent", type=str.lower, choices=_AGENTS, help="the agent to start")
@@ -121,11 +121,13 @@ def _define_launch(parser: _Parser) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser("callwright", description="Reliable function calling for any local model.")
+    parser = _CommandParser(
+        "callwright", description="Reliable function calling for any local model."
+    )
     parser.add_argument("--version", action="store_true", help="print the version")
     group = parser.add_subparsers(dest="command", metavar="COMMAND")
 
-    def command(name: str) -> _Parser:
+    def command(name: str) -> _CommandParser:
         return group.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
 
     _add_settings(command("serve"), _SERVICE_SETTINGS)

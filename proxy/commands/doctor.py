@@ -3,81 +3,293 @@
 import asyncio
 import json as json_module
 import logging
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
 
-from proxy.commands.checks import Checks, Finding, Status
-from proxy.commands.local import find_target
+from parsers.markup import MARKER
+from parsers.phases import enter_answer
+from parsers.values import load
+from parsers.writer import write_opening
+from proxy.backends.base import Completion, Token, Usage
+from proxy.commands.in_process import InProcessTurn, find_target
 from proxy.commands.terminal import show
+from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, NotFoundError
+from proxy.models.profile import Concern
 from proxy.models.registry import Registry, Target
 from proxy.observe.metrics import configure_logging
 from proxy.pipeline import Pipeline
+from proxy.prompt.rendering import render
 from proxy.settings import Settings
+from proxy.turn.leading import is_led
 
-Tell = Callable[[str, Finding], None]
+_AGENT_CONTEXT = 8192
+_CITY = {"type": "string", "description": "The name of the city."}
+_WEATHER = Tool.of(
+    "get_weather",
+    "Get the weather in a city.",
+    {"type": "object", "properties": {"city": _CITY}, "required": ["city"]},
+)
+_ASKED = Conversation(
+    (Message("user", ("What is the weather in Oslo? Use the tool.",)),),
+    tools=(_WEATHER,),
+    max_tokens=256,
+    options={"temperature": 0},
+    reasoning_effort="none",
+)
+_KEEP_TOKENS = "Use llama-server, which can keep control tokens."
+_OLLAMA_CURE = (
+    "On Ollama 0.32.14 or later, put the lines `[*]` and `special = true` into "
+    "/etc/llama.cpp/config.ini on its host, then restart Ollama and callwright. "
+    "Its other clients may then see control tokens too. Or use llama-server."
+)
+
+
+class CheckStatus(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    status: CheckStatus
+    detail: str
+    fix: str = ""
+
+
+class ModelChecks:
+    def __init__(self, target: Target, pipeline: Pipeline) -> None:
+        self._target = target
+        self._profile = target.profile
+        self._pipeline = pipeline
+        self._call: InProcessTurn | None = None
+        self._answer: InProcessTurn | None = None
+
+    def by_name(self) -> dict[str, Callable[[], Awaitable[CheckResult]]]:
+        return {
+            "template": self.template,
+            "format": self.format,
+            "context size": self.context,
+            "one BOS": self.bos,
+            "schema constraint": self.constraint,
+            "tool call": self.call,
+            "markers": self.markers,
+            "follow-up": self.follow_up,
+            "cache reuse": self.cache,
+        }
+
+    def _caveats(self, concern: Concern) -> list[str]:
+        return [caveat.text for caveat in self._profile.caveats if caveat.concern is concern]
+
+    async def template(self) -> CheckResult:
+        source = self._profile.info.source
+        if self._caveats(Concern.GUESSED_TEMPLATE):
+            own = self._profile.info.hub_id or "HUB_ID"
+            fix = f"Give the model's own: --template {own}"
+            return CheckResult(CheckStatus.WARN, f"{source}, a guess", fix)
+        return CheckResult(CheckStatus.OK, source)
+
+    async def format(self) -> CheckResult:
+        found = self._profile.builder.prober.detection
+        detail = f"{self._profile.format.name} ({found.method}: {found.reason})"
+        if self._caveats(Concern.GENERIC_FORMAT):
+            fix = (
+                "A model trained for tools does better. If this one is, set --template or --format."
+            )
+            return CheckResult(CheckStatus.WARN, detail, fix)
+        return CheckResult(CheckStatus.OK, detail)
+
+    async def context(self) -> CheckResult:
+        size = self._profile.info.context
+        if not size:
+            return CheckResult(CheckStatus.WARN, "the server does not tell", "Set --context-size.")
+        if size < _AGENT_CONTEXT:
+            fix = "Raise it: -c on llama-server (shared by its slots), --context-size for Ollama."
+            return CheckResult(CheckStatus.WARN, f"{size} tokens, which agents soon fill", fix)
+        return CheckResult(CheckStatus.OK, f"{size} tokens")
+
+    async def _complete(self, request: Completion) -> tuple[str, Usage]:
+        text, usage = "", Usage()
+        request = replace(request, options={"temperature": 0})
+        async with aclosing(self._target.backend.complete(request)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Token):
+                    text += piece.text
+                elif isinstance(piece, Usage):
+                    usage = piece
+        return text, usage
+
+    async def bos(self) -> CheckResult:
+        """By the server's own count: one short word is one token, or two with a BOS."""
+        bos = self._profile.info.bos
+        prompt = (await render(self._target, _ASKED)).text
+        wants_one = bool(bos) and prompt.startswith(bos)
+        word = f"{bos}a" if wants_one else "a"
+        _, usage = await self._complete(replace(self._target.completion(word), max_tokens=1))
+        if not usage.prompt:
+            return CheckResult(CheckStatus.SKIP, "the server reports no token counts")
+        found = usage.prompt - 1
+        is_missing = wants_one and found == 0
+        if is_missing or found > 1:
+            fix = "Check --bos-token, and add_bos_token in the tokenizer_config.json of --template."
+            return CheckResult(CheckStatus.FAIL, f"the model sees {found} BOS tokens", fix)
+        return CheckResult(
+            CheckStatus.OK, "the model sees exactly one" if found else "the model uses none"
+        )
+
+    async def constraint(self) -> CheckResult:
+        if not self._profile.abilities.constraints:
+            fix = (
+                "Mending is less sure without one. Set --backend-kind if the server is a known one."
+            )
+            return CheckResult(CheckStatus.WARN, "this kind of server has none", fix)
+        hello = replace(_ASKED, messages=(Message("user", ("Say hello.",)),), tools=())
+        prompt = (await render(self._target, hello)).text
+        prompt += enter_answer(self._profile.format, prompt)
+        schema = {"type": "object", "properties": {"q": {"const": 7}}, "required": ["q"]}
+        request = replace(self._target.completion(prompt), max_tokens=24, schema=schema)
+        text, _ = await self._complete(request)
+        if load(text) == {"q": 7}:
+            return CheckResult(CheckStatus.OK, "honoured")
+        return CheckResult(
+            CheckStatus.FAIL, f"ignored: the model wrote {text[:60]!r}", "Upgrade the server."
+        )
+
+    async def _ask(self, conversation: Conversation) -> InProcessTurn:
+        return await InProcessTurn(
+            self._pipeline, replace(conversation, model=self._target.model)
+        ).run()
+
+    async def call(self) -> CheckResult:
+        turn = await self._ask(_ASKED)
+        if calls := turn.message.calls:
+            self._call = turn
+            mended = " (mended)" if turn.trace.calls["mended"] else ""
+            return CheckResult(CheckStatus.OK, f"{calls[0].name} {calls[0].arguments}{mended}")
+        fix = "If that is a call, set --format. If not, use tool_choice or a stronger model."
+        return CheckResult(
+            CheckStatus.FAIL, f"none: the model wrote {turn.message.text[:80]!r}", fix
+        )
+
+    async def markers(self) -> CheckResult:
+        fix = _OLLAMA_CURE if self._target.backend.ollama_api else _KEEP_TOKENS
+        if dropped := self._caveats(Concern.DROPPED_TOKENS):
+            return CheckResult(CheckStatus.WARN, "; ".join(dropped), fix)
+        if self._call is None:
+            return CheckResult(CheckStatus.SKIP, "there was no call to look at")
+        if is_led(self._target.settings.lead, self._profile, _ASKED):
+            return CheckResult(CheckStatus.OK, "none are needed, since the model is led")
+        step = self._call.trace.steps[0]
+        wanted = MARKER.findall(write_opening(self._profile.format, _WEATHER.name))
+        seen = self._call.trace.prompt[-64:] + step.added + str(step.output)
+        missing = [marker for marker in wanted if marker not in seen]
+        if missing and not step.constrained:
+            return CheckResult(
+                CheckStatus.WARN, f"the call arrived without {' '.join(missing)}", fix
+            )
+        if step.added or not wanted:
+            return CheckResult(CheckStatus.OK, "none are needed")
+        return CheckResult(CheckStatus.OK, "they arrive")
+
+    async def follow_up(self) -> CheckResult:
+        if self._call is None:
+            return CheckResult(CheckStatus.SKIP, "there was no call to answer")
+        made = self._call.message
+        results = [Message("tool", ("Snow, -3 degrees.",), call_id=call.id) for call in made.calls]
+        asked = replace(_ASKED, messages=(*_ASKED.messages, made, *results), max_tokens=48)
+        self._answer = await self._ask(asked)
+        if text := self._answer.message.text:
+            return CheckResult(CheckStatus.OK, repr(text[:80]))
+        fix = "Look at the prompt with `callwright chat --show-prompt`, or use a stronger model."
+        return CheckResult(CheckStatus.FAIL, "the model gave no answer after the result", fix)
+
+    async def cache(self) -> CheckResult:
+        if self._call is None or self._answer is None:
+            return CheckResult(CheckStatus.SKIP, "there was no follow-up")
+        first, second = self._call.trace, self._answer.trace
+        if not second.prompt.startswith(first.prompt[: len(first.prompt) * 3 // 4]):
+            return CheckResult(
+                CheckStatus.WARN, "the template rewrites earlier turns", "See `callwright inspect`."
+            )
+        if cached := second.usage.cached:
+            return CheckResult(CheckStatus.OK, f"{cached} of {second.usage.prompt} prompt tokens")
+        if self._profile.abilities.counts_cached:
+            return CheckResult(
+                CheckStatus.WARN, "nothing was reused", "Turn on the server's prompt cache."
+            )
+        times = ", then ".join(f"{trace.first_token or 0:.2f} s" for trace in (first, second))
+        return CheckResult(
+            CheckStatus.OK, f"the prompt extends; no count from the server (first token: {times})"
+        )
+
+
+ReportCheck = Callable[[str, CheckResult], None]
 
 _SECONDS = 50  # for all the checks that generate
 _SLOW = "Run the doctor again once the model is loaded, or give the server more threads or a GPU."
 
 
-async def examine(settings: Settings, tell: Tell) -> None:
+async def examine(settings: Settings, tell: ReportCheck) -> None:
     registry = Registry(settings)
     try:
         if target := await _reach(registry, tell):
-            await _run_checks(Checks(target, Pipeline(registry)), tell)
+            await _run_checks(ModelChecks(target, Pipeline(registry)), tell)
     finally:
         await registry.close()
 
 
-async def _reach(registry: Registry, tell: Tell) -> Target | None:
+async def _reach(registry: Registry, tell: ReportCheck) -> Target | None:
     try:
         target = await find_target(registry)
     except (ConfigError, NotFoundError) as error:
         at_fault = "model"
         if registry.link:
-            tell("reachable", Finding(Status.OK, registry.link.url))
+            tell("reachable", CheckResult(CheckStatus.OK, registry.link.url))
             if isinstance(error, ConfigError):
                 at_fault = "template"
-        tell(at_fault, Finding(Status.FAIL, "it cannot be used", error.message))
+        tell(at_fault, CheckResult(CheckStatus.FAIL, "it cannot be used", error.message))
         return None
     except CallwrightError as error:
         fix = "Start the server, or correct --backend."
-        tell("reachable", Finding(Status.FAIL, error.message, fix))
+        tell("reachable", CheckResult(CheckStatus.FAIL, error.message, fix))
         return None
     inputs = ", ".join(["text", *sorted(target.profile.builder.sight.kinds)])
     detail = f"{target.backend.kind}, model {target.model}, which takes {inputs}"
-    tell("reachable", Finding(Status.OK, detail))
+    tell("reachable", CheckResult(CheckStatus.OK, detail))
     return target
 
 
-async def _run_checks(checks: Checks, tell: Tell) -> None:
+async def _run_checks(checks: ModelChecks, tell: ReportCheck) -> None:
     deadline = asyncio.get_running_loop().time() + _SECONDS
     for name, check in checks.by_name().items():
         try:
             async with asyncio.timeout_at(deadline):
-                finding = await check()
+                result = await check()
         except TimeoutError:
-            finding = Finding(Status.FAIL, f"no result within {_SECONDS} s in all", _SLOW)
+            result = CheckResult(CheckStatus.FAIL, f"no result within {_SECONDS} s in all", _SLOW)
         except CallwrightError as error:
-            finding = Finding(Status.FAIL, error.message, "See the server's own log.")
-        tell(name, finding)
+            result = CheckResult(CheckStatus.FAIL, error.message, "See the server's own log.")
+        tell(name, result)
 
 
 def run(settings: Settings, *, json: bool) -> int:
     configure_logging(as_json=False, level=logging.ERROR)
-    findings: dict[str, Finding] = {}
+    results: dict[str, CheckResult] = {}
 
-    def tell(name: str, finding: Finding) -> None:
-        findings[name] = finding
+    def tell(name: str, result: CheckResult) -> None:
+        results[name] = result
         if not json:
-            show(f"{finding.status:5} {name:18} {finding.detail}")
-            if finding.fix:
-                show(f"{'':25}fix: {finding.fix}")
+            show(f"{result.status:5} {name:18} {result.detail}")
+            if result.fix:
+                show(f"{'':25}fix: {result.fix}")
 
     asyncio.run(examine(settings, tell))
-    passed = all(finding.status is not Status.FAIL for finding in findings.values())
+    passed = all(result.status is not CheckStatus.FAIL for result in results.values())
     if json:
-        checks = [{"name": name, **asdict(finding)} for name, finding in findings.items()]
+        checks = [{"name": name, **asdict(result)} for name, result in results.items()]
         show(json_module.dumps({"ok": passed, "checks": checks}, indent=2))
     return 0 if passed else 1

@@ -1,19 +1,24 @@
-"""`callwright serve`."""
+"""`callwright serve`: one process, or a parent that holds the store and keeps workers running."""
 
 import gc
 import logging
+import multiprocessing
 import os
+import shutil
+import signal
 import socket
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from multiprocessing.connection import Connection
+from typing import Any, cast
 
 import uvicorn
 from starlette.applications import Starlette
+from uvicorn.supervisors import Multiprocess
 
-from proxy.commands.workers import StoreHandout, Supervisor, end_with_parent
 from proxy.errors import ConfigError
 from proxy.models.registry import Registry
 from proxy.observe.metrics import METRICS_FOLDER, configure_logging
@@ -23,6 +28,7 @@ from proxy.server.connection import protocol
 from proxy.settings import Settings
 from proxy.settings.values import LOCAL_STORE, reachable_host
 from proxy.store.base import Store
+from proxy.store.memory import EntryCache, PipedStore, PipeServer
 from proxy.store.opening import open_store
 
 log = logging.getLogger("callwright")
@@ -60,7 +66,7 @@ def _url(host: str, port: int) -> str:
 def _run_workers(settings: Settings, listener: socket.socket) -> None:
     if settings.inspector:
         log.warning("each worker has an inspector of its own; use one worker to see every turn")
-    store = cast(Store, StoreHandout(settings)) if settings.store == LOCAL_STORE else None
+    store = cast(Store, _StoreForWorkers(settings)) if settings.store == LOCAL_STORE else None
     try:
         metrics_folder = tempfile.TemporaryDirectory(prefix="callwright-metrics-")
     except OSError as error:
@@ -69,7 +75,9 @@ def _run_workers(settings: Settings, listener: socket.socket) -> None:
         ) from error
     with metrics_folder as path:
         os.environ[METRICS_FOLDER] = path
-        Supervisor(_config(partial(_worker_application, settings, store), settings), listener).run()
+        _Supervisor(
+            _config(partial(_worker_application, settings, store), settings), listener
+        ).run()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -113,5 +121,55 @@ def _application(settings: Settings, store: Store | None = None) -> Starlette:
 
 def _worker_application(settings: Settings, store: Store | None) -> Starlette:
     configure_logging(settings.log_format == "json")
-    end_with_parent(os.environ[METRICS_FOLDER])
+    _end_with_parent(os.environ[METRICS_FOLDER])
     return _application(settings, store)
+
+
+class _StoreForWorkers:
+    """uvicorn pickles its arguments for each worker. This one arrives as a `PipedStore`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._server = PipeServer(EntryCache(settings.store_bytes, settings.store_seconds))
+        self._latest: Connection | None = None
+
+    def __reduce__(self) -> tuple[Callable[[Connection], PipedStore], tuple[Connection]]:
+        if self._latest:  # its worker has a copy by now
+            self._latest.close()
+        self._latest = self._server.connect()
+        return PipedStore, (self._latest,)
+
+
+class _Supervisor(Multiprocess):
+    def __init__(self, config: uvicorn.Config, listener: socket.socket) -> None:
+        super().__init__(config, [listener])
+        # uvicorn looks at its signals only twice a second.
+        signal.signal(signal.SIGTERM, self._stop_at_once)
+
+    def _stop_at_once(self, *_: Any) -> None:
+        # In a thread, because the signal may have interrupted the holder of the event's lock.
+        threading.Thread(target=self.should_exit.set).start()
+
+    def keep_subprocess_alive(self) -> None:
+        # While we hold a worker's end of its pipe, one that dies as it is pinged seems only slow.
+        for process in self.processes:
+            process.child_conn.close()
+        super().keep_subprocess_alive()
+
+    def terminate_all(self) -> None:
+        # While any process has the listener open, new clients wait on it and are not refused.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
+def _end_with_parent(metrics_folder: str) -> None:
+    """A parent that is killed cannot stop its workers or tidy up, so each worker watches it."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        shutil.rmtree(metrics_folder, ignore_errors=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,91 +1,145 @@
-"""The default store: this process's own memory, which nobody else can read and no exit outlives."""
+"""The local store, in memory that nobody else can read and no exit outlives.
 
+Under `--workers` the parent process holds it, and workers ask over pipes. A pipe has no name and
+no address, so no other program can reach it and no file is left behind.
+"""
+
+import asyncio
+import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar, cast
 
-from proxy.store.base import TooLargeToStoreError
+from cachetools import TTLCache
 
-_ENTRY_OVERHEAD = 300  # bytes that Python spends on an entry, beside its key and value
+from proxy.store.base import StoreError, TooLargeToStoreError
+
+_ENTRY_OVERHEAD = 400  # bytes that Python spends on an entry, beside its key and value
+_TIMEOUT_SECONDS = 2
+
+A = TypeVar("A")
+R = TypeVar("R")
 
 
-class _Entry(NamedTuple):
+class _SizedValue(NamedTuple):
     value: bytes
-    used: float
+    size: int
 
 
-class Shelf:
-    """Entries in the order of their last use, so the next to go is always the first."""
+class EntryCache:
+    """An entry goes when nobody has used it for `max_seconds`, or for longest if room is short."""
 
     def __init__(
         self, max_bytes: int, max_seconds: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self._max_bytes = max_bytes
-        self._max_seconds = max_seconds
-        self._clock = clock
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._bytes = 0
+        self._entries = TTLCache[str, _SizedValue](
+            max_bytes, max_seconds, clock, attrgetter("size")
+        )
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        self._expire()
         return [self._renew(key) for key in keys]
 
     def put(self, entries: Mapping[str, bytes]) -> None:
-        if sum(_size(key, value) for key, value in entries.items()) > self._max_bytes:
+        sized = {
+            key: _SizedValue(value, len(key) + len(value) + _ENTRY_OVERHEAD)
+            for key, value in entries.items()
+        }
+        if sum(entry.size for entry in sized.values()) > self._max_bytes:
             raise TooLargeToStoreError(f"it is larger than store_bytes ({self._max_bytes})")
-        self._expire()
-        for key, value in entries.items():
-            self._remove(key)
-            self._entries[key] = _Entry(value, self._clock())
-            self._bytes += _size(key, value)
-        while self._bytes > self._max_bytes:
-            self._remove(next(iter(self._entries)))
+        for key, entry in sized.items():
+            self.delete(key)  # or room would be made for the new value beside the old one
+            self._entries[key] = entry
 
     def delete(self, key: str) -> bool:
-        self._expire()
-        return self._remove(key)
+        return self._entries.pop(key, None) is not None
 
     def _renew(self, key: str) -> bytes | None:
         entry = self._entries.get(key)
         if entry is None:
             return None
-        self._entries[key] = _Entry(entry.value, self._clock())
-        self._entries.move_to_end(key)
+        self._entries[key] = entry
         return entry.value
-
-    def _remove(self, key: str) -> bool:
-        entry = self._entries.pop(key, None)
-        if entry is None:
-            return False
-        self._bytes -= _size(key, entry.value)
-        return True
-
-    def _expire(self) -> None:
-        earliest = self._clock() - self._max_seconds
-        while self._entries:
-            key, entry = next(iter(self._entries.items()))
-            if entry.used > earliest:
-                return
-            self._remove(key)
-
-
-def _size(key: str, value: bytes) -> int:
-    return len(key) + len(value) + _ENTRY_OVERHEAD
 
 
 class MemoryStore:
     def __init__(self, max_bytes: int, max_seconds: float) -> None:
-        self._shelf = Shelf(max_bytes, max_seconds)
+        self._entries = EntryCache(max_bytes, max_seconds)
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return self._shelf.get(keys)
+        return self._entries.get(keys)
 
     async def put(self, entries: Mapping[str, bytes]) -> None:
-        self._shelf.put(entries)
+        self._entries.put(entries)
 
     async def delete(self, key: str) -> bool:
-        return self._shelf.delete(key)
+        return self._entries.delete(key)
 
     async def close(self) -> None:
         pass
+
+
+class PipeServer:
+    """The parent's side: the entries, and a thread for each worker's pipe."""
+
+    def __init__(self, entries: EntryCache) -> None:
+        self._entries = entries
+        self._lock = threading.Lock()
+
+    def connect(self) -> Connection:
+        """The worker's end of a new pipe."""
+        ours, theirs = Pipe()
+        threading.Thread(target=self._serve, args=(ours,), daemon=True).start()
+        return theirs
+
+    def _serve(self, pipe: Connection) -> None:
+        with pipe, suppress(EOFError, OSError):  # the worker has ended
+            while True:
+                pipe.send(self._answer(*pipe.recv()))
+
+    def _answer(self, method: Callable[[EntryCache, Any], object], argument: object) -> object:
+        try:
+            with self._lock:
+                return method(self._entries, argument)
+        except StoreError as error:
+            return error
+
+
+class PipedStore:
+    """A worker's side."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        # One thread pairs each answer with its question, even if whoever asked has given up.
+        self._thread = ThreadPoolExecutor(1, "store")
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return await self._ask(EntryCache.get, list(keys))
+
+    async def put(self, entries: Mapping[str, bytes]) -> None:
+        await self._ask(EntryCache.put, dict(entries))
+
+    async def delete(self, key: str) -> bool:
+        return await self._ask(EntryCache.delete, key)
+
+    async def close(self) -> None:
+        self._thread.submit(self._pipe.close)
+
+    async def _ask(self, method: Callable[[EntryCache, A], R], argument: A) -> R:
+        def exchange() -> object:
+            self._pipe.send((method, argument))
+            return self._pipe.recv()
+
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                answer = await asyncio.get_running_loop().run_in_executor(self._thread, exchange)
+        except (EOFError, OSError) as error:  # a time-out is an OSError too
+            raise StoreError("the process that holds the store does not answer") from error
+        if isinstance(answer, StoreError):
+            raise answer
+        return cast(R, answer)

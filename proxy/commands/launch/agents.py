@@ -1,11 +1,181 @@
-"""The agents that can be launched."""
+"""The coding agents, and the variables and flags that lead each of them to callwright."""
 
+import json
+import os
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from proxy.commands.launch import claude, codex, opencode
-from proxy.commands.launch.connection import Connection, Setup
+from proxy.errors import ConfigError
+
+KEY_VARIABLE = "CALLWRIGHT_AGENT_KEY"  # so that the key is in no file and on no command line
+
+_MOST_OUTPUT = 32_000  # no agent asks for more by itself
+
+
+@dataclass(frozen=True)
+class AgentConnection:
+    url: str  # without /v1
+    key: str
+    model: str
+    context: int | None
+    sees: bool
+
+    @property
+    def output(self) -> int:
+        """The longest reply. Agents keep this much free, so it has to shrink with the context."""
+        if self.context is None:
+            return _MOST_OUTPUT
+        return min(self.context // 4, _MOST_OUTPUT)
+
+
+@dataclass(frozen=True)
+class AgentSetup:
+    variables: dict[str, str]
+    flags: tuple[str, ...] = ()
+    unset: tuple[str, ...] = ()  # variables that would lead the agent elsewhere
+
+
+# Side requests and subagents ask for a model by its class.
+_MODEL_VARIABLES = (
+    "ANTHROPIC_MODEL",
+    "ANTHROPIC_DEFAULT_FABLE_MODEL",
+    "ANTHROPIC_DEFAULT_OPUS_MODEL",
+    "ANTHROPIC_DEFAULT_SONNET_MODEL",
+    "ANTHROPIC_DEFAULT_HAIKU_MODEL",
+    "CLAUDE_CODE_SUBAGENT_MODEL",
+)
+_OTHER_PROVIDERS = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_SMALL_FAST_MODEL",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_VERTEX",
+)
+
+
+def _claude_setup(connection: AgentConnection) -> AgentSetup:
+    variables = {
+        "ANTHROPIC_BASE_URL": connection.url,
+        "ANTHROPIC_AUTH_TOKEN": connection.key,
+        # Without this, an address in the user's settings.json would win over ours.
+        "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1",
+        **dict.fromkeys(_MODEL_VARIABLES, connection.model),
+    }
+    if connection.context:
+        variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(connection.context)
+        variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(connection.output)
+    return AgentSetup(variables, unset=_OTHER_PROVIDERS)
+
+
+_CATALOG_SECONDS = 10
+_SHARE_TO_COMPACT_AT = 0.8  # of the context, so that a summary comes before any message is left out
+
+
+def _codex_setup(connection: AgentConnection) -> AgentSetup:
+    config: dict[str, str | int] = {
+        "model": connection.model,
+        "model_provider": "callwright",
+        "model_providers.callwright.name": "callwright",
+        "model_providers.callwright.base_url": f"{connection.url}/v1",
+        "model_providers.callwright.wire_api": "responses",
+        "model_providers.callwright.env_key": KEY_VARIABLE,
+        "web_search": "disabled",  # only OpenAI's servers can run it
+    }
+    if connection.context:
+        config["model_context_window"] = connection.context
+        config["model_auto_compact_token_limit"] = int(connection.context * _SHARE_TO_COMPACT_AT)
+        # After an overflow, Codex takes a long conversation for an empty one, and never compacts
+        # it again. So the step is answered without its oldest messages, and Codex compacts next.
+        config["model_providers.callwright.query_params.truncation"] = "auto"
+    return AgentSetup({KEY_VARIABLE: connection.key}, _codex_flags(config))
+
+
+def _codex_flags(config: dict[str, str | int]) -> tuple[str, ...]:
+    flags: list[str] = []
+    for key, value in config.items():
+        flags += ["-c", f"{key}={json.dumps(value, ensure_ascii=False)}"]  # also valid as TOML
+    return tuple(flags)
+
+
+def _codex_catalog_flags(
+    program: str, connection: AgentConnection, folder: Path
+) -> tuple[str, ...]:
+    """Describe the model to Codex, which gives an unknown one no patch tool and no tool search.
+
+    An entry has to hold Codex's instructions, so ours is a changed copy of one of its own.
+    Where this version has none to copy, Codex runs as it does for any unknown model.
+    """
+    pattern = next(filter(_takes_plain_calls, _bundled_models(program)), None)
+    if pattern is None or connection.context is None:
+        return ()
+    entry = pattern | {
+        "slug": connection.model,
+        "display_name": connection.model,
+        "description": "Served by callwright",
+        "context_window": connection.context,
+        "max_context_window": connection.context,
+        "input_modalities": ["text", "image"] if connection.sees else ["text"],
+        "default_reasoning_level": None,  # so that the model's own setting applies
+        "support_verbosity": False,
+        "additional_speed_tiers": [],
+        "service_tiers": [],
+        "upgrade": None,
+    }
+    catalog = folder / "codex-models.json"
+    catalog.write_text(json.dumps({"models": [entry]}))
+    return _codex_flags({"model_catalog_json": str(catalog)})
+
+
+def _bundled_models(program: str) -> list[dict[str, Any]]:
+    try:
+        printed = subprocess.check_output(
+            [program, "debug", "models", "--bundled"],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_CATALOG_SECONDS,
+        )
+        return [dict(entry) for entry in json.loads(printed)["models"]]
+    except (OSError, subprocess.SubprocessError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _takes_plain_calls(entry: dict[str, Any]) -> bool:
+    """Models with a `tool_mode` write a program in place of each call."""
+    return bool(entry.get("supports_search_tool")) and not entry.get("tool_mode")
+
+
+_OPENCODE_CONFIG = "OPENCODE_CONFIG_CONTENT"
+
+
+def _opencode_setup(connection: AgentConnection) -> AgentSetup:
+    # It sends images only to a model that declares them.
+    inputs = ["text", "image"] if connection.sees else ["text"]
+    model: dict[str, Any] = {"modalities": {"input": inputs, "output": ["text"]}}
+    if connection.context:
+        model["limit"] = {"context": connection.context, "output": connection.output}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{connection.url}/v1", "apiKey": f"{{env:{KEY_VARIABLE}}}"},
+        "models": {connection.model: model},
+    }
+    config = _inherited_config()
+    config["provider"] = config.get("provider", {}) | {"callwright": provider}
+    config["model"] = config["small_model"] = f"callwright/{connection.model}"
+    return AgentSetup({_OPENCODE_CONFIG: json.dumps(config), KEY_VARIABLE: connection.key})
+
+
+def _inherited_config() -> dict[str, Any]:
+    try:
+        config = json.loads(os.environ.get(_OPENCODE_CONFIG) or "{}")
+    except ValueError as error:
+        raise ConfigError(f"{_OPENCODE_CONFIG} is set, but is not plain JSON: {error}") from error
+    if not isinstance(config, dict) or not isinstance(config.get("provider", {}), dict):
+        raise ConfigError(f"{_OPENCODE_CONFIG} is set, but is not a configuration of opencode")
+    return config
 
 
 @dataclass(frozen=True)
@@ -14,14 +184,14 @@ class Agent:
     command: str
     package: str  # on npm
     least_context: int  # below this, its own prompt and its reserves leave too little for work
-    setup: Callable[[Connection], Setup]
+    setup: Callable[[AgentConnection], AgentSetup]
     # Flags that need the installed program, and a folder that lasts as long as the agent runs.
-    local_flags: Callable[[str, Connection, Path], tuple[str, ...]] | None = None
+    local_flags: Callable[[str, AgentConnection, Path], tuple[str, ...]] | None = None
 
 
 _AGENTS = (
-    Agent("Claude Code", "claude", "@anthropic-ai/claude-code", 64_000, claude.setup),
-    Agent("Codex", "codex", "@openai/codex", 32_000, codex.setup, codex.catalog_flags),
-    Agent("opencode", "opencode", "opencode-ai", 32_000, opencode.setup),
+    Agent("Claude Code", "claude", "@anthropic-ai/claude-code", 64_000, _claude_setup),
+    Agent("Codex", "codex", "@openai/codex", 32_000, _codex_setup, _codex_catalog_flags),
+    Agent("opencode", "opencode", "opencode-ai", 32_000, _opencode_setup),
 )
 AGENTS = {agent.command: agent for agent in _AGENTS}

@@ -12,61 +12,60 @@ from hypothesis import strategies as st
 from proxy.errors import ConfigError
 from proxy.settings import Settings, load_settings
 from proxy.store.base import StoreError, TooLargeToStoreError
-from proxy.store.memory import Shelf
+from proxy.store.memory import EntryCache, PipedStore, PipeServer
 from proxy.store.opening import open_store
-from proxy.store.piped import Keeper, PipedStore
 
 BLOCK = b"x" * 10_000
 
 
 def test_the_entry_unused_for_longest_makes_room():
-    shelf = Shelf(35_000, 60)
-    shelf.put({"a": BLOCK, "b": BLOCK, "c": BLOCK})
-    shelf.get(["a"])
-    shelf.put({"d": BLOCK})
-    assert shelf.get("abcd") == [BLOCK, None, BLOCK, BLOCK]
+    cache = EntryCache(35_000, 60)
+    cache.put({"a": BLOCK, "b": BLOCK, "c": BLOCK})
+    cache.get(["a"])
+    cache.put({"d": BLOCK})
+    assert cache.get("abcd") == [BLOCK, None, BLOCK, BLOCK]
 
 
 def test_an_entry_expires_unless_it_is_used():
     now = 0
-    shelf = Shelf(35_000, 60, lambda: now)
-    shelf.put({"read": b"1", "unread": b"2"})
+    cache = EntryCache(35_000, 60, lambda: now)
+    cache.put({"read": b"1", "unread": b"2"})
     now = 50
-    shelf.get(["read"])
+    cache.get(["read"])
     now = 100
-    assert shelf.delete("unread") is False
-    assert shelf.get(["read", "unread"]) == [b"1", None]
+    assert cache.delete("unread") is False
+    assert cache.get(["read", "unread"]) == [b"1", None]
 
 
 def test_what_can_never_fit_is_refused_and_pushes_nothing_out():
-    shelf = Shelf(15_000, 60)
-    shelf.put({"kept": BLOCK})
+    cache = EntryCache(15_000, 60)
+    cache.put({"kept": BLOCK})
     with pytest.raises(TooLargeToStoreError, match="store_bytes"):
-        shelf.put({"a": BLOCK, "b": BLOCK})
-    assert shelf.get(["kept", "a", "b"]) == [BLOCK, None, None]
+        cache.put({"a": BLOCK, "b": BLOCK})
+    assert cache.get(["kept", "a", "b"]) == [BLOCK, None, None]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcdefgh"), st.none() | st.integers(0, 9_000))))
 def test_the_bound_holds_and_no_value_is_stale(changes):
-    shelf, latest = Shelf(20_000, 60), {}
+    cache, latest = EntryCache(20_000, 60), {}
     for key, size in changes:
         latest[key] = None if size is None else b"x" * size
         if size is None:
-            shelf.delete(key)
+            cache.delete(key)
         else:
-            shelf.put({key: latest[key]})
-        assert shelf.get([key]) == [latest[key]]
-    held = dict(zip(latest, shelf.get(list(latest)), strict=True))
+            cache.put({key: latest[key]})
+        assert cache.get([key]) == [latest[key]]
+    held = dict(zip(latest, cache.get(list(latest)), strict=True))
     assert all(value in (None, latest[key]) for key, value in held.items())
     assert sum(len(value) for value in held.values() if value) <= 20_000
-    shelf.put({"all the room": b"x" * 19_000})
-    assert shelf.get(["all the room"]) != [None]
+    cache.put({"all the room": b"x" * 19_000})
+    assert cache.get(["all the room"]) != [None]
 
 
 def test_workers_share_entries_and_a_question_given_up_mixes_up_no_answers():
     async def scenario():
-        keeper = Keeper(Shelf(35_000, 60))
-        first, second = PipedStore(keeper.connect()), PipedStore(keeper.connect())
+        server = PipeServer(EntryCache(35_000, 60))
+        first, second = PipedStore(server.connect()), PipedStore(server.connect())
         await first.put({"a": b"1", "b": b"2"})
         for _ in range(20):
             abandoned = asyncio.create_task(second.get(["a"]))

@@ -20,7 +20,7 @@ _ENDING_SECONDS = 10
 _COMMAND = (sys.executable, "-P", "-c", f"from {__name__} import serve; serve()")
 
 
-class PrivateProxy:
+class ChildProxy:
     def __init__(self, settings: Settings, log: Path) -> None:
         self.log = log
         # Nobody is left to wait for a turn once the agent has gone.
@@ -43,7 +43,7 @@ class PrivateProxy:
             said = self.log.read_text(errors="replace").strip()
             raise ConfigError(f"the proxy did not start: {said}")
 
-    def __enter__(self) -> "PrivateProxy":
+    def __enter__(self) -> "ChildProxy":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -24,7 +24,7 @@ async def find_target(registry: Registry) -> Target:
 
 
 @dataclass
-class Exchange:
+class InProcessTurn:
     """One turn, and the assistant's message as far as it has come."""
 
     pipeline: Pipeline
@@ -36,7 +36,7 @@ class Exchange:
     def message(self) -> Message:
         return self.trace.received[0].message() if self.trace.received else Message("assistant")
 
-    async def run(self, watch: Callable[[TurnEvent], None] = lambda _: None) -> "Exchange":
+    async def run(self, watch: Callable[[TurnEvent], None] = lambda _: None) -> "InProcessTurn":
         async def emit(events: Iterable[TurnEvent]) -> None:
             for event in events:
                 if isinstance(event, Done):

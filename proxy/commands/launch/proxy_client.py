@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import httpx
 
-from proxy.commands.launch.connection import Connection
-from proxy.commands.launch.private import PrivateProxy
+from proxy.commands.launch.agents import AgentConnection
+from proxy.commands.launch.child_proxy import ChildProxy
 from proxy.commands.terminal import visible
 from proxy.errors import ConfigError, NotFoundError, NotReadyError
 from proxy.settings import Settings, server_root
@@ -27,9 +27,9 @@ _NO_KEY = "none"  # agents insist on one
 
 
 @dataclass(frozen=True)
-class Proxy:
+class RunningProxy:
     url: str
-    private: PrivateProxy | None = None  # if it was started for this agent
+    child: ChildProxy | None = None  # if it was started for this agent
 
 
 def tell(text: str) -> None:
@@ -42,7 +42,7 @@ def address(host: str, port: int) -> str:
 
 
 @contextmanager
-def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[Proxy]:
+def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[RunningProxy]:
     for_a_new_one = sorted(settings.model_fields_set - _FOR_A_CLIENT)
     names_a_port = "port" in settings.model_fields_set
     usual = address(settings.host, settings.port)
@@ -53,13 +53,13 @@ def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[Pr
     if url:
         if for_a_new_one:
             tell(f"the proxy at {url} keeps its own settings for: {', '.join(for_a_new_one)}")
-        yield Proxy(url)
+        yield RunningProxy(url)
         return
     # On the usual port, another agent could take it for a proxy that stays.
     port = _free_port(settings.host, settings.port if names_a_port else 0)
     settings = settings.model_copy(update={"port": port})
-    with PrivateProxy(settings, folder / "proxy.log") as private:
-        yield Proxy(address(settings.host, settings.port), private)
+    with ChildProxy(settings, folder / "proxy.log") as child:
+        yield RunningProxy(address(settings.host, settings.port), child)
 
 
 def _checked(url: str) -> str:
@@ -117,16 +117,16 @@ def _ask(client: httpx.Client, path: str, body: object = None) -> dict[str, Any]
     raise ConfigError(message)
 
 
-def ask_connection(proxy: Proxy, settings: Settings) -> Connection:
+def ask_connection(proxy: RunningProxy, settings: Settings) -> AgentConnection:
     key = settings.api_key or _NO_KEY
     with _client(proxy.url, key, settings.backend_timeout) as client:
         model = _await_model(client, proxy, settings)
     sizes = [size for size in (model.get("context_length"), settings.context_size) if size]
     sees = "vision" in model.get("capabilities", ())
-    return Connection(proxy.url, key, model["id"], min(sizes, default=None), sees)
+    return AgentConnection(proxy.url, key, model["id"], min(sizes, default=None), sees)
 
 
-def _await_model(client: httpx.Client, proxy: Proxy, settings: Settings) -> dict[str, Any]:
+def _await_model(client: httpx.Client, proxy: RunningProxy, settings: Settings) -> dict[str, Any]:
     """Waits while the proxy starts and while its model loads, and says each new reason."""
     deadline = time.monotonic() + settings.backend_timeout
     reason = "the proxy does not answer"
@@ -138,9 +138,9 @@ def _await_model(client: httpx.Client, proxy: Proxy, settings: Settings) -> dict
                 reason = error.message
                 tell(f"waiting: {reason}")
         except (httpx.HTTPError, ConfigError) as error:
-            if proxy.private:
-                proxy.private.check_running()
-            still_starting = proxy.private and isinstance(error, httpx.ConnectError)
+            if proxy.child:
+                proxy.child.check_running()
+            still_starting = proxy.child and isinstance(error, httpx.ConnectError)
             if not still_starting:
                 raise _explained(error, proxy.url) from error
         time.sleep(_POLL_SECONDS)

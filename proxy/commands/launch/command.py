@@ -1,0 +1,105 @@
+"""`callwright launch`: start a coding agent against callwright, and the proxy too if need be."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from proxy.commands.launch.agents import AGENTS, Agent, AgentConnection, AgentSetup
+from proxy.commands.launch.proxy_client import address, ask_connection, find_proxy, tell
+from proxy.commands.terminal import show
+from proxy.errors import ConfigError
+from proxy.settings import Settings
+
+_KEY_IN_A_SHELL = '"$CALLWRIGHT_API_KEY"'
+_KILLED_BY_SIGNAL = 128  # a shell adds the signal's number to this
+
+
+def run(
+    settings: Settings, *, agent: str, url: str | None, print_only: bool, arguments: list[str]
+) -> int:
+    chosen = AGENTS[agent]
+    if print_only:
+        _print_settings(chosen, settings, url, arguments)
+        return 0
+    program = shutil.which(chosen.command)
+    if program is None:
+        raise ConfigError(
+            f"{chosen.command} is not on PATH. Install it with: npm install -g {chosen.package}"
+        )
+    with (
+        tempfile.TemporaryDirectory(prefix="callwright-launch-") as folder,
+        find_proxy(settings, url, Path(folder)) as proxy,
+    ):
+        connection = ask_connection(proxy, settings)
+        if proxy.child:
+            tell(f"started a proxy at {proxy.url}, which logs to {proxy.child.log}")
+        _warn_of_context(chosen, connection)
+        setup = chosen.setup(connection)
+        flags = list(setup.flags)
+        if chosen.local_flags:
+            flags += chosen.local_flags(program, connection, Path(folder))
+        return _run_agent([program, *flags, *arguments], setup)
+
+
+def _warn_of_context(agent: Agent, connection: AgentConnection) -> None:
+    if connection.context is None:
+        tell(
+            f"warning: the context size is unknown, so {agent.title} cannot shorten a "
+            "conversation in time. Give it with --context-size"
+        )
+    elif connection.context < agent.least_context:
+        tell(
+            f"warning: a context of {connection.context} tokens is too small for {agent.title}, "
+            f"which needs {agent.least_context} or more. Raise it on the server "
+            "(llama-server -c, vLLM --max-model-len), or for Ollama with --context-size"
+        )
+
+
+def _print_settings(
+    agent: Agent, settings: Settings, url: str | None, arguments: list[str]
+) -> None:
+    """As one command for a POSIX shell."""
+    with (
+        tempfile.TemporaryDirectory(prefix="callwright-launch-") as folder,
+        find_proxy(settings, url, Path(folder)) as proxy,
+    ):
+        connection = ask_connection(proxy, settings)
+    _warn_of_context(agent, connection)
+    if proxy.child:
+        connection = replace(connection, url=address(settings.host, settings.port))
+        show(f"# First start `callwright serve` with the same settings, at {connection.url}")
+    setup = agent.setup(connection)
+    lines = ["env" + "".join(f" -u {name}" for name in setup.unset)]
+    for name, value in setup.variables.items():
+        shown = _KEY_IN_A_SHELL if value == settings.api_key else shlex.quote(value)
+        lines.append(f"{name}={shown}")
+    lines.append(shlex.join([agent.command, *setup.flags, *arguments]))
+    show(" \\\n  ".join(lines))
+
+
+def _run_agent(command: list[str], setup: AgentSetup) -> int:
+    inherited = {name: value for name, value in os.environ.items() if name not in setup.unset}
+    with ExitStack() as handlers:
+        # The terminal sends Ctrl-C to the agent too, where it often ends only the current step.
+        _handle(handlers, signal.SIGINT, lambda _: None)
+        try:
+            process = subprocess.Popen(command, env=inherited | setup.variables)
+        except OSError as error:
+            raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from error
+        for ending in signal.Signals:
+            if ending.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the latter
+                _handle(handlers, ending, process.send_signal)
+        status = process.wait()
+    return status if status >= 0 else _KILLED_BY_SIGNAL - status
+
+
+def _handle(handlers: ExitStack, number: int, action: Callable[[int], None]) -> None:
+    before = signal.signal(number, lambda *_: action(number))
+    handlers.callback(signal.signal, number, before)
