@@ -1,6 +1,6 @@
 """A request as every dialect reads it, and as the rest of the service sees it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -43,6 +43,7 @@ class Message:
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # the call that a tool message answers
+    stray: bool = False  # a tool message that answers no open call of the reply before it
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -55,6 +56,19 @@ class Message:
     @property
     def media(self) -> tuple[Media, ...]:
         return tuple(part for part in self.parts if isinstance(part, Media))
+
+
+def join_reply(pieces: Sequence[Message]) -> Message:
+    """One reply, from the assistant messages that a client has split it into."""
+    if len(pieces) == 1:
+        return pieces[0]
+    return Message(
+        "assistant",
+        tuple(part for piece in pieces for part in piece.parts if part != ""),
+        name=pieces[0].name,
+        reasoning="".join(piece.reasoning for piece in pieces),
+        calls=tuple(call for piece in pieces for call in piece.calls),
+    )
 
 
 def to_be_answered(messages: tuple[Message, ...]) -> Message | None:
@@ -103,6 +117,13 @@ class Tool:
 
 @dataclass(frozen=True)
 class Conversation:
+    """Its history is in order, which `dialects.pairing` sees to and later stages trust.
+
+    The calls of one reply have ids, all different. Its results follow it directly, in the client's
+    order, each with the id of its own call. A call has at most one result, and may have none.
+    Every other tool message is marked `stray`.
+    """
+
     messages: tuple[Message, ...]
     model: str = ""
     tools: tuple[Tool, ...] = ()
@@ -121,6 +142,7 @@ class Conversation:
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
     choices: int = 1
     truncate: bool = False  # the oldest messages go when the context is full
+    user: str = ""  # whom the client says that it speaks for
     notes: tuple[str, ...] = ()  # what the dialect could not read as it was sent
 
     @property

@@ -82,6 +82,14 @@ class Request(Fields):
     chat_template_kwargs: Json = Field(default_factory=dict)
     thinking: _Thinking | bool | None = None
     thinking_token_budget: int | None = Field(None, ge=-1, validation_alias=_BUDGET_NAMES)
+    user: Any = ""
+    safety_identifier: Any = ""
+    metadata: Any = None
+
+    def end_user(self) -> str:
+        """By OpenAI's two names, or by Anthropic's."""
+        in_metadata = self.metadata.get("user_id") if isinstance(self.metadata, dict) else ""
+        return str(self.user or self.safety_identifier or in_metadata or "")
 
     def effort(self, word: str, notes: Notes) -> Effort | None:
         """`word` is the level that the dialect's own field names."""

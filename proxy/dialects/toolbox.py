@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from proxy.conversation import Conversation, FoundTools, Message, Part, Tool
 from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.pairing import pair_results
 from proxy.errors import RequestError
 
 
@@ -33,7 +34,7 @@ class Toolbox:
             self._listed = [replace(tool, deferred=False) for tool in self._listed]
 
     def equip(self, conversation: Conversation) -> Conversation:
-        """The conversation with these tools, and with all the notes so far."""
+        """The conversation with these tools, its history in order, and all the notes so far."""
         if all(tool.deferred for tool in self._listed):
             self.load_deferred()
         listed = {tool.name for tool in self._listed}
@@ -45,7 +46,7 @@ class Toolbox:
                 "provider's servers, and cannot run here. Offer a tool that the client runs",
                 param="tools",
             )
-        messages, found = _with_found_tools(conversation.messages, tools)
+        messages, found = _with_found_tools(pair_results(conversation.messages), tools)
         demanded = set(conversation.only_tools or ()) - found
         tools = [replace(t, deferred=False) if t.name in demanded else t for t in tools]
         return replace(conversation, messages=messages, tools=tuple(tools), notes=self.notes.all())

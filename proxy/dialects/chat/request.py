@@ -92,6 +92,7 @@ class ChatRequest(Request):
             reasoning_budget=self.budget(),
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
+            user=self.end_user(),
             logprobs=self._alternatives(),
             choices=self.n_cmpl or self.n,
         )

@@ -70,7 +70,7 @@ class History:
         # The endings also take in the tools of a provider's servers, such as `server_tool_use`.
         if kind.endswith("tool_use") and is_model:
             draft.calls.append(_call(block))
-        elif kind.endswith("tool_result") and block.get("tool_use_id") is not None:
+        elif _is_result(block):
             if is_model:  # the tool ran within the model's turn, which goes on after it
                 self.messages += draft.take()
             self.messages.append(self._result(block, where))
@@ -87,7 +87,8 @@ class History:
         parts = list(read_result(block.get("content"), where, self._notes))
         if block.get("is_error"):
             parts.insert(0, "Error:")
-        return Message("tool", joined(parts, "\n") or ("",), call_id=str(block["tool_use_id"]))
+        call_id = loose.word(block, "tool_use_id")
+        return Message("tool", joined(parts, "\n") or ("",), call_id=call_id)
 
     def _compact(self, block: Json, draft: _Draft) -> None:
         """As in Anthropic's API, a summary replaces all that is before it."""
@@ -126,6 +127,11 @@ class History:
             return None
         self._toolbox.add_from_history(tool)
         return tool.name
+
+
+def _is_result(block: Json) -> bool:
+    kind = type_of(block)
+    return kind == "tool_result" or (kind.endswith("tool_result") and "tool_use_id" in block)
 
 
 def _call(block: Json) -> ToolCall:

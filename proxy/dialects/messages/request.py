@@ -64,6 +64,7 @@ class MessagesRequest(Request):
             reasoning_budget=self.budget(),
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
+            user=self.end_user(),
         )
         return toolbox.equip(conversation)
 

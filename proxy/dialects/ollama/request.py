@@ -11,6 +11,7 @@ from proxy.dialects.fields import MOST_LOGPROBS, Fields, Json, read_effort, vali
 from proxy.dialects.notes import Notes
 from proxy.dialects.ollama.history import ROLES, ChatMessage, is_sound, read_history
 from proxy.dialects.options import refuse_infinite
+from proxy.dialects.pairing import pair_results
 from proxy.errors import RequestError
 
 _RANDOM_SEED = -1
@@ -113,7 +114,7 @@ def read_chat(body: Json, defaults: ModelDefaults) -> Conversation:
     prefill = messages.pop().text if _is_continued(messages) else ""
     stop = request.options.stop
     return Conversation(
-        tuple(messages),
+        pair_results(messages),
         request.model,
         tuple(_tool(entry, f"tools.{at}") for at, entry in enumerate(request.tools)),
         response_schema=_schema(request.format),

@@ -106,7 +106,9 @@ class History:
         return inner_parts(item, self._notes)
 
     def _result(self, item: Json, parts: list[Part]) -> None:
-        call_id = self.transcript.answered_by(_call_id(item), is_sure=bool(item.get("call_id")))
+        call_id = loose.word(item, "call_id")
+        if not call_id and _call_id(item) in self.transcript.call_ids:  # else the id is its own
+            call_id = _call_id(item)
         self.transcript.add(Message("tool", tuple(parts), call_id=call_id))
 
     def _output(self, kind: str, item: Json) -> list[Part]:

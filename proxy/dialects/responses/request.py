@@ -41,7 +41,6 @@ class ResponsesRequest(Request):
     previous_response_id: str | None = None
     store: bool = True
     truncation: Literal["auto", "disabled"] = "disabled"
-    metadata: Any = None
     conversation: Any = None
     background: bool = False
 
@@ -75,6 +74,7 @@ class ResponsesRequest(Request):
             reasoning_budget=self.budget(),
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
+            user=self.end_user(),
             logprobs=self.top_logprobs if wants_scores else None,
             truncate=self.truncation == "auto",
         )

@@ -20,16 +20,14 @@ class _Turn:
 class Transcript:
     def __init__(self) -> None:
         self.model_has_spoken = False
+        self.call_ids: set[str] = set()
         self._messages: list[Message] = []
         self._turn: _Turn | None = None
         self._asides: list[Message] = []
-        self._unanswered: dict[str, None] = {}  # the ids of the last turn's calls, in order
 
     def add(self, message: Message) -> None:
         self._end_turn()
-        if message.role == "tool":
-            self._unanswered.pop(message.call_id, None)
-        else:
+        if message.role != "tool":
             self._place_asides()
         self._messages.append(message)
 
@@ -41,18 +39,12 @@ class Transcript:
 
     def add_call(self, call: ToolCall) -> None:
         self._open_turn().calls.append(call)
-        self._unanswered[call.id] = None
+        self.call_ids.add(call.id)
 
     def add_aside(self, parts: tuple[Part, ...]) -> None:
         """What is neither a message nor a result. It waits, so as not to part a call from one."""
         if parts:
             self._asides.append(Message("user", parts))
-
-    def answered_by(self, given_id: str, *, is_sure: bool) -> str:
-        """The call that a result answers. Some have only an id, which may be their own."""
-        if is_sure or given_id in self._unanswered:
-            return given_id
-        return next(iter(self._unanswered), given_id)
 
     def finish(self) -> tuple[Message, ...]:
         self._end_turn()
@@ -69,7 +61,6 @@ class Transcript:
         if self._turn is None:
             self._place_asides()
             self._turn = _Turn()
-            self._unanswered = {}
             self.model_has_spoken = True
         return self._turn
 

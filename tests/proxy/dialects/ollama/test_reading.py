@@ -41,7 +41,7 @@ def test_results_with_no_id_and_no_name_pair_in_order():
 
 def test_named_results_find_their_tool():
     named = [result(tool_name="b"), result(name="a"), result(tool_name="c"), result()]
-    assert answered(calling("a", "a", "b"), *named) == [2, 0, None, 1]
+    assert answered(calling("a", "a", "b"), *named) == [2, 0, 1, None]
 
 
 def test_a_result_with_an_id_keeps_its_call_from_an_earlier_one_without():
@@ -62,10 +62,10 @@ def test_a_reply_in_several_messages_is_one_reply():
 
 @given(st.lists(st.sampled_from("abc"), min_size=1), st.lists(st.sampled_from(["", *"abcd"])))
 def test_no_call_is_answered_twice_or_by_another_tool(tools, names):
-    places = answered(calling(*tools), *(result(tool_name=name) for name in names))
-    paired = [(at, name) for at, name in zip(places, names, strict=True) if at is not None]
-    assert len({at for at, _ in paired}) == len(paired)
-    assert all(name in ("", tools[at]) for at, name in paired)
+    reply, *results = read(calling(*tools), *(result(tool_name=name) for name in names)).messages
+    unanswered = {call.id: call.name for call in reply.calls}
+    for message in results:
+        assert message.stray or message.name in ("", unanswered.pop(message.call_id))
 
 
 def test_images_come_before_the_text():
