@@ -6,7 +6,7 @@ from functools import partial
 from proxy.backends.base import estimate_tokens
 from proxy.backends.server import Server
 from proxy.cache.presence import Presence
-from proxy.cache.replayer import Replayed, Replayer
+from proxy.cache.replay import Replayed, Replayer
 from proxy.cache.warming import Warmer
 from proxy.cache.warmup import Warmup
 from proxy.conversation import Conversation

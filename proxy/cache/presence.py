@@ -12,8 +12,8 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 
-from proxy.cache.entries import VERSION
-from proxy.cache.meaning import digest
+from proxy.cache.keys import digest
+from proxy.cache.reply_store import VERSION
 from proxy.store.base import Store, StoreError
 
 _KEYS = 32

@@ -1,4 +1,4 @@
-"""Plans a prompt that has past replies as the model wrote them. It does no I/O.
+"""Makes a prompt that has past replies as the model wrote them, and stores the new reply.
 
 Each past reply stands in the prompt in the first of these forms that is open to it:
 
@@ -7,38 +7,63 @@ Each past reply stands in the prompt in the first of these forms that is open to
 3. the message that the client sent.
 """
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
-from proxy.cache.entries import Entry, Wording
-from proxy.cache.outline import PastReply, answered_calls
-from proxy.cache.seams import Kept, Patch, Seams, stand_in
-from proxy.cache.wording import written_wording
+from proxy.cache.keys import HistoryKey, Outline, PastReply, answered_calls, digest, outline
+from proxy.cache.raw_reply import own_raw_reply, rewritten_raw_reply
+from proxy.cache.reply_store import (
+    FoundReplies,
+    Keys,
+    PromptChecksums,
+    RawReply,
+    ReplyStore,
+    StoredReply,
+)
+from proxy.cache.reread import Break, checksum_keys, find_break, take_checksums
+from proxy.cache.splicing import (
+    KeptReasoning,
+    Patch,
+    SpliceError,
+    SplicePoints,
+    probe_kept_reasoning,
+    probe_splice_points,
+    stand_in,
+)
 from proxy.conversation import Conversation, Message
 from proxy.models.profile import Profile
+from proxy.models.registry import Target
+from proxy.prompt.builder import Prompt, PromptBuilder
+from proxy.prompt.rendering import off_loop, render
+from proxy.store.base import Store
+from proxy.turn.job import FinishedReply
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     conversation: Conversation  # to be rendered, with a stand-in for each patch
     patches: tuple[Patch, ...]
     patched: tuple[int, ...]  # for each patch, the number of its reply
 
 
 @dataclass(frozen=True)
-class Planner:
+class ReplayPlanner:
     profile: Profile
-    seams: Seams
-    kept: Kept  # by the template
+    splice_points: SplicePoints
+    kept: KeptReasoning  # by the template
     keep_reasoning: bool
 
     def plan(
         self,
         conversation: Conversation,
         replies: Sequence[PastReply],
-        entries: Sequence[Entry | None],
+        entries: Sequence[StoredReply | None],
         unfit: Collection[int] = (),
-    ) -> Plan:
+    ) -> ReplayPlan:
         """`unfit` numbers the replies for which splicing has failed."""
         sent = conversation.messages
         messages = list(sent[: replies[0].span.start])
@@ -50,11 +75,11 @@ class Planner:
             if entry:
                 message = entry.message
                 later = _with_ids_of(message, reply.message, later)
-            wording = None
+            raw_reply = None
             if number not in unfit and self._can_splice(message, later):
-                wording = self._wording(reply, entry, messages)
-            if wording:
-                patches[number] = Patch(message, wording)
+                raw_reply = self._raw_reply(reply, entry, messages)
+            if raw_reply:
+                patches[number] = Patch(message, raw_reply)
                 messages.append(stand_in(message))
             elif entry:
                 messages.append(self._as_shown(reply, message))
@@ -62,32 +87,32 @@ class Planner:
                 messages += own
             messages += later
         planned = replace(conversation, messages=tuple(messages))
-        return Plan(planned, tuple(patches.values()), tuple(patches))
+        return ReplayPlan(planned, tuple(patches.values()), tuple(patches))
 
     def _can_splice(self, reply: Message, later: Sequence[Message]) -> bool:
-        if not later or not self.seams.fits(reply):
+        if not later or not self.splice_points.fits(reply):
             return False
-        if len(reply.calls) < 2 or not self.seams.shows_ids:
+        if len(reply.calls) < 2 or not self.splice_points.shows_ids:
             return True
         # The model may have written no ids, and then only their order pairs results with calls.
         order = [index for index in answered_calls(reply, later) if index is not None]
         return order == list(range(len(order)))
 
-    def _wording(
-        self, reply: PastReply, entry: Entry | None, earlier: Sequence[Message]
-    ) -> Wording | None:
+    def _raw_reply(
+        self, reply: PastReply, entry: StoredReply | None, earlier: Sequence[Message]
+    ) -> RawReply | None:
         message = entry.message if entry else reply.message
         if self._drops_reasoning(reply, message):
             return None
-        if entry and entry.wording:
-            return entry.wording
+        if entry and entry.raw_reply:
+            return entry.raw_reply
         template_would_drop = message.reasoning and not self.kept.holds(message)
         if not (self.keep_reasoning and template_would_drop and earlier):
             return None
         if len(message.texts) < len(message.parts):
             return None
-        ending = self.seams.endings["tool" if earlier[-1].role == "tool" else "user"]
-        return written_wording(self.profile, ending, message)
+        ending = self.splice_points.endings["tool" if earlier[-1].role == "tool" else "user"]
+        return rewritten_raw_reply(self.profile, ending, message)
 
     def _drops_reasoning(self, reply: PastReply, message: Message) -> bool:
         if not reply.finished or not message.reasoning.strip():
@@ -100,7 +125,7 @@ class Planner:
         return message
 
 
-def is_unedited(reply: PastReply, entry: Entry) -> bool:
+def is_unedited(reply: PastReply, entry: StoredReply) -> bool:
     """The key vouches for all but the reasoning, which a client may leave out but not change."""
     sent = "".join(reply.message.reasoning.split())
     return not sent or sent == "".join(entry.message.reasoning.split())
@@ -114,3 +139,192 @@ def _with_ids_of(ours: Message, sent: Message, later: tuple[Message, ...]) -> tu
         message if index is None else replace(message, call_id=ours.calls[index].id)
         for message, index in zip(later, answered_calls(sent, later), strict=True)
     )
+
+
+_T = TypeVar("_T")
+
+# Past these sizes the work goes to a thread, so that other streams go on.
+_MANY_MESSAGES = 100
+_MANY_CHARACTERS = 500_000
+_LONG_REPLY = 50_000
+_MOST_VARIANTS = 32
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """A conversation's prompt, and what was learnt in making it."""
+
+    target: Target
+    conversation: Conversation
+    prompt: Prompt
+    outline: Outline
+    since: int
+    broken: Break | None
+
+
+@dataclass
+class _Probed:
+    """What is known of one template. It is probed when a second step first needs it."""
+
+    scope: str
+    splice_points: SplicePoints | None = None
+    kept: dict[str, KeptReasoning] = field(default_factory=dict)  # by a request's variables
+
+
+class Replayer:
+    def __init__(self, store: Store | None) -> None:
+        self._replies = ReplyStore(store) if store else None
+        self._probed: WeakKeyDictionary[PromptBuilder, _Probed] = WeakKeyDictionary()
+
+    async def close(self) -> None:
+        if self._replies:
+            await self._replies.close()
+
+    async def render(
+        self, target: Target, conversation: Conversation, *, generate: bool = True
+    ) -> Replayed:
+        large = _is_large(conversation)
+        # A salt is how a client asks a shared server to keep its cache apart from others'.
+        salt = repr(conversation.options.get("cache_salt"))
+        scope = digest(self._probed_of(target, conversation).scope, salt)
+        shape = await _run(large, partial(outline, conversation, scope))
+        recalled = await self._recall(target, conversation, shape)
+        entries = [
+            entry if entry and is_unedited(reply, entry) else None
+            for reply, entry in zip(shape.replies, recalled.entries, strict=True)
+        ]
+        prompt = await self._prompt(target, conversation, shape, entries, generate)
+        broken = None
+        if recalled.checksums:
+            edited = entries.count(None) > recalled.entries.count(None)
+            broken = find_break(conversation, shape, recalled.checksums, prompt.text, edited=edited)
+        return Replayed(target, conversation, prompt, shape, recalled.since, broken)
+
+    async def remember(self, replayed: Replayed, replies: Sequence[FinishedReply]) -> None:
+        if not self._replies:
+            return
+        shape = replayed.outline
+        entries: list[tuple[Keys, StoredReply]] = []
+        all_checksums: list[tuple[Keys, PromptChecksums]] = []
+        for reply in replies:
+            message, raw = whole_reply(replayed.conversation, reply.message), reply.raw or ""
+            end = shape.after(message)
+            all_checksums.append(_checksums(replayed, message, end, replayed.prompt.text + raw))
+            if replayed.target.settings.replay:
+                make_entry = partial(_entry, replayed, message, reply.raw)
+                entries.append((shape.keys(end), await _run(len(raw) > _LONG_REPLY, make_entry)))
+        await self._replies.remember(entries, all_checksums)
+
+    async def remember_warmed(self, replayed: Replayed, reply: Message, text: str) -> None:
+        """After `reply` the server holds `text`, which it has read ahead."""
+        if self._replies:
+            checksums = _checksums(replayed, reply, replayed.outline.after(reply), text)
+            await self._replies.remember([], [checksums])
+
+    async def _recall(
+        self, target: Target, conversation: Conversation, shape: Outline
+    ) -> FoundReplies:
+        nothing = (None,) * len(shape.replies)
+        if not (self._replies and shape.replies):
+            return FoundReplies(nothing)
+        last = shape.replies[-1]
+        prompting = conversation.messages[last.span.start - 1]
+        checksums = checksum_keys(last.before, prompting, last.message)
+        if not target.settings.replay:
+            return replace(await self._replies.recall([], checksums), entries=nothing)
+        return await self._replies.recall(
+            [shape.keys(one.after) for one in shape.replies], checksums
+        )
+
+    async def _prompt(
+        self,
+        target: Target,
+        conversation: Conversation,
+        shape: Outline,
+        entries: Sequence[StoredReply | None],
+        generate: bool,
+    ) -> Prompt:
+        has_reasoning = any(reply.message.reasoning for reply in shape.replies)
+        keeps_reasoning = target.settings.keep_reasoning and has_reasoning
+        if not (any(entries) or keeps_reasoning):
+            return await render(target, conversation, generate=generate)
+        planner = await self._planner(target, conversation)
+        large = _is_large(conversation)
+        everything = set(range(len(entries)))
+        unfit: set[int] = set()
+        while True:  # three times at most: with all the patches, with those that fit, with none
+            plan = await _run(
+                large, partial(planner.plan, conversation, shape.replies, entries, unfit)
+            )
+            prompt = await render(target, plan.conversation, generate=generate)
+            if not plan.patches:
+                return prompt
+            try:
+                text = await _run(
+                    large, partial(planner.splice_points.splice, prompt.text, plan.patches)
+                )
+            except SpliceError as error:
+                unfit = everything if unfit else {plan.patched[index] for index in error.failed}
+                continue
+            note = f"past replies stand as the model wrote them ({len(plan.patches)})"
+            # A model may write half of a surrogate pair, which no server can take.
+            text = text.encode(errors="replace").decode()
+            return replace(prompt, text=text, adaptations=(*prompt.adaptations, note))
+
+    async def _planner(self, target: Target, conversation: Conversation) -> ReplayPlanner:
+        profile = target.profile
+        builder = profile.builder_for(conversation)
+        probed = self._probed_of(target, conversation)
+        if probed.splice_points is None:
+            probed.splice_points = await asyncio.to_thread(probe_splice_points, profile, builder)
+        variables = conversation.reasoning_effort, conversation.template_kwargs
+        variant = digest(repr(variables), repr(bool(conversation.callable_tools)))
+        if (kept := probed.kept.get(variant)) is None:
+            kept = await asyncio.to_thread(probe_kept_reasoning, builder, conversation)
+            if len(probed.kept) >= _MOST_VARIANTS:
+                probed.kept.clear()
+            probed.kept[variant] = kept
+        return ReplayPlanner(profile, probed.splice_points, kept, target.settings.keep_reasoning)
+
+    def _probed_of(self, target: Target, conversation: Conversation) -> _Probed:
+        builder = target.profile.builder_for(conversation)
+        if builder not in self._probed:
+            templates = target.profile.info.templates.values()
+            scope = digest(target.model, builder.format.name, *sorted(templates))
+            self._probed[builder] = _Probed(scope)
+        return self._probed[builder]
+
+
+def whole_reply(conversation: Conversation, message: Message) -> Message:
+    """As the client will send it back: with its own prefill in front."""
+    if not conversation.prefill:
+        return message
+    return replace(message, parts=(conversation.prefill + message.text,))
+
+
+def _entry(replayed: Replayed, message: Message, raw: str | None) -> StoredReply:
+    profile, prefill = replayed.target.profile, replayed.conversation.prefill
+    raw_reply = own_raw_reply(profile, replayed.prompt.text, prefill, message, raw)
+    return StoredReply(message, raw_reply, replayed.since)
+
+
+def _checksums(
+    replayed: Replayed, reply: Message, end: HistoryKey, text: str
+) -> tuple[Keys, PromptChecksums]:
+    conversation, shape = replayed.conversation, replayed.outline
+    prompting = conversation.messages[-1] if conversation.messages else reply
+    checksums = take_checksums(conversation, shape, end, text)
+    return checksum_keys(shape.end, prompting, reply), checksums
+
+
+def _is_large(conversation: Conversation) -> bool:
+    messages = conversation.messages
+    if len(messages) > _MANY_MESSAGES or any(message.media for message in messages):
+        return True
+    size = sum(len(text) for message in messages for text in message.texts)
+    size += sum(len(call.arguments) for message in messages for call in message.calls)
+    return size > _MANY_CHARACTERS
+
+
+async def _run(in_thread: bool, work: Callable[[], _T]) -> _T:
+    return await off_loop(work) if in_thread else work()

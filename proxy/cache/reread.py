@@ -1,7 +1,7 @@
 """How much of a prompt the server has read before and must read again, and why.
 
-A turn leaves a trail: checksums of ever longer starts of the text that the server then holds. They
-lie closer together towards the end, so a trail is small however long the text, and still tells to
+A turn leaves checksums of ever longer starts of the text that the server then holds. They
+lie closer together towards the end, so they are few however long the text, and still tell to
 within an eighth how much of that text the next prompt gives up.
 """
 
@@ -10,9 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from proxy.backends.base import Usage
-from proxy.cache.entries import Trail
-from proxy.cache.meaning import digest, meaning
-from proxy.cache.outline import Outline, Place
+from proxy.cache.keys import HistoryKey, Outline, digest, meaning
+from proxy.cache.reply_store import PromptChecksums
 from proxy.conversation import Conversation, Message
 from proxy.observe.trace import Reread, RereadCause
 from proxy.prompt.tools import listed_tools
@@ -37,40 +36,51 @@ class Break:
         return Reread(round(tokens), self.cause) if tokens >= 1 else None
 
 
-def trail_keys(before: Place, prompting: Message, reply: Message) -> tuple[str, str]:
+def checksum_keys(before: HistoryKey, prompting: Message, reply: Message) -> tuple[str, str]:
     """The first key survives an edit to the reply, and the second a change before it."""
     landmarks = [call.id for call in reply.calls] or [meaning(prompting, {}), meaning(reply, {})]
     return "trail:" + digest(before.said, before.ids), "trail:" + digest(*landmarks)
 
 
-def leave_trail(conversation: Conversation, outline: Outline, end: Place, text: str) -> Trail:
+def take_checksums(
+    conversation: Conversation, outline: Outline, end: HistoryKey, text: str
+) -> PromptChecksums:
     data = _encoded(text)
     checks = tuple(check for _, check in _checks(data, len(data)))
-    return Trail(outline.system, _tools(conversation, outline), end.said, len(data), checks)
+    return PromptChecksums(
+        outline.system, _tools(conversation, outline), end.said, len(data), checks
+    )
 
 
 def find_break(
-    conversation: Conversation, outline: Outline, trail: Trail, prompt: str, *, edited: bool
+    conversation: Conversation,
+    outline: Outline,
+    checksums: PromptChecksums,
+    prompt: str,
+    *,
+    edited: bool,
 ) -> Break | None:
     """`edited` says that the client has changed some reasoning, which `outline` does not show."""
     data = _encoded(prompt)
     shared = 0
-    for (size, check), expected in zip(_checks(data, trail.size), trail.checks, strict=False):
+    for (size, check), expected in zip(
+        _checks(data, checksums.size), checksums.checks, strict=False
+    ):
         if check != expected:
             break
         shared = size
     last = outline.replies[-1]
     new = sum(len(_encoded(message.text)) for message in conversation.messages[last.span.stop :])
     old = len(data) - new
-    again = min(trail.size, old) - shared
+    again = min(checksums.size, old) - shared
     if again <= 0:
         return None
     cause: RereadCause = "template"
-    if trail.system != outline.system:
+    if checksums.system != outline.system:
         cause = "system"
-    elif trail.tools != _tools(conversation, outline):
+    elif checksums.tools != _tools(conversation, outline):
         cause = "tools"
-    elif edited or trail.said != last.after.said:
+    elif edited or checksums.said != last.after.said:
         cause = "history"
     return Break(len(data), old, again, cause)
 

@@ -13,7 +13,7 @@ from contextlib import asynccontextmanager, suppress
 
 from proxy.backends.server import Server
 from proxy.cache.presence import Presence, State
-from proxy.cache.replayer import Replayed
+from proxy.cache.replay import Replayed
 from proxy.cache.warmup import Warmup
 from proxy.errors import CallwrightError
 from proxy.store.base import StoreError

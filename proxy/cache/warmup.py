@@ -4,9 +4,9 @@ import logging
 import time
 from dataclasses import replace
 
-from proxy.cache.replayer import Replayed, Replayer, whole_reply
-from proxy.cache.seams import SENTINEL
+from proxy.cache.replay import Replayed, Replayer, whole_reply
 from proxy.cache.slices import Slicer, without_new_media
+from proxy.cache.splicing import SENTINEL
 from proxy.conversation import Media, Message
 from proxy.prompt.prefixes import shared_size
 from proxy.turn.job import FinishedReply

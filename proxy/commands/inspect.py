@@ -5,7 +5,7 @@ import textwrap
 from typing import Any
 
 from parsers import Invocation, write_calls
-from proxy.cache.rehearsal import Rehearsal, rehearse
+from proxy.cache.dry_run import DryRun, dry_run
 from proxy.commands.terminal import show
 from proxy.models.format_file import dump_format
 from proxy.models.info import ModelInfo
@@ -16,7 +16,7 @@ from proxy.settings import ModelSettings, Settings
 def report(profile: Profile, settings: ModelSettings) -> dict[str, Any]:
     fmt, prober = profile.format, profile.builder.prober
     sample = Invocation("get_weather", {"city": "Oslo", "days": 2})
-    rehearsal = rehearse(profile, settings)
+    played = dry_run(profile, settings)
     return {
         "format": fmt.name,
         "found_by": prober.detection.method,
@@ -30,25 +30,25 @@ def report(profile: Profile, settings: ModelSettings) -> dict[str, Any]:
         "stops": list(fmt.stops),
         "sampling": dict(profile.sampling),
         "quirks": profile.builder.quirks.describe(),
-        "extends_previous_prompt": rehearsal.extends,
-        "cache": _cache_notes(rehearsal, settings),
+        "extends_previous_prompt": played.extends,
+        "cache": _cache_notes(played, settings),
         "warnings": list(profile.warnings),
         "definition": dump_format(fmt),
     }
 
 
-def _cache_notes(rehearsal: Rehearsal, settings: ModelSettings) -> list[str]:
+def _cache_notes(played: DryRun, settings: ModelSettings) -> list[str]:
     notes = []
     if not settings.replay:
         notes.append(
             "Replay is off, so a yes holds only if the model spells its reply as the template "
             "does, and the client sends it back unchanged."
         )
-    elif not rehearsal.replays:
+    elif not played.replays:
         notes.append("Replies cannot be replayed in this template, so it renders them anew.")
-    elif not rehearsal.replays_several_calls:
+    elif not played.replays_several_calls:
         notes.append("A reply with several calls is rendered anew, one call to a turn.")
-    if rehearsal.drops_reasoning:
+    if played.drops_reasoning:
         notes.append(
             "If the model has reasoned, a user turn drops that reasoning and the last task is read "
             "again. --warm-cache does that ahead of time, and --keep-reasoning avoids it."

@@ -7,8 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.cache.entries import Entry, Trail, Wording, decode_entry, decode_trail
-from proxy.cache.meaning import meaning
+from proxy.cache.keys import meaning
+from proxy.cache.reply_store import (
+    PromptChecksums,
+    RawReply,
+    StoredReply,
+    decode_checksums,
+    decode_reply,
+)
 from proxy.conversation import Message, ToolCall
 from proxy.store.base import StoreError
 from proxy.store.memory import MemoryStore
@@ -100,16 +106,16 @@ def test_entries_of_version_1_open_whole():
     lines = (Path(__file__).parent / "entries-v1.jsonl").read_bytes().splitlines()
     call = ToolCall("call_0123456789abcdef", "brew", '{"tea":"mint"}')
     message = Message("assistant", ("One moment.",), reasoning="Mint.", calls=(call,))
-    wording = Wording("<|im_start|>assistant\n", "<think>Mint.</think>One moment.")
-    assert decode_entry(lines[0]) == Entry(message, wording, since=2)
-    assert decode_entry(lines[1]) is None
-    assert decode_trail(lines[2]) == Trail("5e", "70", "5a", 9, (11, 22, 33))
+    wording = RawReply("<|im_start|>assistant\n", "<think>Mint.</think>One moment.")
+    assert decode_reply(lines[0]) == StoredReply(message, wording, since=2)
+    assert decode_reply(lines[1]) is None
+    assert decode_checksums(lines[2]) == PromptChecksums("5e", "70", "5a", 9, (11, 22, 33))
 
 
 @pytest.mark.parametrize("data", [b"", b"[]", b"\xff", b'{"version": 1}', b'{"version": 2}'])
 def test_an_entry_that_cannot_be_read_is_a_miss(data):
-    assert decode_entry(data) is None
-    assert decode_trail(data) is None
+    assert decode_reply(data) is None
+    assert decode_checksums(data) is None
 
 
 VALUES = st.recursive(

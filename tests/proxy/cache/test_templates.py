@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from parsers.phases import may_reason
-from proxy.cache.rehearsal import rehearse
+from proxy.cache.dry_run import dry_run
 from proxy.commands.cli import main
 from proxy.settings import ModelSettings
 from tests.profiles import profile_of
@@ -45,7 +45,7 @@ def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(age
     template = path.read_text()
     continued = steps_that_continue(agent_on(respelled, template=template))
     assert all(continued[:2]) == (path.stem not in CANNOT_CONTINUE)
-    assert continued == list(rehearse(profile_of(template), ModelSettings()).extends.values())
+    assert continued == list(dry_run(profile_of(template), ModelSettings()).extends.values())
     if not continued[2]:
         keeping = agent_on(respelled, template=template, keep_reasoning=True)
         assert all(steps_that_continue(keeping)) == (path.stem not in CANNOT_CONTINUE | MOVE_TOOLS)

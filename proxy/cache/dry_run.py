@@ -3,12 +3,17 @@
 from dataclasses import dataclass, replace
 
 from parsers.phases import may_reason
-from proxy.cache.entries import Entry
-from proxy.cache.outline import outline
-from proxy.cache.probing import PROBE_TOOL, probe_kept, probe_seams
-from proxy.cache.replay import Planner
-from proxy.cache.seams import ENDING_SIZE, SeamError
-from proxy.cache.wording import own_wording, written_wording
+from proxy.cache.keys import outline
+from proxy.cache.raw_reply import own_raw_reply, rewritten_raw_reply
+from proxy.cache.replay import ReplayPlanner
+from proxy.cache.reply_store import StoredReply
+from proxy.cache.splicing import (
+    ENDING_SIZE,
+    PROBE_TOOL,
+    SpliceError,
+    probe_kept_reasoning,
+    probe_splice_points,
+)
 from proxy.conversation import Conversation, Message, ToolCall
 from proxy.models.profile import Profile
 from proxy.settings import ModelSettings
@@ -30,14 +35,14 @@ _STEPS = {
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class DryRun:
     extends: dict[str, bool]  # whether each step's prompt begins with the last prompt and reply
     replays: bool
     replays_several_calls: bool
     drops_reasoning: bool  # at a user turn, if the model is allowed to reason
 
 
-def rehearse(profile: Profile, settings: ModelSettings) -> Rehearsal:
+def dry_run(profile: Profile, settings: ModelSettings) -> DryRun:
     conversation = Conversation(
         (Message("system", ("Be brief.",)), Message("user", ("Go.",))),
         tools=(PROBE_TOOL,),
@@ -45,31 +50,34 @@ def rehearse(profile: Profile, settings: ModelSettings) -> Rehearsal:
         template_kwargs=settings.chat_template_kwargs,
     )
     builder = profile.builder
-    seams, kept = probe_seams(profile, builder), probe_kept(builder, conversation)
-    planner = Planner(profile, seams, kept, settings.keep_reasoning)
-    can_reason = may_reason(profile.format, seams.endings["user"])
-    if_reasoning = probe_kept(builder, replace(conversation, reasoning_effort="high"))
+    splice_points, kept = (
+        probe_splice_points(profile, builder),
+        probe_kept_reasoning(builder, conversation),
+    )
+    planner = ReplayPlanner(profile, splice_points, kept, settings.keep_reasoning)
+    can_reason = may_reason(profile.format, splice_points.endings["user"])
+    if_reasoning = probe_kept_reasoning(builder, replace(conversation, reasoning_effort="high"))
     keeps = settings.keep_reasoning or (if_reasoning.calls and if_reasoning.answers)
-    return Rehearsal(
+    return DryRun(
         extends=_play(planner, conversation, replay=settings.replay),
-        replays=all(seams.fits(reply) for reply, _ in _STEPS.values()),
-        replays_several_calls=seams.parallel,
+        replays=all(splice_points.fits(reply) for reply, _ in _STEPS.values()),
+        replays_several_calls=splice_points.parallel,
         drops_reasoning=can_reason and not keeps,
     )
 
 
-def _play(planner: Planner, conversation: Conversation, *, replay: bool) -> dict[str, bool]:
+def _play(planner: ReplayPlanner, conversation: Conversation, *, replay: bool) -> dict[str, bool]:
     profile = planner.profile
     prompt = profile.builder.build(conversation).text
     reasons = may_reason(profile.format, prompt)
-    entries: list[Entry | None] = []
+    entries: list[StoredReply | None] = []
     extends = {}
     for step, (plain, following) in _STEPS.items():
         reply = replace(plain, reasoning="Qzthought") if reasons else plain
         conversation = replace(conversation, messages=(*conversation.messages, reply))
         raw = _as_written(profile, conversation, prompt, like_template=not replay)
-        wording = own_wording(profile, prompt, "", reply, raw)
-        entries.append(Entry(reply, wording) if replay else None)
+        raw_reply = own_raw_reply(profile, prompt, "", reply, raw)
+        entries.append(StoredReply(reply, raw_reply) if replay else None)
         conversation = replace(conversation, messages=(*conversation.messages, following))
         held, prompt = prompt + raw, _prompt(planner, conversation, entries)
         extends[step] = prompt.startswith(held)
@@ -86,15 +94,17 @@ def _as_written(
         if text.startswith(prompt) and reply.reasoning in text[len(prompt) :]:
             return text[len(prompt) : text.rfind(_LAST_WORD)]
     ending = prompt[-ENDING_SIZE:]
-    wording = written_wording(profile, ending, reply)
-    assert wording is not None
-    return (wording.ending + wording.raw).removeprefix(ending)
+    raw_reply = rewritten_raw_reply(profile, ending, reply)
+    assert raw_reply is not None
+    return (raw_reply.ending + raw_reply.text).removeprefix(ending)
 
 
-def _prompt(planner: Planner, conversation: Conversation, entries: list[Entry | None]) -> str:
+def _prompt(
+    planner: ReplayPlanner, conversation: Conversation, entries: list[StoredReply | None]
+) -> str:
     builder = planner.profile.builder
     plan = planner.plan(conversation, outline(conversation, "").replies, entries)
     try:
-        return planner.seams.splice(builder.build(plan.conversation).text, plan.patches)
-    except SeamError:
+        return planner.splice_points.splice(builder.build(plan.conversation).text, plan.patches)
+    except SpliceError:
         return builder.build(conversation).text

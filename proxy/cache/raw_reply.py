@@ -14,8 +14,8 @@ from parsers import Call, Channels, Invocation, Reasoning, Span, Text, parse, wr
 from parsers.markup import MARKER, literal_text
 from parsers.phases import lead, reasoning_pairs
 from parsers.values import from_json
-from proxy.cache.entries import Wording
-from proxy.cache.seams import ENDING_SIZE, turn_ends
+from proxy.cache.reply_store import RawReply
+from proxy.cache.splicing import ENDING_SIZE, turn_ends
 from proxy.conversation import Message
 from proxy.models.info import ModelInfo
 from proxy.models.profile import Profile
@@ -35,9 +35,9 @@ class _Markup:
 _MARKUP: WeakKeyDictionary[PromptBuilder, _Markup] = WeakKeyDictionary()
 
 
-def own_wording(
+def own_raw_reply(
     profile: Profile, prompt: str, prefill: str, reply: Message, raw: str | None
-) -> Wording | None:
+) -> RawReply | None:
     """`reply` begins with the prefill, and `raw` is what the model wrote after it."""
     if raw is None or not prompt.endswith(prefill) or _markup(profile).is_lost:
         return None
@@ -46,15 +46,15 @@ def own_wording(
     for end in turn_ends(profile):
         if raw.rstrip().endswith(end):
             raw = raw.rstrip().removesuffix(end)
-    wording = Wording(ending, raw)
+    raw_reply = RawReply(ending, raw)
     if any(spelling in raw for spelling in profile.abilities.reserved):
         return None
-    if _has_stray_markers(profile, reply, raw) or _has_live_markers(profile, reply, wording):
+    if _has_stray_markers(profile, reply, raw) or _has_live_markers(profile, reply, raw_reply):
         return None
-    return wording
+    return raw_reply
 
 
-def written_wording(profile: Profile, ending: str, reply: Message) -> Wording | None:
+def rewritten_raw_reply(profile: Profile, ending: str, reply: Message) -> RawReply | None:
     """How the model would have written `reply`, for reasoning that only the client has kept."""
     invocations = _invocations(reply)
     if invocations is None or _spells_markers(profile, reply):
@@ -73,8 +73,8 @@ def written_wording(profile: Profile, ending: str, reply: Message) -> Wording | 
         raw += write_calls(fmt, invocations)
     opened = lead(fmt, ending)
     if raw.startswith(opened.rstrip()):
-        return Wording(ending, raw.removeprefix(opened.rstrip()))
-    return Wording(ending.removesuffix(opened), raw)
+        return RawReply(ending, raw.removeprefix(opened.rstrip()))
+    return RawReply(ending.removesuffix(opened), raw)
 
 
 def _markup(profile: Profile) -> _Markup:
@@ -170,13 +170,13 @@ def _unescaped(arguments: str) -> str:
     return json.dumps(json.loads(arguments), ensure_ascii=False)
 
 
-def _has_live_markers(profile: Profile, reply: Message, wording: Wording) -> bool:
+def _has_live_markers(profile: Profile, reply: Message, raw_reply: RawReply) -> bool:
     """Whether a marker that the client got as text stands unbroken in the raw text."""
     if not _spells_markers(profile, reply):
         return False
     tools = {call.name: {"type": "object"} for call in reply.calls}
     texts = []
-    for event in parse(profile.format, wording.raw, tools, wording.ending):
+    for event in parse(profile.format, raw_reply.text, tools, raw_reply.ending):
         if isinstance(event, Text | Reasoning):
             texts.append(event.text)
         elif isinstance(event, Call):

@@ -4,56 +4,123 @@ A reply's key is a digest of the reply and of everything before it. So it finds 
 the client has respelled it, and never from another conversation, whatever the call ids.
 """
 
+import hashlib
 import json
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from itertools import groupby
+from typing import Any
 
-from proxy.cache.meaning import Schemas, digest, meaning
-from proxy.conversation import Conversation, Message
+from proxy.conversation import Conversation, FoundTools, Media, Message
+from proxy.prompt.pacing import checkpoint
+
+Schemas = Mapping[str, Any]  # of each tool's arguments, by its name
+
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+
+
+def digest(*texts: str) -> str:
+    joined = "".join([f"{len(text)}:{text}" for text in texts])
+    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def meaning(message: Message, schemas: Schemas) -> str:
+    """A digest that ignores ids, reasoning, outer whitespace and the spelling of arguments."""
+    checkpoint()
+    name = "" if message.role == "assistant" else message.name
+    said = [message.role, name, message.text.strip()]
+    for part in message.parts:
+        if isinstance(part, Media):
+            said += ["media", part.data]
+        elif isinstance(part, FoundTools):
+            said += ["found", *part.names]
+    for call in message.calls:
+        said += ["call", call.name, _canonical(call.arguments, schemas.get(call.name))]
+    return digest(*said)
+
+
+def _number(text: str) -> dict[str, str]:
+    """`2`, `2.0` and `0.2e1` are one number, and no digit of a long one is lost."""
+    return {"\0number": str(_EXACT.create_decimal(text).normalize(_EXACT))}
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number)
+_SORTING_ENCODER = json.JSONEncoder(sort_keys=True)
+
+
+def _canonical(arguments: str, schema: Any) -> str:
+    try:
+        value = _DECODER.decode(arguments.strip() or "{}")
+        return _SORTING_ENCODER.encode(_without_defaults(value, schema))
+    except (ValueError, ArithmeticError, RecursionError):
+        return arguments
+
+
+def _without_defaults(value: Any, schema: Any) -> Any:
+    """Some clients, such as Claude Code, send a call back with the defaults filled in."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, list):
+        return [_without_defaults(item, schema.get("items")) for item in value]
+    properties = schema.get("properties")
+    if not (isinstance(value, dict) and isinstance(properties, dict)):
+        return value
+    return {
+        key: _without_defaults(item, properties.get(key))
+        for key, item in value.items()
+        if not _is_default(item, properties.get(key))
+    }
+
+
+def _is_default(value: Any, schema: Any) -> bool:
+    if not (isinstance(schema, dict) and "default" in schema):
+        return False
+    return bool(value == _DECODER.decode(json.dumps(schema["default"])))
+
 
 _ENCODER = json.JSONEncoder(default=str)
 _INSTRUCTING = ("system", "developer")
 
 
 @dataclass(frozen=True)
-class Place:
+class HistoryKey:
     """A point in a conversation."""
 
     said: str  # a digest of all that was said up to here
     ids: str = ""  # and of the call ids, if there were any
 
-    def after(self, reply: Message, schemas: Schemas) -> "Place":
+    def after(self, reply: Message, schemas: Schemas) -> "HistoryKey":
         ids = self.ids
         if reply.calls:
             ids = digest(ids, *(call.id for call in reply.calls))
-        return Place(digest(self.said, meaning(reply, schemas)), ids)
+        return HistoryKey(digest(self.said, meaning(reply, schemas)), ids)
 
 
 @dataclass(frozen=True)
 class PastReply:
     message: Message  # as the client sent it, in one piece
     span: range  # its place among the conversation's messages
-    before: Place
-    after: Place
+    before: HistoryKey
+    after: HistoryKey
     finished: bool  # a final answer and a new user turn have ended its task
 
 
 @dataclass(frozen=True)
 class Outline:
     replies: tuple[PastReply, ...]
-    end: Place
+    end: HistoryKey
     schemas: Schemas
     # Digests of what the model is shown beside the conversation's turns.
     system: str
     tools: str
     variables: str
 
-    def after(self, reply: Message) -> Place:
+    def after(self, reply: Message) -> HistoryKey:
         return self.end.after(reply, self.schemas)
 
-    def keys(self, place: Place) -> tuple[str, ...]:
+    def keys(self, place: HistoryKey) -> tuple[str, ...]:
         """Where the reply that ends at `place` is kept, the surest key first.
 
         Our call ids cannot be guessed, so they name the conversation even if its tools change.
@@ -71,7 +138,7 @@ def outline(conversation: Conversation, scope: str) -> Outline:
     messages = conversation.messages
     task_start = _task_start(messages)
     schemas = {tool.name: tool.parameters for tool in conversation.tools}
-    place = Place(scope)
+    place = HistoryKey(scope)
     replies = []
     for span in _runs(messages):
         run = messages[span.start : span.stop]
@@ -83,7 +150,7 @@ def outline(conversation: Conversation, scope: str) -> Outline:
         said = [meaning(message, schemas) for message in run]
         if replies:
             said.append(str(answered_calls(replies[-1].message, run)))
-        place = Place(digest(place.said, *said), place.ids)
+        place = HistoryKey(digest(place.said, *said), place.ids)
     system = [message.text for message in _leading(messages)]
     # A deferred tool joins the list when it is found, and changes nothing before that place.
     tools = [tool.entry for tool in conversation.tools if not tool.deferred]
