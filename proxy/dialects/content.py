@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from proxy.conversation import FoundTools, MediaKind, Part
-from proxy.dialects import loose, media
+from proxy.dialects import media
 from proxy.dialects.fields import Json
 from proxy.dialects.notes import Notes, quoted
 from proxy.errors import RequestError
@@ -35,6 +35,28 @@ _BOOKKEEPING_TYPES = frozenset(
 )
 
 
+def first_value(block: Json, *keys: str, default: object = None) -> object:
+    """The value of the first of `keys` that holds anything."""
+    return next((block[key] for key in keys if block.get(key)), default)
+
+
+def first_text(block: Json, *keys: str, default: str = "") -> str:
+    return str(first_value(block, *keys, default=default))
+
+
+def as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def as_object(value: object) -> Json:
+    """Empty for anything else."""
+    return value if isinstance(value, dict) else {}
+
+
+def objects_in(value: object) -> list[Json]:
+    return [entry for entry in as_list(value) if isinstance(entry, dict)]
+
+
 def read_content(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
     """A string, a block or a list of them."""
     if content is None:
@@ -42,7 +64,7 @@ def read_content(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
     if isinstance(content, str):
         return (content,)
     parts: list[Part] = []
-    for block in loose.as_list(content):
+    for block in as_list(content):
         if _is_malformed(block):
             raise RequestError(f"{where}: content must be a string or a list of text parts")
         parts += _read_block(block, notes)
@@ -51,7 +73,7 @@ def read_content(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
 
 def read_result(content: object, where: str, notes: Notes) -> tuple[Part, ...]:
     """A tool's result. Some clients send the tool's own JSON, where text or blocks belong."""
-    if content is None or all(map(_is_block, loose.as_list(content))):
+    if content is None or all(map(_is_block, as_list(content))):
         return read_content(content, where, notes)
     return (json.dumps(content, ensure_ascii=False),)
 
@@ -74,11 +96,11 @@ def read_text(content: object, notes: Notes) -> str:
 
 
 def type_of(block: Json, default: str = "text") -> str:
-    return loose.word(block, "type", default=default)
+    return first_text(block, "type", default=default)
 
 
 def is_reasoning(block: object) -> bool:
-    return type_of(loose.as_object(block)) in _REASONING
+    return type_of(as_object(block)) in _REASONING
 
 
 def inner_parts(block: Json, notes: Notes) -> list[Part]:
@@ -141,13 +163,13 @@ def _read_block(block: object, notes: Notes) -> Iterable[Part]:
 
 def _media(kind: MediaKind, block: Json) -> Part:
     """The data stands in the block itself, or in an object inside it."""
-    holder = loose.first(block, "source", "input_audio", f"{kind}_url", kind, default=block)
+    holder = first_value(block, "source", "input_audio", f"{kind}_url", kind, default=block)
     if not isinstance(holder, dict):
         return media.inline(holder, kind)
-    source = loose.first(holder, "data", "base64", "url")
+    source = first_value(holder, "data", "base64", "url")
     if source is None and holder.get("file_id"):
         return media.remote(kind)
-    return media.inline(source, kind, loose.first(holder, "media_type", "mime_type", "mimeType"))
+    return media.inline(source, kind, first_value(holder, "media_type", "mime_type", "mimeType"))
 
 
 def _image(block: Json, notes: Notes) -> list[Part]:
@@ -178,7 +200,7 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
     elif source.get("type") == "text":
         body = list(_read_block(source.get("data"), notes))
     elif source.get("type") == "base64":
-        body = [_file_text(loose.word(source, "data"), notes)]
+        body = [_file_text(first_text(source, "data"), notes)]
     else:
         body = inner_parts(source, notes)
     return _titled(block, ("title", "context"), body or [_unread_file(notes)])
@@ -186,7 +208,7 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
 
 def _file(block: Json, notes: Notes) -> Iterable[Part]:
     file = block["file"] if isinstance(block.get("file"), dict) else block
-    data = loose.word(file, "file_data")
+    data = first_text(file, "file_data")
     body: list[Part]
     if data.startswith("data:image/"):
         body = [media.inline(data, "image")]
@@ -214,7 +236,7 @@ def _unread_file(notes: Notes) -> str:
 
 
 def _tool_reference(block: Json, notes: Notes) -> Iterator[Part]:
-    if name := loose.first(block, "tool_name", "name"):
+    if name := first_value(block, "tool_name", "name"):
         yield FoundTools((str(name),))
 
 

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from pydantic import Field
+
 from proxy.backends.base import Logprob
 from proxy.backends.scores import UNLIKELY
 from proxy.conversation import Tool
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import Fields, Json
 from proxy.errors import CallwrightError, RequestError
 
 Mode = Literal["auto", "none", "required"]
@@ -29,6 +31,12 @@ def openai_error(error: CallwrightError) -> Json:
     return {
         "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
     }
+
+
+class FunctionDefinition(Fields):
+    name: str = Field(min_length=1)
+    description: str = ""
+    parameters: Json | None = None
 
 
 class ToolChoice(NamedTuple):

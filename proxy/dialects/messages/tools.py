@@ -19,7 +19,7 @@ from proxy.dialects.toolbox import Toolbox
 _VERSION = re.compile(r"_\d{8}$")
 
 
-class _Tool(Fields):
+class _AnthropicTool(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
     input_schema: Json
@@ -27,7 +27,7 @@ class _Tool(Fields):
     defer_loading: bool = False
 
 
-class _Known(NamedTuple):
+class _AnthropicBuiltin(NamedTuple):
     description: str
     properties: Json
     required: tuple[str, ...] = ()
@@ -45,13 +45,13 @@ def _command(*names: str) -> Json:
     return {"type": "string", "enum": list(names), "description": "What to do."}
 
 
-def _editor(*commands: str, inserted: Json) -> _Known:
+def _editor(*commands: str, inserted: Json) -> _AnthropicBuiltin:
     properties = {
         "command": _command("view", "create", "str_replace", "insert", *commands),
         "path": _text("The path of the file or folder."),
     }
     description = "View a file or folder, create a file, or edit one."
-    return _Known(description, properties | _EDITS | inserted, ("command", "path"))
+    return _AnthropicBuiltin(description, properties | _EDITS | inserted, ("command", "path"))
 
 
 _EDITS: Json = {
@@ -73,7 +73,7 @@ _NEW_STR = {"new_str": _text("For str_replace and insert: the new text.")}
 
 # By type, or by type without its date, so that a later version still works.
 _KNOWN = {
-    "bash": _Known(
+    "bash": _AnthropicBuiltin(
         "Run a command in a bash session, which keeps its state from one call to the next.",
         {
             "command": _text("The command to run. Required unless restart is true."),
@@ -84,7 +84,7 @@ _KNOWN = {
     "text_editor_20250429": _editor(inserted=_NEW_STR),
     "text_editor_20250124": _editor("undo_edit", inserted=_NEW_STR),
     "text_editor_20241022": _editor("undo_edit", inserted=_NEW_STR),
-    "memory": _Known(
+    "memory": _AnthropicBuiltin(
         "Keep notes that outlast this conversation, as files in the folder /memories. "
         "View that folder before you begin a task, and record your progress there.",
         {
@@ -122,6 +122,6 @@ def read_tool(entry: Json, where: str) -> Tool | None:
         if known is None:
             return None
         entry = entry | known.as_entry()
-    given = validate(_Tool, entry, where)
+    given = validate(_AnthropicTool, entry, where)
     tool = Tool.of(given.name, given.description, given.input_schema, given.strict)
     return replace(tool, deferred=True) if given.defer_loading else tool

@@ -1,23 +1,105 @@
 """Reads a request to `/api/chat`."""
 
+import binascii
+import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import ConfigDict, Field, StrictBool, StringConstraints
 
-from proxy.conversation import Conversation, Effort, Message, Tool
-from proxy.dialects.fields import MOST_LOGPROBS, Fields, Json, read_effort, validate
-from proxy.dialects.notes import Notes
-from proxy.dialects.ollama.history import ROLES, ChatMessage, is_sound, read_history
-from proxy.dialects.options import refuse_infinite
+from proxy.conversation import Conversation, Effort, Message, Part, Role, Tool, ToolCall, join_reply
+from proxy.dialects import media
+from proxy.dialects.fields import (
+    MOST_LOGPROBS,
+    Fields,
+    Json,
+    read_effort,
+    refuse_infinite,
+    validate,
+)
+from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.openai import FunctionDefinition
 from proxy.dialects.pairing import pair_results
 from proxy.errors import RequestError
 
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "developer",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+}
 _RANDOM_SEED = -1
 
 
-class _Options(Fields):
+class _OllamaFunction(Fields):
+    name: str = ""
+    arguments: Any = {}
+
+
+class _OllamaCall(Fields):
+    id: str = ""
+    function: _OllamaFunction
+
+    def read(self) -> ToolCall:
+        arguments = self.function.arguments
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        return ToolCall(self.id, self.function.name, arguments)
+
+
+class OllamaMessage(Fields):
+    role: Annotated[str, StringConstraints(to_lower=True)]
+    content: str = ""
+    thinking: str = ""
+    images: list[str] = []
+    tool_calls: list[_OllamaCall] = []
+    tool_name: str = ""
+    name: str = ""  # Ollama's early examples put a result's tool here
+    tool_call_id: str = ""
+
+    def parts(self) -> tuple[Part, ...]:
+        """Ollama puts a message's images before its text."""
+        images = [
+            media.inline(data, "audio" if is_sound(data) else "image") for data in self.images
+        ]
+        return (*images, self.content) if self.content or not images else tuple(images)
+
+    def as_reply(self) -> Message:
+        parts = tuple(part for part in self.parts() if part != "")
+        calls = tuple(call.read() for call in self.tool_calls)
+        return Message("assistant", parts, reasoning=self.thinking, calls=calls)
+
+    def as_result(self) -> Message:
+        return Message("tool", self.parts(), self.tool_name or self.name, call_id=self.tool_call_id)
+
+
+def is_sound(data: object) -> bool:
+    try:
+        return isinstance(data, str) and binascii.a2b_base64(data[:16]).endswith(b"WAVE")
+    except ValueError:
+        return False
+
+
+def read_history(messages: Iterable[OllamaMessage], notes: Notes) -> list[Message]:
+    history: list[Message] = []
+    for role, run in groupby(messages, lambda message: message.role):
+        if role == "assistant":  # clients send a message for a reply's text and one for each call
+            history.append(join_reply([message.as_reply() for message in run]))
+        elif role == "tool":
+            history += (message.as_result() for message in run)
+        elif role in ROLES:
+            history += (Message(ROLES[role], message.parts(), message.name) for message in run)
+        else:
+            notes.add(f"a message with the role {quoted(role)} is shown as the user's")
+            history += (Message("user", message.parts(), role) for message in run)
+    return history
+
+
+class _OllamaOptions(Fields):
     """Those that are not declared here, such as `num_gpu`, are for Ollama alone."""
 
     model_config = ConfigDict(extra="allow")
@@ -51,18 +133,12 @@ class _Options(Fields):
         return options
 
 
-class _Function(Fields):
-    name: str = Field(min_length=1)
-    description: str = ""
-    parameters: Json = {}
-
-
-class _Request(Fields):
+class OllamaRequest(Fields):
     model: str = ""
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: list[OllamaMessage] = Field(min_length=1)
     tools: list[Json] = []
     format: Any = ""
-    options: _Options = Field(default_factory=_Options.model_construct)
+    options: _OllamaOptions = Field(default_factory=_OllamaOptions.model_construct)
     think: StrictBool | str = ""
     keep_alive: int | float | str | None = None
     stream: bool = True
@@ -79,9 +155,9 @@ class _Request(Fields):
         return options
 
 
-class _Shown(Fields):
+class _ShowReply(Fields):
     system: str = ""
-    messages: list[ChatMessage] = []
+    messages: list[OllamaMessage] = []
     parameters: str = ""
 
 
@@ -90,26 +166,26 @@ class ModelDefaults:
     """What a Modelfile's SYSTEM, MESSAGE and `num_predict` lines say."""
 
     system: str = ""
-    messages: tuple[ChatMessage, ...] = ()
+    messages: tuple[OllamaMessage, ...] = ()
     num_predict: int | None = None
 
     @classmethod
     def of(cls, shown: Json) -> "ModelDefaults | None":
-        fields = validate(_Shown, shown, "Ollama's description of the model")
+        fields = validate(_ShowReply, shown, "Ollama's description of the model")
         limit = re.search(r"^num_predict +(\d+)$", fields.parameters, re.MULTILINE)
         defaults = cls(fields.system, tuple(fields.messages), int(limit[1]) if limit else None)
         return None if defaults == cls() else defaults
 
-    def before(self, messages: list[ChatMessage]) -> list[ChatMessage]:
+    def before(self, messages: list[OllamaMessage]) -> list[OllamaMessage]:
         """A request's own system message replaces the model's."""
         if messages[0].role == "system":
             return [messages[0], *self.messages, *messages[1:]]
-        system = [ChatMessage(role="system", content=self.system)] if self.system else []
+        system = [OllamaMessage(role="system", content=self.system)] if self.system else []
         return [*system, *self.messages, *messages]
 
 
 def read_chat(body: Json, defaults: ModelDefaults) -> Conversation:
-    request, notes = validate(_Request, body), Notes()
+    request, notes = validate(OllamaRequest, body), Notes()
     messages = read_history(defaults.before(request.messages), notes)
     prefill = messages.pop().text if _is_continued(messages) else ""
     stop = request.options.stop
@@ -136,7 +212,7 @@ def _is_continued(messages: list[Message]) -> bool:
 
 
 def _tool(entry: Json, where: str) -> Tool:
-    validate(_Function, entry.get("function"), f"{where}.function")
+    validate(FunctionDefinition, entry.get("function"), f"{where}.function")
     function = {key: value for key, value in entry["function"].items() if value is not None}
     return Tool({"type": "function", "function": function}, sent_whole=True)
 

@@ -1,29 +1,247 @@
 """Reads a request of the Responses API."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from proxy.conversation import Conversation, Message
+from proxy.conversation import Conversation, FoundTools, Message, Part, ToolCall
+from proxy.dialects import media
+from proxy.dialects.content import (
+    first_text,
+    inner_parts,
+    is_reasoning,
+    joined,
+    read_content,
+    read_result,
+    read_text,
+    read_unknown,
+    type_of,
+)
 from proxy.dialects.fields import (
+    ANY_CASE,
     MOST_LOGPROBS,
     Fields,
     Json,
     ReasoningOptions,
     Request,
     response_schema,
+    validate,
 )
-from proxy.dialects.openai import read_tool_choice
-from proxy.dialects.responses.history import History
-from proxy.dialects.responses.tools import Origin, ToolReader, chosen_name
+from proxy.dialects.notes import quoted
+from proxy.dialects.openai import arguments_text, custom_arguments, read_tool_choice
+from proxy.dialects.responses import reasoning
+from proxy.dialects.responses.tools import BUILTINS, Origin, ToolReader, chosen_name, qualified
 from proxy.dialects.responses.writer import ReplyForm
 from proxy.errors import RequestError
 
+# Where the calls of hosted tools keep what the model asked for.
+_ARGUMENT_KEYS = ("action", "actions", "queries", "input", "code", "revised_prompt")
 _SECRETS = ("authorization", "headers")  # of a hosted MCP tool
 
 
-class _Text(Fields):
+@dataclass
+class _OpenReply:
+    parts: list[Part] = field(default_factory=list)
+    thoughts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+
+    def as_message(self) -> Message:
+        reasoning = "".join(self.thoughts)
+        return Message("assistant", tuple(self.parts), reasoning=reasoning, calls=tuple(self.calls))
+
+
+class _MessageList:
+    def __init__(self) -> None:
+        self.model_has_spoken = False
+        self.call_ids: set[str] = set()
+        self._messages: list[Message] = []
+        self._turn: _OpenReply | None = None
+        self._asides: list[Message] = []
+
+    def add(self, message: Message) -> None:
+        self._end_turn()
+        if message.role != "tool":
+            self._place_asides()
+        self._messages.append(message)
+
+    def add_words(self, parts: Sequence[Part]) -> None:
+        self._turn_for_words().parts += parts
+
+    def add_reasoning(self, text: str) -> None:
+        self._turn_for_words().thoughts.append(text)
+
+    def add_call(self, call: ToolCall) -> None:
+        self._open_turn().calls.append(call)
+        self.call_ids.add(call.id)
+
+    def add_aside(self, parts: tuple[Part, ...]) -> None:
+        """What is neither a message nor a result. It waits, so as not to part a call from one."""
+        if parts:
+            self._asides.append(Message("user", parts))
+
+    def finish(self) -> tuple[Message, ...]:
+        self._end_turn()
+        self._place_asides()
+        return tuple(self._messages)
+
+    def _turn_for_words(self) -> _OpenReply:
+        """A turn that has answered in words is over. One that has made a call may go on."""
+        if self._turn and self._turn.parts and not self._turn.calls:
+            self._end_turn()
+        return self._open_turn()
+
+    def _open_turn(self) -> _OpenReply:
+        if self._turn is None:
+            self._place_asides()
+            self._turn = _OpenReply()
+            self.model_has_spoken = True
+        return self._turn
+
+    def _end_turn(self) -> None:
+        if self._turn:
+            self._messages.append(self._turn.as_message())
+        self._turn = None
+
+    def _place_asides(self) -> None:
+        self._messages += self._asides
+        self._asides = []
+
+
+class _MessageItem(Fields):
+    role: Annotated[Literal["system", "developer", "user", "assistant"], ANY_CASE] = "user"
+    content: Any = None
+
+
+class _CallItem(Fields):
+    call_id: str = ""
+    name: str = ""
+    namespace: str = ""
+    arguments: Any = ""
+    input: Any = ""
+
+
+class _ItemReader:
+    def __init__(self, tools: ToolReader) -> None:
+        self.messages = _MessageList()
+        self._tools = tools
+        self._notes = tools.notes
+
+    def add(self, item: Json, where: str) -> None:
+        kind = type_of(item, "message")
+        if kind == "message":
+            self._message(validate(_MessageItem, item, where), where)
+        elif kind == "reasoning":
+            self._reasoning(item)
+        elif kind in ("function_call", "custom_tool_call"):
+            self._call(kind, validate(_CallItem, item, where))
+        elif kind.endswith("_call"):
+            self._other_call(kind.removesuffix("_call"), item)
+        elif kind.endswith("_call_output") or kind == "tool_search_output":
+            self._result(item, self._output(kind, item))
+        else:
+            self.messages.add_aside(joined(self._aside(kind, item), "\n\n"))
+
+    def _message(self, message: _MessageItem, where: str) -> None:
+        content = message.content
+        if message.role != "assistant":
+            self.messages.add(Message(message.role, read_content(content, where, self._notes)))
+            return
+        if isinstance(content, list):
+            for block in filter(is_reasoning, content):
+                self.messages.add_reasoning(read_text(block, self._notes))
+            content = [block for block in content if not is_reasoning(block)]
+        self.messages.add_words(read_content(content, where, self._notes))
+
+    def _reasoning(self, item: Json) -> None:
+        text = read_text(item.get("content"), self._notes)
+        text = text or reasoning.unpack(item.get("encrypted_content"))
+        text = text or read_text(item.get("summary"), self._notes)
+        if text:
+            self.messages.add_reasoning(text)
+        elif item.get("encrypted_content"):
+            self._notes.add("reasoning that another service encrypted is left out")
+
+    def _call(self, kind: str, call: _CallItem) -> None:
+        if kind == "custom_tool_call":
+            arguments = custom_arguments(call.input)
+        else:
+            arguments = arguments_text(call.arguments)
+        name = qualified(call.namespace, call.name)
+        self.messages.add_call(ToolCall(call.call_id, name, arguments))
+
+    def _other_call(self, tool: str, item: Json) -> None:
+        if tool in BUILTINS:
+            arguments = arguments_text(BUILTINS[tool].arguments(item))
+            self.messages.add_call(ToolCall(_call_id(item), tool, arguments))
+            return
+        self._notes.add(f"a past call of the hosted tool {quoted(tool)} is shown as a function's")
+        asked = item.get("arguments") or {key: item[key] for key in _ARGUMENT_KEYS if item.get(key)}
+        name = first_text(item, "name", default=tool)
+        self.messages.add_call(ToolCall(_call_id(item), name, arguments_text(asked)))
+        if not item.get("call_id"):  # no item answers it, so it holds its own result
+            self._result(item, self._hosted_result(tool, item) or ["[the result was not kept]"])
+
+    def _hosted_result(self, tool: str, item: Json) -> list[Part]:
+        if tool == "image_generation":
+            return [media.inline(item.get("result"))]
+        return inner_parts(item, self._notes)
+
+    def _result(self, item: Json, parts: list[Part]) -> None:
+        call_id = first_text(item, "call_id")
+        if not call_id and _call_id(item) in self.messages.call_ids:  # else the id is its own
+            call_id = _call_id(item)
+        self.messages.add(Message("tool", tuple(parts), call_id=call_id))
+
+    def _output(self, kind: str, item: Json) -> list[Part]:
+        output = item.get("output")
+        if kind == "tool_search_output":
+            names = self._tools.read_from_history(item.get("tools"), deferred=True)
+            return [FoundTools(names) if names else "No tools were found."]
+        if kind == "shell_call_output" and isinstance(output, list):
+            return [self._shell_text(run) for run in output]
+        if kind == "apply_patch_call_output":
+            status = "The patch failed." if item.get("status") == "failed" else "Done."
+            return list(joined([status, *inner_parts(item, self._notes)], "\n"))
+        if "output" not in item:  # a new tool may call it something else
+            return inner_parts(item, self._notes)
+        return list(read_result(output, "output", self._notes))
+
+    def _shell_text(self, run: object) -> str:
+        if not isinstance(run, dict):
+            return read_text(run, self._notes)
+        lines = [part for part in inner_parts(run, self._notes) if isinstance(part, str)]
+        outcome = run.get("outcome")
+        if isinstance(outcome, dict):
+            timed_out = outcome.get("type") == "timeout"
+            lines.append("Timed out." if timed_out else f"Exit code: {outcome.get('exit_code')}")
+        return "\n".join(lines)
+
+    def _aside(self, kind: str, item: Json) -> list[Part]:
+        if kind == "additional_tools":
+            # Later ones stand at their place, so that the prompt before them stays the same.
+            late = self.messages.model_has_spoken
+            names = self._tools.read_from_history(item.get("tools"), deferred=late)
+            return [FoundTools(names)] if late and names else []
+        if kind == "compaction":
+            return ["A summary of the conversation so far:", *self._summary(item)]
+        if kind == "current_time_reminder":
+            return [f"The current time is {item.get('current_time')}."]
+        return read_unknown(item, self._notes)
+
+    def _summary(self, item: Json) -> list[Part]:
+        if parts := inner_parts(item, self._notes):
+            return parts
+        self._notes.add("a compaction item is encrypted, so the model is shown a note")
+        return ["[summary left out: another service encrypted it]"]
+
+
+def _call_id(item: Json) -> str:
+    return first_text(item, "call_id", "id")
+
+
+class _TextOptions(Fields):
     format: Json = Field(default_factory=lambda: {"type": "text"})
 
 
@@ -33,7 +251,7 @@ class ResponsesRequest(Request):
     tools: list[Json] = Field(default_factory=list)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
-    text: _Text = Field(default_factory=_Text)
+    text: _TextOptions = Field(default_factory=_TextOptions)
     reasoning: ReasoningOptions | None = None
     max_output_tokens: int | None = Field(None, gt=0)
     include: tuple[str, ...] = ()
@@ -109,14 +327,14 @@ class ResponsesRequest(Request):
     def _messages(
         self, stored: list[Json], items: list[Json], tools: ToolReader
     ) -> tuple[Message, ...]:
-        history = History(tools)
+        history = _ItemReader(tools)
         if self.instructions:
-            history.transcript.add(Message("system", (self.instructions,)))
+            history.messages.add(Message("system", (self.instructions,)))
         for item in stored:
             history.add(item, "previous_response_id")
         for at, item in enumerate(items):
             history.add(item, f"input.{at}")
-        messages = history.transcript.finish()
+        messages = history.messages.finish()
         if not messages:
             raise RequestError("input: there is nothing to answer", param="input")
         return messages

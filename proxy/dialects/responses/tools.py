@@ -1,21 +1,115 @@
-"""Reads the tools of a Responses request. The model is shown each as a plain function."""
+"""Reads the tools of a Responses request. The model is shown each as a plain function.
+
+OpenAI's own models know its built-in tools, so a request gives only their type. For those that the
+client runs, a function's arguments become one field of an item of the tool's own type.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+import jsonschema_rs
 from pydantic import Field
 
 from proxy.conversation import Tool
-from proxy.dialects import loose
-from proxy.dialects.content import type_of
+from proxy.dialects.content import as_object, objects_in, type_of
 from proxy.dialects.fields import Fields, Json, validate
 from proxy.dialects.notes import Notes
 from proxy.dialects.openai import custom_tool
-from proxy.dialects.responses.builtin import BUILTINS, SEARCH_PARAMETERS, Builtin
 from proxy.dialects.toolbox import Toolbox
 from proxy.errors import RequestError
 
 _NAMED = ("function", "custom", "namespace")
+
+
+@dataclass(frozen=True)
+class BuiltinTool:
+    description: str
+    parameters: Json
+    key: str  # the field of the call's item that holds the arguments
+    fixed: Json = field(default_factory=dict)  # what that field has besides, unless the model says
+    beside: Json = field(default_factory=dict)  # further fields of the item
+    also: Json = field(default_factory=dict)  # a rule that templates could not show
+
+    def fields(self, arguments: Json) -> Json | None:
+        """Those of the call's item, or None if the arguments do not make one."""
+        if not jsonschema_rs.is_valid({"allOf": [self.parameters, self.also]}, arguments):
+            return None
+        return {self.key: self.fixed | arguments} | self.beside
+
+    def arguments(self, item: Json) -> object:
+        """Those of a past call, as the model wrote them."""
+        given = item.get(self.key) or {}
+        if not isinstance(given, dict):
+            return given
+        return {key: value for key, value in given.items() if value != self.fixed.get(key)}
+
+
+def _object(required: list[str], **properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def _typed(kind: str, description: str) -> Json:
+    return {"type": kind, "description": description}
+
+
+def _texts(description: str) -> Json:
+    return {"type": "array", "items": {"type": "string"}, "description": description}
+
+
+_TIMEOUT = _typed("integer", "The time limit in milliseconds.")
+
+SEARCH_PARAMETERS = _object(["query"], query=_typed("string", "What the tool should do."))
+
+BUILTINS = {
+    "shell": BuiltinTool(
+        "Run shell commands on the user's machine.",
+        _object(
+            ["commands"],
+            commands=_texts("The command lines, which run in this order."),
+            timeout_ms=_TIMEOUT,
+            max_output_length=_typed("integer", "The most characters of output to return."),
+        ),
+        "action",
+    ),
+    "local_shell": BuiltinTool(
+        "Run a program on the user's machine.",
+        _object(
+            ["command"],
+            command=_texts('The program and its arguments, such as ["bash", "-lc", "ls"].'),
+            working_directory=_typed("string", "The folder to run it in."),
+            timeout_ms=_TIMEOUT,
+        ),
+        "action",
+        fixed={"type": "exec", "env": {}},
+    ),
+    "apply_patch": BuiltinTool(
+        "Create, change or delete one file.",
+        _object(
+            ["type", "path"],
+            type={
+                "type": "string",
+                "enum": ["create_file", "update_file", "delete_file"],
+                "description": "What to do.",
+            },
+            path=_typed("string", "The file's path."),
+            diff=_typed(
+                "string",
+                "Required except for delete_file. For create_file: each line of the file after a "
+                "+. For update_file: hunks that begin with a line @@, in which a line to keep "
+                "begins with a space, one to remove with -, and one to add with +. "
+                "Give no file names or line numbers.",
+            ),
+        ),
+        "operation",
+        also={
+            "anyOf": [{"properties": {"type": {"const": "delete_file"}}}, {"required": ["diff"]}]
+        },
+    ),
+    # The client gives this one's parameters, so any object makes a call.
+    "tool_search": BuiltinTool(
+        "Search for further tools.", {}, "arguments", beside={"execution": "client"}
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -25,10 +119,10 @@ class Origin:
     name: str
     namespace: str = ""
     custom: bool = False
-    builtin: Builtin | None = None
+    builtin: BuiltinTool | None = None
 
 
-class _Tool(Fields):
+class _ResponsesTool(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: Json | None = None
@@ -67,7 +161,7 @@ class ToolReader:
     def read_from_history(self, entries: object, *, deferred: bool) -> tuple[str, ...]:
         """Gives the tools' names. `deferred` tools are shown at their place in the history."""
         names = []
-        for entry in loose.objects(entries):
+        for entry in objects_in(entries):
             try:
                 tools = list(self._read(entry, "tools"))
             except RequestError:
@@ -90,7 +184,7 @@ class ToolReader:
             else:
                 self.toolbox.leave_out(kind)
             return
-        given = validate(_Tool, entry, where)
+        given = validate(_ResponsesTool, entry, where)
         name = qualified(namespace, given.name)
         if kind == "namespace":
             yield from self._read_namespace(given, where, name)
@@ -103,7 +197,9 @@ class ToolReader:
             tool = replace(tool, deferred=True)
         yield tool, Origin(given.name, namespace, custom=kind == "custom")
 
-    def _read_namespace(self, given: _Tool, where: str, name: str) -> Iterator[tuple[Tool, Origin]]:
+    def _read_namespace(
+        self, given: _ResponsesTool, where: str, name: str
+    ) -> Iterator[tuple[Tool, Origin]]:
         """Its description, such as an MCP server's instructions, stands with its first tool."""
         about = given.description
         for at, inner in enumerate(given.tools):
@@ -123,14 +219,14 @@ def _described_further(tool: Tool, about: str | None) -> Tool:
 def _runs_on_the_client(kind: str, entry: Json) -> bool:
     if kind == "tool_search":
         return entry.get("execution") == "client"
-    environment = loose.as_object(entry.get("environment"))
+    environment = as_object(entry.get("environment"))
     if type_of(environment, "local") != "local":
         return False
     return kind in BUILTINS
 
 
 def _builtin(kind: str, entry: Json, where: str) -> Tool:
-    given = validate(_Tool, entry | {"name": kind}, where)
+    given = validate(_ResponsesTool, entry | {"name": kind}, where)
     builtin = BUILTINS[kind]
     description = "\n".join([given.description or builtin.description, *_skills(entry)])
     parameters = builtin.parameters or given.parameters or SEARCH_PARAMETERS
@@ -139,7 +235,7 @@ def _builtin(kind: str, entry: Json, where: str) -> Tool:
 
 def _skills(entry: Json) -> Iterator[str]:
     """A local shell may come with folders of instructions."""
-    environment = loose.as_object(entry.get("environment"))
-    for skill in loose.objects(environment.get("skills")):
+    environment = as_object(entry.get("environment"))
+    for skill in objects_in(environment.get("skills")):
         name, path, about = skill.get("name"), skill.get("path"), skill.get("description")
         yield f"The skill {name} is in {path}: {about}"
