@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from parsers.detect.probe import SENTINEL, Transcript, squash
+from parsers.detect.replies import RenderedReplies
+from parsers.detect.sentinels import SENTINEL, squash
 from parsers.format import Envelope, Format, Span
 from parsers.pattern import MARKER
 from parsers.presets import CUSTOMARY, GENERIC, PRESETS, SIGNS
@@ -40,14 +41,14 @@ class Clue:
     reason: str
 
 
-def clues(transcript: Transcript, tool_prompt: str, evidence: Evidence) -> Iterator[Clue]:
+def clues(renders: RenderedReplies, tool_prompt: str, evidence: Evidence) -> Iterator[Clue]:
     """From the strongest to the weakest."""
     if evidence.named:
         yield Clue(evidence.named, "the server reads this model in that format")
-    if fmt := from_example(evidence.foreign_template, transcript):
+    if fmt := from_example(evidence.foreign_template, renders):
         yield Clue(fmt, "the server's own template shows such a call")
     sources: dict[str, Callable[[str], bool]] = {
-        "the template's calls have": transcript.one_call.__contains__,
+        "the template's calls have": renders.one_call.__contains__,
         "the tool prompt has": tool_prompt.__contains__,
         "the server's own template has": evidence.foreign_template.__contains__,
         "the vocabulary has": evidence.vocabulary.__contains__,
@@ -86,7 +87,7 @@ def _opening_markers(fmt: Format) -> list[str]:
     return MARKER.findall(write_opening(fmt, SENTINEL.name))
 
 
-def from_example(prompt: str, transcript: Transcript) -> Format | None:
+def from_example(prompt: str, renders: RenderedReplies) -> Format | None:
     """The format of the sample call in a tool prompt: a preset, if one writes calls that way."""
     examples = list(filter(None, map(_json_example, _JSON_EXAMPLE.finditer(prompt))))
     if _PYTHON_EXAMPLE.search(prompt):
@@ -96,14 +97,14 @@ def from_example(prompt: str, transcript: Transcript) -> Format | None:
     example = max(examples, key=_markup_size)  # a prompt may also show a part of a call
     written = _spelling(example)
     alike = [fmt for fmt in PRESETS.values() if fmt is not GENERIC and _spelling(fmt) == written]
-    return min(alike, key=lambda fmt: stop_distance(fmt, transcript), default=example)
+    return min(alike, key=lambda fmt: stop_distance(fmt, renders), default=example)
 
 
-def stop_distance(fmt: Format, transcript: Transcript) -> int:
+def stop_distance(fmt: Format, renders: RenderedReplies) -> int:
     """Tells apart presets that write the same calls, by whether they end turns as this one."""
     if not fmt.stops:
         return 1
-    return 0 if any(stop in transcript.plain[1] for stop in fmt.stops) else 2
+    return 0 if any(stop in renders.plain[1] for stop in fmt.stops) else 2
 
 
 def _spelling(fmt: Format) -> str:

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from parsers.detect.probe import SAID, SENTINEL, THOUGHT, Reply, Transcript, common_prefix, units
+from parsers.detect.replies import RenderedReplies, SampleReply
+from parsers.detect.sentinels import SAID, SENTINEL, THOUGHT, common_prefix, units
 from parsers.format import Span
 from parsers.pattern import MARKER
 from parsers.tolerance import KNOWN_REASONING
@@ -21,17 +22,17 @@ _HEADINGS = re.compile(
 
 
 @dataclass(frozen=True)
-class Prose:
+class ProseMarkers:
     reasoning: Span | None = None
     content: Span | None = None
     noise: tuple[str, ...] = ()  # markup that stands between the two
 
 
-def shown_prose(transcript: Transcript, start: int) -> Prose:
+def shown_prose(renders: RenderedReplies, start: int) -> ProseMarkers:
     """`start` is where the model's own text begins in a turn."""
-    before, after = transcript.plain
+    before, after = renders.plain
     opener = before[start:].lstrip()
-    reasoning, between = _shown_reasoning(transcript, start)
+    reasoning, between = _shown_reasoning(renders, start)
     if reasoning:
         opener = opener.removeprefix(reasoning.open.strip()).lstrip()
         opener = opener.removeprefix(reasoning.close.strip()).lstrip()
@@ -39,40 +40,42 @@ def shown_prose(transcript: Transcript, start: int) -> Prose:
     if not opener:
         opener, between = between, ""
     if not opener:
-        return Prose(reasoning)
-    content = Span(opener, after.removesuffix(transcript.ending))
-    return Prose(reasoning, content, (between,) if between else ())
+        return ProseMarkers(reasoning)
+    content = Span(opener, after.removesuffix(renders.ending))
+    return ProseMarkers(reasoning, content, (between,) if between else ())
 
 
-def shown_reasoning(transcript: Transcript) -> Span | None:
-    return _shown_reasoning(transcript, transcript.turn_start)[0]
+def shown_reasoning(renders: RenderedReplies) -> Span | None:
+    return _shown_reasoning(renders, renders.turn_start)[0]
 
 
-def _shown_reasoning(transcript: Transcript, start: int) -> tuple[Span | None, str]:
+def _shown_reasoning(renders: RenderedReplies, start: int) -> tuple[Span | None, str]:
     """The markers around reasoning, and what stands between its closer and the answer."""
-    if found := _around_thought(transcript, Reply((), SAID, THOUGHT), start):
+    if found := _around_thought(renders, SampleReply((), SAID, THOUGHT), start):
         return found
-    if found := _around_thought(transcript, Reply((SENTINEL,), "", THOUGHT), start):
+    if found := _around_thought(renders, SampleReply((SENTINEL,), "", THOUGHT), start):
         return found[0], ""  # what follows the closer belongs to the call
-    return _in_generation_prompt(transcript), ""
+    return _in_generation_prompt(renders), ""
 
 
-def _around_thought(transcript: Transcript, reply: Reply, start: int) -> tuple[Span, str] | None:
-    before, thought, after = transcript(reply, thinking=True).partition(THOUGHT)
+def _around_thought(
+    renders: RenderedReplies, reply: SampleReply, start: int
+) -> tuple[Span, str] | None:
+    before, thought, after = renders(reply, thinking=True).partition(THOUGHT)
     glue = after.partition(reply.text or "qz")[0].strip()
     if not (thought and glue and before.strip()):
         return None
-    if before == transcript.plain[0]:  # it stands where an answer would, so nothing opens it
+    if before == renders.plain[0]:  # it stands where an answer would, so nothing opens it
         return None
-    shared = len(common_prefix(before, transcript.plain[0]))
+    shared = len(common_prefix(before, renders.plain[0]))
     opener = before[min(shared, start) :].lstrip() or _last_marker(before)
     close = _first_marker(glue)
     return Span(opener, close), glue[len(close) :]
 
 
-def _in_generation_prompt(transcript: Transcript) -> Span | None:
+def _in_generation_prompt(renders: RenderedReplies) -> Span | None:
     """A template that strips past reasoning may still open or close it for the next reply."""
-    tails = [transcript(None, thinking=switch) for switch in (True, False)]
+    tails = [renders(None, thinking=switch) for switch in (True, False)]
     for pair in KNOWN_REASONING:
         if any(pair.open in tail or pair.close in tail for tail in tails):
             return pair
@@ -81,7 +84,7 @@ def _in_generation_prompt(transcript: Transcript) -> Span | None:
         if tag is None:
             continue
         pair = Span(tag[1] + tag[2], f"{tag[1]}/{tag[2]}")
-        opens_every_turn = tag[0] == pair.open and pair.open in transcript.plain[0]
+        opens_every_turn = tag[0] == pair.open and pair.open in renders.plain[0]
         ends_users_text = tail.lstrip().startswith(pair.close)  # as `[/INST]` does
         if not (opens_every_turn or ends_users_text):
             return pair
@@ -106,14 +109,14 @@ def _first_marker(text: str) -> str:
     return text.splitlines()[0]
 
 
-def named_prose(prompt: str) -> Prose:
+def named_prose(prompt: str) -> ProseMarkers:
     """The markers that a prompt asks the model to write."""
     if headings := _HEADINGS.search(prompt):
-        return Prose(Span(headings["open"], headings["close"]))
+        return ProseMarkers(Span(headings["open"], headings["close"]))
     reasoning = _named_pair(prompt, _REASONING_WORDS)
     if reasoning is None:  # alone, a `<response>` may as well be around a tool's result
-        return Prose()
-    return Prose(reasoning, _named_pair(prompt, _ANSWER_WORDS))
+        return ProseMarkers()
+    return ProseMarkers(reasoning, _named_pair(prompt, _ANSWER_WORDS))
 
 
 def _named_pair(prompt: str, words: str) -> Span | None:

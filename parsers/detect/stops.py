@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from parsers.detect.probe import NEXT, SAID, SENTINEL, Reply, Transcript, common_prefix, units
+from parsers.detect.replies import RenderedReplies, SampleReply
+from parsers.detect.sentinels import NEXT, SAID, SENTINEL, common_prefix, units
 from parsers.format import Format
 from parsers.pattern import MARKER
 from parsers.phases import reasoning_pairs
@@ -14,10 +15,10 @@ _XML_TAG = re.compile(r"</?[a-z][a-z0-9_-]*>")
 _MAX_NOISE = 64
 
 
-def with_stops(fmt: Format, transcript: Transcript, more: Iterable[str] = ()) -> Format:
+def with_stops(fmt: Format, renders: RenderedReplies, more: Iterable[str] = ()) -> Format:
     """Add the markers that end the model's turn or begin another's, most important first."""
     markup = literal_text(fmt, stops=False)
-    ends = _turn_ends(transcript)
+    ends = _turn_ends(renders)
     stops = [_first_stop(text, markup) for text in ends]
     if not any(stops):  # a template of plain words
         stops = [text.strip().partition("\n")[0].strip() for text in ends]
@@ -30,14 +31,16 @@ def with_stops(fmt: Format, transcript: Transcript, more: Iterable[str] = ()) ->
     return replace(fmt, stops=tuple(dict.fromkeys((*fmt.stops, *stops))))
 
 
-def _turn_ends(transcript: Transcript) -> list[str]:
+def _turn_ends(renders: RenderedReplies) -> list[str]:
     """The texts that follow a reply: at the end, before a user's turn, and before a result."""
-    at_end = transcript.plain[1].rstrip()
-    before_user = transcript(Reply(text=SAID, followed=True)).partition(SAID)[2].partition(NEXT)[0]
+    at_end = renders.plain[1].rstrip()
+    before_user = (
+        renders(SampleReply(text=SAID, followed=True)).partition(SAID)[2].partition(NEXT)[0]
+    )
     ends = [at_end, before_user, before_user.removeprefix(at_end)]
-    if transcript.shows_calls and not transcript.ending.strip():  # no turn has a closer, as in GLM
-        with_result = transcript(Reply((SENTINEL,), followed=True))
-        before_result = with_result.removeprefix(transcript.one_call.rstrip())
+    if renders.shows_calls and not renders.ending.strip():  # no turn has a closer, as in GLM
+        with_result = renders(SampleReply((SENTINEL,), followed=True))
+        before_result = with_result.removeprefix(renders.one_call.rstrip())
         if SENTINEL.name not in before_result:
             ends.append(before_result.partition(NEXT)[0])
     return ends
@@ -55,10 +58,10 @@ def _first_stop(text: str, markup: str) -> str:
     return ""
 
 
-def around_answers(fmt: Format, transcript: Transcript) -> tuple[str, ...]:
+def around_answers(fmt: Format, renders: RenderedReplies) -> tuple[str, ...]:
     """Markers that the model writes around its text, for a format that has no place for them."""
-    before, after = transcript.plain
-    opening = before[len(common_prefix(before, transcript.prompt)) :]
+    before, after = renders.plain
+    opening = before[len(common_prefix(before, renders.prompt)) :]
     openers = [marker for marker in MARKER.findall(opening) if marker not in _markup(fmt)]
     needed = literal_text(replace(fmt, reasoning=None))  # one closer may end reasoning and answer
     return (*openers, *(marker for marker in MARKER.findall(after) if marker not in needed))

@@ -10,22 +10,21 @@ from typing import Any
 from parsers.detect import Evidence
 from parsers.markup import MARKER, literal_text
 from parsers.phases import close_reasoning, enter_answer
-from proxy.conversation import Conversation, Media
+from proxy.conversation import Conversation, Media, Tool
 from proxy.errors import RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
+from proxy.prompt.analysis import TemplateAnalysis
+from proxy.prompt.assembly import JsonObject, PromptContent, assemble
 from proxy.prompt.effort import substitute
-from proxy.prompt.entries import Entry
 from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard, marker_pattern
-from proxy.prompt.intake import Intake
-from proxy.prompt.layout import Material, render
+from proxy.prompt.messages import MessagePreparer
 from proxy.prompt.pacing import checkpoint
-from proxy.prompt.probing import Prober
-from proxy.prompt.quirks import Needs, Quirk, Quirks
+from proxy.prompt.probe import ASK
+from proxy.prompt.quirks import Quirk, Quirks, QuirksMet
 from proxy.prompt.template import RESERVED, ChatTemplate
-from proxy.prompt.tools import Finds, listed_tools
-from proxy.prompt.trial import ASK
+from proxy.prompt.tools import FoundToolWriter, listed_tools
 from proxy.schema.display import presentable
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
@@ -50,10 +49,10 @@ class PromptBuilder:
     ) -> None:
         self.template = template
         self.abilities = abilities
-        self.prober = Prober(template, evidence, abilities)
+        self.prober = TemplateAnalysis(template, evidence, abilities)
         self.quirks = self.prober.quirks
         self.format = self.prober.detection.format
-        self.sight = self.prober.sight
+        self.sight = self.prober.media_support
         self._plainest = self.quirks.plainest()
         self._attempts = (self.quirks, self.quirks.folded(), self._plainest)
 
@@ -84,12 +83,14 @@ class PromptBuilder:
         raise RequestError(f"the chat template cannot render this request: {cause}") from cause
 
     def _build(self, conversation: Conversation, quirks: Quirks, generate: bool) -> Prompt:
-        needs = Needs(quirks)
+        needs = QuirksMet(quirks)
         guard, tool_guard = Guard(self.markers), Guard(self._tool_markers)
         listed = listed_tools(conversation)
-        finds = Finds(conversation.tools, listed, self.format, tool_guard)
-        intake = Intake(self.format, guard, self.sight, finds, quirks.part_separator)
-        turns = [intake.turn(message) for message in conversation.messages]
+        found_tools = FoundToolWriter(conversation.tools, listed, self.format, tool_guard)
+        preparer = MessagePreparer(
+            self.format, guard, self.sight, found_tools, quirks.part_separator
+        )
+        messages = [preparer.prepare(message) for message in conversation.messages]
         tools, instructions = self._offer([tool_guard.value(tool.entry) for tool in listed], needs)
         if conversation.response_schema is not None:
             schema = guard.value(conversation.response_schema)
@@ -97,27 +98,29 @@ class PromptBuilder:
             instructions.append(wording.response_format_prompt(schema, has_tools=has_tools))
         variables = self._variables(conversation, guard)
 
-        material = Material(turns, tools, "\n\n".join(instructions), variables, generate)
-        rendered = render(self.template, material, needs, self.format, self.sight)
+        content = PromptContent(messages, tools, "\n\n".join(instructions), variables, generate)
+        rendered = assemble(self.template, content, needs, self.format, self.sight)
         text = rendered.text
         if quirks is not self._plainest:
             if not rendered.shows_every_message:
                 raise RenderError("it left out a message")
-            if generate and self.prober.trial.ends_closed(text):
+            if generate and self.prober.probe.ends_closed(text):
                 raise RenderError("it did not open the model's turn")
         if generate:
             text += self._reply_start(text, conversation, guard, variables)
 
-        notes = _notes(conversation, variables, intake.unseen, guard.count + tool_guard.count)
+        notes = _notes(conversation, variables, preparer.unseen, guard.count + tool_guard.count)
         return Prompt(
             _encodable(text),
             (*needs.adaptations(), *notes),
             frozenset(guard.heads | tool_guard.heads),
             rendered.media,
-            intake.unseen,
+            preparer.unseen,
         )
 
-    def _offer(self, tools: list[Entry], needs: Needs) -> tuple[list[Entry], list[str]]:
+    def _offer(
+        self, tools: list[JsonObject], needs: QuirksMet
+    ) -> tuple[list[JsonObject], list[str]]:
         """The tools to give the template, and our own words on those that it does not get."""
         if not tools:
             return [], []
@@ -131,9 +134,9 @@ class PromptBuilder:
         return fitted, []
 
     def _present(self, entry: str) -> str:
-        def render_one(tool: Entry) -> str:
+        def render_one(tool: JsonObject) -> str:
             checkpoint()
-            return self.prober.trial.render([ASK], [tool])
+            return self.prober.probe.render([ASK], [Tool(tool)])
 
         return json.dumps(presentable(json.loads(entry), render_one))
 

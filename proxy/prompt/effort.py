@@ -12,8 +12,8 @@ from typing import Any, get_args
 
 from proxy.conversation import Effort
 
-Variables = Mapping[str, Any]
-Render = Callable[[Variables], str]  # empty if the template refuses
+TemplateVariables = Mapping[str, Any]
+_RenderVariables = Callable[[TemplateVariables], str]  # empty if the template refuses
 
 _LEVELS: tuple[Effort, ...] = ("minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL_LEVELS = ("low", "medium", "high")
@@ -21,13 +21,15 @@ _LEVEL_VARIABLES = ("reasoning_effort", "reasoning_strength", "thinking_effort")
 _MODE_VARIABLE = "thinking_mode"
 _MODES_FOR_NONE = ("disabled", "off", "chat")
 _NONSENSE = "qzlevel"
-_ON: Variables = {"enable_thinking": True, "thinking": True}
-_OFF: Variables = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
+_ON: TemplateVariables = {"enable_thinking": True, "thinking": True}
+_OFF: TemplateVariables = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 # Some templates have a switch for each level below their default.
 _SWITCHES = {"minimal": "low_effort", "low": "low_effort", "medium": "medium_effort"}
 
 
-def probe_efforts(uses: Callable[[str], bool], render: Render) -> dict[Effort, Variables]:
+def probe_efforts(
+    uses: Callable[[str], bool], render: _RenderVariables
+) -> dict[Effort, TemplateVariables]:
     """The variables to pass for each effort. `uses` says whether the template reads a name."""
     off = dict(_OFF)
     on = {level: dict(_ON) for level in _LEVELS}
@@ -48,7 +50,7 @@ def probe_efforts(uses: Callable[[str], bool], render: Render) -> dict[Effort, V
     return {"none": off, **on}
 
 
-def substitute(effort: Effort, variables: Variables) -> str | None:
+def substitute(effort: Effort, variables: TemplateVariables) -> str | None:
     """The level that `variables` pass in place of `effort`, if it is another."""
     for name in _LEVEL_VARIABLES:
         if variables.get(name, effort) != effort:
@@ -57,7 +59,7 @@ def substitute(effort: Effort, variables: Variables) -> str | None:
 
 
 def _understood(
-    render: Render, others: Variables, name: str, values: Sequence[str]
+    render: _RenderVariables, others: TemplateVariables, name: str, values: Sequence[str]
 ) -> dict[str, str]:
     """The values that the template treats otherwise than nonsense, each with its render."""
     nonsense = render({**others, name: _NONSENSE}).lower()
@@ -69,7 +71,7 @@ def _understood(
     }
 
 
-def _taken_levels(render: Render, name: str) -> list[Effort]:
+def _taken_levels(render: _RenderVariables, name: str) -> list[Effort]:
     """From the lowest, which may be `none`."""
     understood = _understood(render, _ON, name, _LEVELS)
     taken = {*understood, *_understood(render, _OFF, name, ["none"])}
@@ -77,7 +79,9 @@ def _taken_levels(render: Render, name: str) -> list[Effort]:
     return [level for level in get_args(Effort) if level in taken]
 
 
-def _levels_of_the_default(render: Render, name: str, understood: Mapping[str, str]) -> set[str]:
+def _levels_of_the_default(
+    render: _RenderVariables, name: str, understood: Mapping[str, str]
+) -> set[str]:
     """What a template means when it falls back in silence on a level that it does not know."""
     default = render({**_ON, name: _NONSENSE}).lower()
     if not default:

@@ -1,28 +1,196 @@
-"""Adapts the roles of a conversation, and their order, to what a template can render.
+"""Adapts a conversation's roles, calls and results to what a template can render.
 
-No text is lost. A turn is adapted without a look at later ones, so each prompt extends the one
+No text is lost. A message is adapted without a look at later ones, so each prompt extends the one
 before. The exception is a template that itself moves the system prompt as the history grows.
 """
 
+import hashlib
+import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from proxy.prompt.quirks import Needs, Quirk
-from proxy.prompt.turns import Origin, Turn, paragraphs
-from proxy.prompt.wording import ACKNOWLEDGEMENT, GO_ON
+from parsers import Format, Invocation, write_calls
+from parsers.values import from_json
+from proxy.conversation import Message, Part, ToolCall
+from proxy.prompt import wording
+from proxy.prompt.pacing import checkpoint
+from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet
 
-_GO_ON = Turn("user", (GO_ON,))
-_ACKNOWLEDGEMENT = Turn("assistant", (ACKNOWLEDGEMENT,))
+_GO_ON = Message("user", (wording.GO_ON,))
+_ACKNOWLEDGEMENT = Message("assistant", (wording.ACKNOWLEDGEMENT,))
+_NINE = re.compile(r"[A-Za-z0-9]{9}")
+# An id of ours that carries the one the model wrote, which the prompt should have again.
+_CARRIED_ID = re.compile(r"call_[0-9a-f]{16}-(\w+)")
 
 
-class History:
-    def __init__(self, needs: Needs) -> None:
+class _FoldedResult(Message):
+    """A user's message that was a tool's result."""
+
+
+class _FoldedSystem(Message):
+    """A user's message that was a system message."""
+
+
+class ExchangeAdapter:
+    """Adapts exchanges: each is a message with calls, and the results that directly follow it."""
+
+    def __init__(self, needs: QuirksMet, fmt: Format, media_support: MediaSupport) -> None:
+        self._needs = needs
+        self._format = fmt
+        self._media_support = media_support
+        self._names: dict[str, str] = {}  # of the calls so far, by the client's id
+        self._count = 0  # of the calls so far
+
+    def adapt(self, messages: Iterable[Message]) -> Iterator[Message]:
+        return self._media_apart(self._paired(deque(messages)))
+
+    def _paired(self, waiting: deque[Message]) -> Iterator[Message]:
+        while waiting:
+            checkpoint()
+            message = waiting.popleft()
+            if message.role == "tool":
+                yield self._orphan(message)
+            elif message.calls:
+                results = []
+                while waiting and waiting[0].role == "tool":
+                    results.append(waiting.popleft())
+                yield from self._exchange(message, results)
+            else:
+                yield message
+
+    def _orphan(self, result: Message) -> Message:
+        name = result.name or self._names.get(result.call_id, "")
+        result = replace(result, name=name, call_id=self._id(result.call_id, name, 0))
+        if self._needs.meets(Quirk.NO_ORPHANS):
+            return _as_user_turn(result)
+        return self._result(result)
+
+    def _exchange(self, message: Message, results: list[Message]) -> Iterator[Message]:
+        calls = self._with_template_ids(message.calls)
+        paired, strays = _pair(message.calls, results)
+        answers = {index: self._answer(calls[index], result) for index, result in paired.items()}
+        if len(calls) > 1 and self._needs.meets(Quirk.ONE_CALL_A_TURN):
+            for index, call in enumerate(calls):
+                yield self._calling(replace(message, calls=(call,)))
+                if index in answers:
+                    yield answers[index]
+                message = Message("assistant")  # the text and the reasoning go with the first call
+        else:
+            yield self._calling(replace(message, calls=calls))
+            order = list(answers)
+            if order != sorted(order) and self._needs.meets(Quirk.RESULTS_BY_ORDER):
+                order.sort()
+            yield from (answers[index] for index in order)
+        yield from map(_as_user_turn, strays)
+
+    def _with_template_ids(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+        first = self._count if self._needs.quirks.ids == "counted" else 0
+        self._count += len(calls)
+        self._names.update((call.id, call.name) for call in calls)
+        return tuple(
+            replace(call, id=self._id(call.id, call.name, index))
+            for index, call in enumerate(calls, first)
+        )
+
+    def _id(self, given: str, name: str, index: int) -> str:
+        if carried := _CARRIED_ID.fullmatch(given):
+            given = carried[1]
+        style = self._needs.quirks.ids
+        if style == "nine" and _NINE.fullmatch(given):
+            return given
+        if not self._needs.meets(Quirk.OWN_IDS):
+            return given
+        if style == "nine":
+            return hashlib.sha256(given.encode(errors="replace")).hexdigest()[:9]
+        return f"functions.{name}:{index}"
+
+    def _calling(self, message: Message) -> Message:
+        if self._needs.meets(Quirk.NO_CALLS):
+            return self._with_calls_as_text(message)
+        if self._needs.quirks.beside == "inline" and _has_text_beside_calls(message):
+            self._needs.meets(Quirk.NO_TEXT_BESIDE_CALLS)
+            return self._with_calls_as_text(message)
+        return message
+
+    def _with_calls_as_text(self, message: Message) -> Message:
+        calls = [
+            Invocation(call.name, from_json(call.arguments), call.id) for call in message.calls
+        ]
+        text = before_calls(self._format, message.text) + write_calls(self._format, calls)
+        return replace(message, parts=(text,), calls=())
+
+    def _answer(self, call: ToolCall, result: Message) -> Message:
+        return self._result(replace(result, name=result.name or call.name, call_id=call.id))
+
+    def _result(self, result: Message) -> Message:
+        if self._needs.meets(Quirk.NO_RESULTS):
+            return _as_user_turn(result)
+        return result
+
+    def _media_apart(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """Move media for which a result has no room to a user turn after the last result."""
+        moved: list[Part] = []
+        for message in messages:
+            if moved and message.role != "tool":
+                yield _FoldedResult("user", tuple(moved))
+                moved = []
+            if message.role == "tool" and not self._has_room(message):
+                self._needs.met.add(Quirk.NO_MEDIA_IN_RESULTS)
+                moved += [wording.media_from(message.name), *message.media]
+                message = replace(message, parts=(message.text, wording.MEDIA_FOLLOW))
+            yield message
+        if moved:
+            yield _FoldedResult("user", tuple(moved))
+
+    def _has_room(self, result: Message) -> bool:
+        return all(media.kind in self._media_support.in_results for media in result.media)
+
+
+def before_calls(fmt: Format, text: str) -> str:
+    """`text`, ready to be followed by calls."""
+    each_on_its_own_line = fmt.separator == "\n" and not fmt.section
+    if text and each_on_its_own_line:
+        return text + "\n"
+    return text
+
+
+def _pair(
+    calls: Iterable[ToolCall], results: Iterable[Message]
+) -> tuple[dict[int, Message], list[Message]]:
+    """The results by the index of their call, and those that answer none of the calls.
+
+    Clients do send one id twice, or none at all. Those pair up in order.
+    """
+    unanswered: defaultdict[str, deque[int]] = defaultdict(deque)
+    for index, call in enumerate(calls):
+        unanswered[call.id].append(index)
+    paired, strays = {}, []
+    for result in results:
+        if indexes := unanswered[result.call_id]:
+            paired[indexes.popleft()] = result
+        else:
+            strays.append(result)
+    return paired, strays
+
+
+def _as_user_turn(result: Message) -> Message:
+    marked = wording.result_text(result.name, result.text)
+    return _FoldedResult("user", (marked, *result.media))
+
+
+class RoleAdapter:
+    """Adapts roles and their order."""
+
+    def __init__(self, needs: QuirksMet) -> None:
         self._needs = needs
 
-    def adapt(self, turns: Iterable[Turn], instructions: str, *, generate: bool) -> list[Turn]:
+    def adapt(
+        self, messages: Iterable[Message], instructions: str, *, generate: bool
+    ) -> list[Message]:
         """`instructions` are our own, and join the system prompt."""
-        named = [self._named(turn) for turn in turns]
+        named = [self._named(message) for message in messages]
         adapted = list(self._with_known_roles(named, instructions))
         adapted = [_merged(run) for run in self._runs(adapted)]
         adapted = self._opened(adapted)
@@ -30,121 +198,128 @@ class History:
             adapted.append(_GO_ON)
         return list(self._text_apart(self._bridged(adapted)))
 
-    def _named(self, turn: Turn) -> Turn:
+    def _named(self, message: Message) -> Message:
         """With the speaker's name in the text, if the template would not show it."""
-        is_named_user = turn.role == "user" and bool(turn.name)
+        is_named_user = message.role == "user" and bool(message.name)
         if is_named_user and self._needs.meets(Quirk.NO_NAMES):
-            return _with_name_in_text(turn)
-        return turn
+            return _with_name_in_text(message)
+        return message
 
-    def _with_known_roles(self, turns: list[Turn], instructions: str) -> Iterator[Turn]:
-        head = _system_prompt(turns)
-        body = turns[len(head) :]
+    def _with_known_roles(self, messages: list[Message], instructions: str) -> Iterator[Message]:
+        head = _system_prompt(messages)
+        body = messages[len(head) :]
         if len(head) > 1 and self._needs.meets(Quirk.NO_SYSTEM_RUNS):
-            head = [Turn("system", tuple(turn.text for turn in head))]
+            head = [Message("system", tuple(message.text for message in head))]
         if instructions:
-            last = head.pop() if head else Turn("system")
-            head.append(replace(last, blocks=(*last.blocks, instructions)))
+            last = head.pop() if head else Message("system")
+            head.append(replace(last, parts=(*last.parts, instructions)))
         no_system = self._against_a_system_prompt(body)
-        yield from (self._with_known_role(turn, no_system) for turn in head)
-        yield from (self._with_known_role(turn, Quirk.NO_LATE_SYSTEM) for turn in body)
+        yield from (self._with_known_role(message, no_system) for message in head)
+        yield from (self._with_known_role(message, Quirk.NO_LATE_SYSTEM) for message in body)
 
-    def _against_a_system_prompt(self, body: Sequence[Turn]) -> Quirk:
+    def _against_a_system_prompt(self, body: Sequence[Message]) -> Quirk:
         """Some templates print it only with the last message, and only if that is the user's."""
-        ends_with_user = any(turn.role == "user" for turn in body[-1:])
+        ends_with_user = any(message.role == "user" for message in body[-1:])
         if ends_with_user or Quirk.NO_SYSTEM_IN_A_LOOP not in self._needs.quirks:
             return Quirk.NO_SYSTEM
         return Quirk.NO_SYSTEM_IN_A_LOOP
 
-    def _with_known_role(self, turn: Turn, no_system_here: Quirk) -> Turn:
-        if turn.role == "developer" and self._needs.meets(Quirk.NO_DEVELOPER):
-            turn = replace(turn, role="system")
-        if turn.instructs and self._needs.meets(no_system_here):
-            return Turn("user", turn.blocks, origin=Origin.SYSTEM)
-        return turn
+    def _with_known_role(self, message: Message, no_system_here: Quirk) -> Message:
+        if message.role == "developer" and self._needs.meets(Quirk.NO_DEVELOPER):
+            message = replace(message, role="system")
+        if instructs(message) and self._needs.meets(no_system_here):
+            return _FoldedSystem("user", message.parts)
+        return message
 
-    def _runs(self, turns: Iterable[Turn]) -> list[list[Turn]]:
+    def _runs(self, messages: Iterable[Message]) -> list[list[Message]]:
         """The turns, grouped into those that have to become one."""
-        runs: list[list[Turn]] = []
-        for turn in turns:
-            if runs and self._joins(runs[-1][-1], turn):
-                runs[-1].append(turn)
+        runs: list[list[Message]] = []
+        for message in messages:
+            if runs and self._joins(runs[-1][-1], message):
+                runs[-1].append(message)
             else:
-                runs.append([turn])
+                runs.append([message])
         return runs
 
-    def _joins(self, last: Turn, turn: Turn) -> bool:
-        if last.role != turn.role or last.calls:
+    def _joins(self, last: Message, message: Message) -> bool:
+        if last.role != message.role or last.calls:
             return False
-        if turn.role == "assistant":
+        if message.role == "assistant":
             return self._needs.meets(Quirk.NO_ASSISTANT_RUNS)
-        if turn.role != "user":
+        if message.role != "user":
             return False
-        was_folded_by_us = last.origin is not Origin.CLIENT or turn.origin is Origin.SYSTEM
-        if was_folded_by_us:
+        if isinstance(last, _FoldedResult | _FoldedSystem) or isinstance(message, _FoldedSystem):
             return True
         return self._needs.meets(Quirk.NO_USER_RUNS)
 
-    def _opened(self, turns: list[Turn]) -> list[Turn]:
+    def _opened(self, messages: list[Message]) -> list[Message]:
         """With a user's turn before the assistant first speaks."""
-        head = _system_prompt(turns)
-        body = turns[len(head) :]
+        head = _system_prompt(messages)
+        body = messages[len(head) :]
         assistant_is_first = not body or body[0].role == "assistant"
         if assistant_is_first and self._needs.meets(Quirk.NO_ASSISTANT_FIRST):
             return [*head, _GO_ON, *body]
-        return turns
+        return messages
 
-    def _bridged(self, turns: Iterable[Turn]) -> Iterator[Turn]:
+    def _bridged(self, messages: Iterable[Message]) -> Iterator[Message]:
         """With an assistant's turn between an exchange and the user's next words."""
         in_exchange = False
-        for turn in turns:
-            interrupts = in_exchange and turn.role == "user"
+        for message in messages:
+            interrupts = in_exchange and message.role == "user"
             if interrupts and self._needs.meets(Quirk.NO_USER_AFTER_RESULT):
                 yield _ACKNOWLEDGEMENT
-            in_exchange = turn.role == "tool" or bool(turn.calls)
-            yield turn
+            in_exchange = message.role == "tool" or bool(message.calls)
+            yield message
 
-    def _text_apart(self, turns: Iterable[Turn]) -> Iterator[Turn]:
+    def _text_apart(self, messages: Iterable[Message]) -> Iterator[Message]:
         """With the text beside a call in a turn of its own, if the template has no other room."""
         if self._needs.quirks.beside != "separate":
-            yield from turns
+            yield from messages
             return
-        for turn in turns:
-            if turn.is_narrated:
+        for message in messages:
+            if _has_text_beside_calls(message):
                 self._needs.meets(Quirk.NO_TEXT_BESIDE_CALLS)
-                yield Turn("assistant", turn.blocks, turn.name)
+                yield Message("assistant", message.parts, message.name)
                 if Quirk.NO_ASSISTANT_RUNS in self._needs.quirks:
                     yield _GO_ON
-                turn = replace(turn, blocks=())
-            yield turn
+                message = replace(message, parts=())
+            yield message
 
-    def _leaves_no_opening(self, turns: Sequence[Turn]) -> bool:
+    def _leaves_no_opening(self, messages: Sequence[Message]) -> bool:
         """Whether the template would not open the model's turn after these."""
-        match turns:
-            case (*_, Turn(role="assistant", calls=())):
+        match messages:
+            case (*_, Message(role="assistant", calls=())):
                 return self._needs.meets(Quirk.NO_ANSWER_LAST)
-            case (*_, Turn(role="assistant")):
+            case (*_, Message(role="assistant")):
                 return self._needs.meets(Quirk.NO_CALL_LAST)
         return False
 
 
-def _with_name_in_text(turn: Turn) -> Turn:
-    match turn.blocks:
+def _with_name_in_text(message: Message) -> Message:
+    match message.parts:
         case (str(first), *rest):
-            return replace(turn, name="", blocks=(f"{turn.name}: {first}", *rest))
-    return replace(turn, name="", blocks=(f"{turn.name}: ", *turn.blocks))
+            return replace(message, name="", parts=(f"{message.name}: {first}", *rest))
+    return replace(message, name="", parts=(f"{message.name}: ", *message.parts))
 
 
-def _system_prompt(turns: Iterable[Turn]) -> list[Turn]:
-    return list(takewhile(lambda turn: turn.instructs, turns))
+def _system_prompt(messages: Iterable[Message]) -> list[Message]:
+    return list(takewhile(instructs, messages))
 
 
-def _merged(run: list[Turn]) -> Turn:
+def _merged(run: list[Message]) -> Message:
     if len(run) == 1:
         return run[0]
     return replace(
         run[-1],
-        blocks=tuple(block for turn in run for block in turn.blocks),
+        parts=tuple(part for message in run for part in message.parts),
         name=run[0].name,
-        reasoning=paragraphs(*(turn.reasoning for turn in run)),
+        reasoning="\n\n".join(message.reasoning for message in run if message.reasoning),
     )
+
+
+def instructs(message: Message) -> bool:
+    return message.role in ("system", "developer")
+
+
+def _has_text_beside_calls(message: Message) -> bool:
+    return bool(message.calls and message.text.strip())

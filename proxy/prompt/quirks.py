@@ -1,20 +1,24 @@
 """Where a template differs from one that can render any conversation as it comes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import Literal
 
+from proxy.conversation import MediaKind
+
 # The content of a turn that has only calls: no key, "", None, or a list of one empty text.
-Blank = Literal["absent", "empty", "null", "listed"]
+BlankContent = Literal["absent", "empty", "null", "listed"]
 # Nine letters and digits, or `functions.NAME:N` with N counted in the turn or in the conversation.
 IdStyle = Literal["given", "nine", "indexed", "counted"]
 ReasoningPlace = Literal["fields", "tool_plan", "blocks"]
 # Where text beside a call goes: to the template as it is, into one text with the call, into the
 # rendered prompt before the call, or into a turn of its own.
-Beside = Literal["native", "inline", "spliced", "separate"]
+TextBesideCalls = Literal["native", "inline", "spliced", "separate"]
 
-_USUAL_BLANKS: tuple[Blank, ...] = ("absent", "empty")
+_USUAL_BLANKS: tuple[BlankContent, ...] = ("absent", "empty")
+_INDEX = "{index}"
 
 
 class Quirk(Enum):
@@ -76,9 +80,9 @@ class Quirks:
     """One template's quirks. Test for one with `in`."""
 
     flags: frozenset[Quirk] = frozenset()  # those of which there is no more to say
-    blanks: tuple[Blank, ...] = _USUAL_BLANKS
+    blanks: tuple[BlankContent, ...] = _USUAL_BLANKS
     ids: IdStyle = "given"
-    beside: Beside = "native"
+    beside: TextBesideCalls = "native"
     reasoning: ReasoningPlace = "fields"
     tools_field: ToolsField | None = None
     part_separator: str = "\n"
@@ -126,7 +130,7 @@ class Quirks:
         )
 
 
-class Needs:
+class QuirksMet:
     """Keeps track of the quirks that one conversation meets."""
 
     def __init__(self, quirks: Quirks) -> None:
@@ -142,3 +146,22 @@ class Needs:
 
     def adaptations(self) -> list[str]:
         return sorted(quirk.adaptation for quirk in self.met)
+
+
+@dataclass(frozen=True)
+class MediaSupport:
+    """What one server and one template can show a model together. By default, nothing."""
+
+    kinds: frozenset[MediaKind] = frozenset()
+    marker: str = ""  # the server's own; empty where it wants the template's placeholder
+    # The markers that the template writes for a part of each kind.
+    placeholders: Mapping[MediaKind, tuple[str, ...]] = field(default_factory=dict)
+    in_results: frozenset[MediaKind] = frozenset()  # the kinds that it writes in a tool result too
+
+    def marker_for(self, index: int) -> str:
+        return self.marker.replace(_INDEX, str(index))
+
+    def spellings(self) -> list[str]:
+        """What would make a place for media if it stood in a client's text."""
+        own = [marker for markers in self.placeholders.values() for marker in markers]
+        return [self.marker.partition(_INDEX)[0], *own]

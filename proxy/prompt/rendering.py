@@ -36,22 +36,22 @@ _THREADS = ThreadPoolExecutor(1024, "render")
 
 
 @dataclass(eq=False)
-class _Render:
+class _RenderJob:
     arrived: float = field(default_factory=time.monotonic)
     abandoned: bool = False
 
 
-class _Line:
+class _RenderQueue:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._ranks: dict[_Render, int] = {}
-        self._first: _Render | None = None
+        self._ranks: dict[_RenderJob, int] = {}
+        self._first: _RenderJob | None = None
 
     @property
     def is_empty(self) -> bool:
         return self._first is None
 
-    def wait(self, render: _Render, rank: int) -> None:
+    def wait(self, render: _RenderJob, rank: int) -> None:
         """Until `render` is the first, or nobody wants it any more."""
         with self._changed:
             if self._ranks.get(render) != rank:
@@ -61,7 +61,7 @@ class _Line:
                 lambda: render is self._first or render.abandoned, _PAUSE_SECONDS
             )
 
-    def leave(self, render: _Render) -> None:
+    def leave(self, render: _RenderJob) -> None:
         with self._changed:
             if self._ranks.pop(render, None) is not None:
                 self._reorder()
@@ -72,12 +72,12 @@ class _Line:
         self._changed.notify_all()
 
 
-_LINE = _Line()
+_QUEUE = _RenderQueue()
 
 
 async def off_loop(work: Callable[[], T]) -> T:
     """Run work that calls `checkpoint` as it goes. If the caller is cancelled, it ends too."""
-    render = _Render()
+    render = _RenderJob()
 
     def run() -> T:
         started = time.thread_time()
@@ -85,7 +85,7 @@ async def off_loop(work: Callable[[], T]) -> T:
         def supervise() -> None:
             used = time.thread_time() - started
             if used > _FREE_SECONDS:
-                _LINE.wait(render, int(math.log(used / _FREE_SECONDS, _RANK_FACTOR)))
+                _QUEUE.wait(render, int(math.log(used / _FREE_SECONDS, _RANK_FACTOR)))
             if render.abandoned:
                 raise AbandonedError
 
@@ -93,13 +93,13 @@ async def off_loop(work: Callable[[], T]) -> T:
             with supervised(supervise):
                 return work()
         finally:
-            _LINE.leave(render)
+            _QUEUE.leave(render)
 
     try:
         return await asyncio.get_running_loop().run_in_executor(_THREADS, run)
     except asyncio.CancelledError:
         render.abandoned = True
-        _LINE.leave(render)
+        _QUEUE.leave(render)
         raise
 
 
@@ -113,7 +113,7 @@ async def render(target: Target, conversation: Conversation, *, generate: bool =
 
     is_short = max(len(conversation.messages), len(conversation.tools)) <= _FEW
     # A schema's check cannot be ended, and a paused render may hold a lock that this one needs.
-    if is_short and not enforced and _LINE.is_empty:
+    if is_short and not enforced and _QUEUE.is_empty:
         with suppress(AbandonedError), supervised(_give_up):
             return work()
     return await off_loop(work)

@@ -1,6 +1,11 @@
-"""Jinja as transformers sets it up, with bounds on time and size, and no loader for files."""
+"""Jinja as transformers sets it up, with bounds on time and size, and no loader for files.
 
-from collections.abc import Callable, Mapping
+Most values are checked once they exist. An operation that can multiply the size of its input is
+checked before it runs.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sized
 from datetime import datetime
 from functools import lru_cache, wraps
 from types import BuiltinMethodType
@@ -16,10 +21,20 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from parsers.values import from_json, tojson
-from proxy.prompt.bounds import GROWING, check_growth, check_product, check_size, checked
-from proxy.prompt.failures import AbandonedError, RenderError
-from proxy.prompt.loops import end_when_idle
+from proxy.prompt.early_exit import end_when_idle
+from proxy.prompt.failures import AbandonedError, LimitError, RenderError
 from proxy.prompt.pacing import checkpoint, time_limit
+
+_MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
+
+_MAX_WIDTH = 1 << 12
+_MAX_INTEGER_BITS = 1 << 14
+_PADDING = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice", "tojson"}
+_FORMATTING = {"format", "format_map", "%"}
+_WIDTH = re.compile(r"[%:][^%{}\s\d]*(\d+)")
+_COMPUTED_WIDTH = re.compile(r"%[^a-z%]*\*|:[^{}]*\{")
+_TOO_LARGE = "the template built a value past the size limit"
+_GROWING = _PADDING | _FORMATTING | {"replace", "join"}
 
 # Types with no attribute that leads out of the sandbox, but for `format` and those with `_`.
 _PLAIN_TYPES = {dict, list, str, Namespace, LoopContext}
@@ -28,12 +43,53 @@ _JINJAS_OWN = ("_loop_vars", "_block_vars")  # keywords that it adds to every ca
 _MISSING = object()
 
 
+def checked(value: Any) -> Any:
+    checkpoint()
+    if isinstance(value, (str, list, tuple)) and len(value) > _MAX_SIZE:
+        raise LimitError(_TOO_LARGE)
+    return value
+
+
+def _check_size(size: int, limit: int = _MAX_SIZE) -> None:
+    if size > limit:
+        raise LimitError(_TOO_LARGE)
+
+
+def _check_growth(name: str, operands: tuple[Any, ...]) -> None:
+    """`name` is one of `_GROWING`, and its first operand is what it works on."""
+    match operands:
+        case (_, *arguments) if name in _PADDING:
+            for width in arguments:
+                if isinstance(width, int):
+                    _check_size(abs(width), _MAX_WIDTH)
+        case (str(layout), *_) if name in _FORMATTING:
+            if _COMPUTED_WIDTH.search(layout):
+                raise LimitError(_TOO_LARGE)
+            for digits in _WIDTH.findall(layout):
+                _check_size(int(digits[:9]), _MAX_WIDTH)
+        case (str(text), str(old), str(new), *_) if name == "replace":
+            _check_size(text.count(old) * len(new))
+        case (Sized() as first, Sized() as second, *_) if name == "join":
+            _check_size(len(first) * len(second))
+
+
+def _check_product(operator: str, left: Any, right: Any) -> None:
+    """`operator` is `*` or `**`."""
+    match left, right:
+        case int(), int() if operator == "**":
+            _check_size(left.bit_length() * right, _MAX_INTEGER_BITS)
+        case int(), int():
+            _check_size(left.bit_length() + right.bit_length(), _MAX_INTEGER_BITS)
+        case (int(times), Sized() as items) | (Sized() as items, int(times)):
+            _check_size(times * len(items))
+
+
 def _bounded_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     first_operand = 1 if hasattr(function, "jinja_pass_arg") else 0  # after Jinja's own argument
 
     @wraps(function)
     def bounded(*args: Any, **kwargs: Any) -> Any:
-        check_growth(name, (*args[first_operand:], *kwargs.values()))
+        _check_growth(name, (*args[first_operand:], *kwargs.values()))
         return checked(function(*args, **kwargs))
 
     return bounded
@@ -78,16 +134,16 @@ class _Environment(SandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return self.getitem(obj, attribute)
-        is_plain = type(obj) in _PLAIN_TYPES and attribute[0] != "_" and attribute not in GROWING
+        is_plain = type(obj) in _PLAIN_TYPES and attribute[0] != "_" and attribute not in _GROWING
         if is_plain and (value := getattr(obj, attribute, _MISSING)) is not _MISSING:
             return value
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%":
-            check_growth(operator, (left, right))
+            _check_growth(operator, (left, right))
         elif operator != "+":
-            check_product(operator, left, right)
+            _check_product(operator, left, right)
         return checked(self.binop_table[operator](left, right))
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: N805
@@ -100,8 +156,8 @@ class _Environment(SandboxedEnvironment):
         method = getattr(__obj, "__wrapped__", __obj)  # Jinja wraps `str.format`
         owner = checked(getattr(method, "__self__", None))
         name = getattr(__obj, "__name__", "")
-        if name in GROWING:
-            check_growth(name, (owner, *args, *given.values()))
+        if name in _GROWING:
+            _check_growth(name, (owner, *args, *given.values()))
         if type(__obj) is BuiltinMethodType and type(owner) in _PLAIN_TYPES:
             return checked(__obj(*args, **given))
         return checked(super().call(__context, __obj, *args, **kwargs))
@@ -111,7 +167,7 @@ class _Environment(SandboxedEnvironment):
         kept, size = [], 0
         for piece in pieces:
             size += len(piece)
-            check_size(size)
+            _check_size(size)
             kept.append(piece)
         return "".join(kept)
 
@@ -135,7 +191,7 @@ def _environment() -> _Environment:
         checked=jinja2.pass_context(lambda _, value: checked(value)),
         checkpoint=lambda _: checkpoint(),
     )
-    for name in GROWING & environment.filters.keys():
+    for name in _GROWING & environment.filters.keys():
         environment.filters[name] = _bounded_filter(name, environment.filters[name])
     del environment.globals["lipsum"]
     environment.globals.update(

@@ -20,7 +20,7 @@ def listed_tools(conversation: Conversation) -> list[Tool]:
         offered = conversation.tools
     if not any(tool.deferred for tool in offered):
         return list(offered)
-    found, called_unfound = _finds(conversation.messages)
+    found, called_unfound = _found_and_called(conversation.messages)
     nothing_to_search_with = not found and all(tool.deferred for tool in offered)
     if nothing_to_search_with:
         return list(offered)
@@ -28,7 +28,7 @@ def listed_tools(conversation: Conversation) -> list[Tool]:
     return [tool for tool in offered if not tool.deferred or tool.name in needed]
 
 
-def _finds(messages: Iterable[Message]) -> tuple[set[str], set[str]]:
+def _found_and_called(messages: Iterable[Message]) -> tuple[set[str], set[str]]:
     """The names that a search found, and those that were called before any had."""
     found: set[str] = set()
     called_unfound: set[str] = set()
@@ -40,7 +40,7 @@ def _finds(messages: Iterable[Message]) -> tuple[set[str], set[str]]:
     return found, called_unfound
 
 
-class Finds:
+class FoundToolWriter:
     """Words the finds of one conversation, in their order. A tool is described only once."""
 
     def __init__(

@@ -7,11 +7,12 @@ from itertools import pairwise
 import pytest
 
 from parsers import Call, Invocation, parse, write_calls
-from parsers.detect.probe import SAID, SENTINEL, Reply
+from parsers.detect import SampleReply
+from parsers.detect.sentinels import SAID, SENTINEL
 from parsers.pattern import MARKER
 from parsers.spelling import from_json
 from proxy.conversation import Conversation, Tool
-from proxy.prompt import trial
+from proxy.prompt import probe
 from proxy.prompt.quirks import Quirk
 from tests.parsers.reading import read
 from tests.profiles import profile_of, prompt_of
@@ -134,31 +135,31 @@ def test_a_respelled_template_is_read_too(template):
         return
     assert profile.builder.prober.detection.method != "fallback"
     call = Invocation("brew", {"tea": "42", "cups": 3}, "abc123XYZ")
-    prompt, text = transcript.as_generated(Reply((call,)))
+    prompt, text = transcript.as_generated(SampleReply((call,)))
     assert read(profile.format, text, prompt=prompt).calls == [("brew", call.arguments)]
-    thought = Reply((SENTINEL,), reasoning="Hmm.")
+    thought = SampleReply((SENTINEL,), reasoning="Hmm.")
     if "Hmm." in (rendered := transcript(thought, thinking=True)):
         prompt = transcript(None, thinking=True)
         if rendered.startswith(prompt):
             assert read(profile.format, rendered[len(prompt) :], prompt=prompt).reasoning == "Hmm."
-    prompt, text = transcript.as_generated(Reply(text=SAID))
+    prompt, text = transcript.as_generated(SampleReply(text=SAID))
     assert read(profile.format, text, prompt=prompt).text.strip() == SAID
 
 
 def keeps_earlier_steps(probed):
-    steps = [(trial.ASK,), trial.LOOP, (*trial.LOOP, trial.call("blue"), trial.result("blue"))]
+    steps = [(probe.ASK,), probe.LOOP, (*probe.LOOP, probe.call("blue"), probe.result("blue"))]
     prompts = map(probed.render, steps)
     return all(later.startswith(earlier) for earlier, later in pairwise(prompts))
 
 
 def test_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
     profile = profile_of(template)
-    quirks, extends = profile.builder.quirks, keeps_earlier_steps(profile.builder.prober.trial)
+    quirks, extends = profile.builder.quirks, keeps_earlier_steps(profile.builder.prober.probe)
     call = Invocation("brew", from_json('{"a": "maté <1>", "z": 1.50}'), "abc123XYZ")
     reply = write_calls(profile.format, [call])
     follows_prompt = True
     if Quirk.NO_CALLS not in quirks:  # as the template spells it, and the model learned to
-        before, reply = profile.builder.prober.transcript.as_generated(Reply((call,)))
+        before, reply = profile.builder.prober.transcript.as_generated(SampleReply((call,)))
         follows_prompt = before == profile.builder.prober.transcript.prompt
         follows_prompt &= (
             "<think>\n\n</think>" not in reply

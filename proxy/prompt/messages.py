@@ -1,4 +1,8 @@
-"""Turns a client's messages into turns. All of the client's text passes the guard here."""
+"""Prepares a client's messages for a template. All of the client's text passes the guard here.
+
+A prepared message holds only media and texts, each a paragraph, and its calls' arguments are JSON
+objects.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,16 +11,15 @@ from typing import Any
 
 from parsers import Format
 from parsers.values import MAX_DEPTH, from_json, to_json, tojson
-from proxy.conversation import FoundTools, Media, Message, ToolCall
+from proxy.conversation import FoundTools, Media, Message, Part, ToolCall
 from proxy.prompt import wording
 from proxy.prompt.guard import Guard
-from proxy.prompt.media import Sight
 from proxy.prompt.pacing import checkpoint
-from proxy.prompt.tools import Finds
-from proxy.prompt.turns import Block, PastCall, Turn
+from proxy.prompt.quirks import MediaSupport
+from proxy.prompt.tools import FoundToolWriter
 
 
-def parse_arguments(text: str) -> dict[str, Any]:
+def _lenient_arguments(text: str) -> dict[str, Any]:
     """A past call's arguments. One bad turn must not end the conversation for good."""
     value = _lenient_json(text)
     if isinstance(value, str):  # some clients encode twice
@@ -49,38 +52,38 @@ def _strict_object(text: str) -> dict[str, Any] | None:
 
 
 @dataclass
-class Intake:
+class MessagePreparer:
     format: Format
     guard: Guard
-    sight: Sight
-    finds: Finds
+    media_support: MediaSupport
+    found_tools: FoundToolWriter
     part_separator: str
     unseen: int = 0  # the media that became notes
 
-    def turn(self, message: Message) -> Turn:
+    def prepare(self, message: Message) -> Message:
         checkpoint()
-        return Turn(
+        return Message(
             message.role,
-            self._blocks(message),
+            self._parts(message),
             self.guard.text(message.name),
             self.guard.text(message.reasoning),
             tuple(map(self._call, message.calls)),
             self.guard.text(message.call_id),
         )
 
-    def _blocks(self, message: Message) -> tuple[Block, ...]:
-        blocks: list[Block] = []
+    def _parts(self, message: Message) -> tuple[Part, ...]:
+        parts: list[Part] = []
         for _, group in groupby(message.parts, type):
             run = list(group)
             # Texts are joined before they are guarded, since a marker may span two of them.
             if texts := [part for part in run if isinstance(part, str)]:
-                blocks.append(self._text(self.part_separator.join(texts), message))
-            blocks += [self._media(part, message) for part in run if isinstance(part, Media)]
-            blocks += [self.finds.text(part) for part in run if isinstance(part, FoundTools)]
-        return tuple(blocks)
+                parts.append(self._text(self.part_separator.join(texts), message))
+            parts += [self._media(part, message) for part in run if isinstance(part, Media)]
+            parts += [self.found_tools.text(part) for part in run if isinstance(part, FoundTools)]
+        return tuple(parts)
 
-    def _media(self, media: Media, message: Message) -> Block:
-        if media.kind in self.sight.kinds and message.role in ("user", "tool"):
+    def _media(self, media: Media, message: Message) -> Part:
+        if media.kind in self.media_support.kinds and message.role in ("user", "tool"):
             return media
         self.unseen += 1
         return wording.UNSEEN[media.kind]
@@ -97,9 +100,11 @@ class Intake:
         thought, _, answer = rest.partition(closer)
         return gap + opener + self.guard.text(thought) + closer + self.guard.text(answer)
 
-    def _call(self, call: ToolCall) -> PastCall:
+    def _call(self, call: ToolCall) -> ToolCall:
         """Its arguments stay spelled as they came, if nothing had to change."""
         strict = _strict_object(call.arguments)
-        arguments = self.guard.value(parse_arguments(call.arguments) if strict is None else strict)
+        arguments = self.guard.value(
+            _lenient_arguments(call.arguments) if strict is None else strict
+        )
         spelled = call.arguments if arguments == strict else tojson(arguments)
-        return PastCall(self.guard.text(call.id), self.guard.text(call.name), arguments, spelled)
+        return ToolCall(self.guard.text(call.id), self.guard.text(call.name), spelled)

@@ -2,59 +2,34 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cached_property
-from itertools import takewhile
 from typing import Any, Protocol
 
+from parsers.detect.sentinels import (
+    ASKED,
+    AWKWARD,
+    HARSH,
+    SAID,
+    SECOND,
+    SENTINEL,
+    TOOLS,
+    common_prefix,
+    common_suffix,
+    squash,
+    units,
+)
 from parsers.events import Call, Malformed, Text
 from parsers.format import Format, Tags
 from parsers.pattern import MARKER
-from parsers.schema import type_of
 from parsers.stream import parse
 from parsers.writer import Invocation
 
-ASKED, SAID, THOUGHT, NEXT = "Qzasked", "Qzsaid", "Qzthought", "Qznext"
-
-SENTINEL = Invocation("qzfirst", {"qza": "Qzone", "qzb": 7001, "qzc": "Qztwo"}, "qzidone00")
-SECOND = Invocation("qzsecond", {"qza": "Qzone", "qzb": 7001, "qzc": "Qztwo"}, "qzidtwo00")
-LISTED = Invocation("qzthird", {"qzd": ["Qzone"]}, "qzidsix00")
-AWKWARD = (
-    Invocation(
-        "look_up.v2",
-        {"code": "007", "flag": True, "ratio": -2.5, "where": {"city": "São Tomé", "to": [1, 2]}},
-        "a1B2c3D4e",
-    ),
-    Invocation("ring-bell", {}, "Z9y8X7w6V"),
-)
-# Some templates do not escape what they write, so this one may be unreadable; never misread.
-HARSH = Invocation("jot", {"text": '\n\tit\'s "a" <b> & {c} \\n\n', "n": 3}, "h4r5h0000")
-
-
-def _schema(value: object) -> dict[str, object]:
-    schema: dict[str, object] = {"type": type_of(value), "description": "A value."}
-    if isinstance(value, dict):
-        schema["properties"] = {key: _schema(item) for key, item in value.items()}
-        schema |= {"required": list(value), "additionalProperties": False}
-    if isinstance(value, list):
-        schema["items"] = _schema(value[0])
-    return schema
-
-
-TOOLS = {call.name: _schema(call.arguments) for call in (SENTINEL, SECOND, LISTED, *AWKWARD, HARSH)}
-
-# A marker with the word that qualifies it, as in <|open|>think<|sep|>, is never cut in two.
-_UNIT = re.compile(
-    rf"(?:{MARKER.pattern})(?:(?![Qq]z)[A-Za-z_]+(?:{MARKER.pattern})?)?"
-    r"|</?(?![Qq]z)[^\s<>=\"{}]+|\{[a-z]+\}|\w+|.",
-    re.DOTALL,
-)
-
 
 @dataclass(frozen=True)
-class Reply:
+class SampleReply:
     """An assistant's turn, after a user's turn that says `ASKED`."""
 
     calls: tuple[Invocation, ...] = ()
@@ -73,7 +48,7 @@ class Agreement(IntEnum):
     EXACT = auto()
 
 
-class _Reading(IntEnum):
+class _ReadBack(IntEnum):
     """What the parser makes of one probe, from best to worst."""
 
     SAME = auto()
@@ -83,35 +58,12 @@ class _Reading(IntEnum):
     GARBLED = auto()  # a text came back as another
 
 
-class Render(Protocol):
-    def __call__(self, reply: Reply | None, *, thinking: bool | None = None) -> str | None:
+class ReplyRenderer(Protocol):
+    def __call__(self, reply: SampleReply | None, *, thinking: bool | None = None) -> str | None:
         """The conversation with `TOOLS` offered; None if the template refuses it.
 
         With no reply, it ends in the generation prompt.
         """
-
-
-def units(text: str) -> list[str]:
-    """Markers, words and single characters."""
-    return _UNIT.findall(text)
-
-
-def _shared(first: Sequence[str], second: Sequence[str]) -> list[str]:
-    pairs = zip(first, second, strict=False)
-    return [unit for unit, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
-
-
-def common_prefix(first: str, second: str) -> str:
-    """Cut on whole markers: `<think>` and `<tool_call>` have nothing in common."""
-    return "".join(_shared(units(first), units(second)))
-
-
-def common_suffix(first: str, second: str) -> str:
-    return "".join(_shared(units(first)[::-1], units(second)[::-1])[::-1])
-
-
-def squash(text: str) -> str:
-    return "".join(text.split())
 
 
 def _spaced_like(prompt: str, turn: str) -> str:
@@ -122,14 +74,14 @@ def _spaced_like(prompt: str, turn: str) -> str:
     return prompt.rstrip() + turn[header.end() :]
 
 
-class Transcript:
+class RenderedReplies:
     """A template's renders, from the end of the user's text on."""
 
-    def __init__(self, render: Render) -> None:
+    def __init__(self, render: ReplyRenderer) -> None:
         self._render = render
         self._seen: dict[str, str] = {}
 
-    def __call__(self, reply: Reply | None, *, thinking: bool | None = None) -> str:
+    def __call__(self, reply: SampleReply | None, *, thinking: bool | None = None) -> str:
         key = repr((reply, thinking))
         if key not in self._seen:
             whole = self._render(reply, thinking=thinking) or ""
@@ -144,12 +96,12 @@ class Transcript:
     @cached_property
     def plain(self) -> tuple[str, str]:
         """What stands before and after the text of a plain answer."""
-        before, _, after = self(Reply(text=SAID)).partition(SAID)
+        before, _, after = self(SampleReply(text=SAID)).partition(SAID)
         return before, after
 
     @cached_property
     def one_call(self) -> str:
-        return self(Reply((SENTINEL,)))
+        return self(SampleReply((SENTINEL,)))
 
     @cached_property
     def shows_calls(self) -> bool:
@@ -157,7 +109,7 @@ class Transcript:
 
     @cached_property
     def parallel(self) -> bool:
-        return SECOND.name in self(Reply((SENTINEL, SECOND)))
+        return SECOND.name in self(SampleReply((SENTINEL, SECOND)))
 
     @property
     def most_calls(self) -> tuple[Invocation, ...]:
@@ -166,7 +118,7 @@ class Transcript:
     @cached_property
     def ending(self) -> str:
         """What ends a turn, whether it holds text or calls."""
-        calls = self(Reply(self.most_calls))
+        calls = self(SampleReply(self.most_calls))
         ending = common_suffix(self.plain[1], calls)
         # Where a turn is a series of messages, each has a closer, and the turn's own follows it.
         found = [unit for unit in units(ending) if MARKER.match(unit)]
@@ -190,7 +142,7 @@ class Transcript:
             return len(self.prompt)
         return len(self.header)
 
-    def as_generated(self, reply: Reply) -> tuple[str, str]:
+    def as_generated(self, reply: SampleReply) -> tuple[str, str]:
         """A past turn, as a prompt and the text that a model would write after it."""
         text = self(reply).removesuffix(self.ending)
         prompt = self.prompt
@@ -200,45 +152,47 @@ class Transcript:
 
     def agreement(self, fmt: Format) -> Agreement:
         """How well the parser, given `fmt`, reads the probes back from the template."""
-        simple = self._read(fmt, Reply((SENTINEL,)))
-        if simple not in (_Reading.SAME, _Reading.RETYPED):
+        simple = self._read(fmt, SampleReply((SENTINEL,)))
+        if simple not in (_ReadBack.SAME, _ReadBack.RETYPED):
             return Agreement.NONE
         runs = [AWKWARD] if self.parallel else [(call,) for call in AWKWARD]
         # A probe that the template refuses says nothing against the format.
-        replies = [reply for reply in (Reply(text=SAID), *map(Reply, runs)) if self(reply)]
+        replies = [
+            reply for reply in (SampleReply(text=SAID), *map(SampleReply, runs)) if self(reply)
+        ]
         awkward = {self._read(fmt, reply) for reply in replies}
-        harsh = self._read(fmt, Reply((HARSH,)))
+        harsh = self._read(fmt, SampleReply((HARSH,)))
         # JSON and literals say where a string ends, so there the template is at fault. Between
         # tags it may be an escape that the model writes too, and that would reach the client.
-        if _Reading.GARBLED in (*awkward, harsh) and isinstance(fmt.arguments, Tags):
+        if _ReadBack.GARBLED in (*awkward, harsh) and isinstance(fmt.arguments, Tags):
             return Agreement.NONE
-        if simple is _Reading.RETYPED:
+        if simple is _ReadBack.RETYPED:
             return Agreement.MISWRITTEN
-        if awkward - {_Reading.SAME} or harsh not in (_Reading.SAME, _Reading.NO_CALL):
+        if awkward - {_ReadBack.SAME} or harsh not in (_ReadBack.SAME, _ReadBack.NO_CALL):
             return Agreement.PARTIAL
-        return Agreement.EXACT if harsh is _Reading.SAME else Agreement.UNESCAPED
+        return Agreement.EXACT if harsh is _ReadBack.SAME else Agreement.UNESCAPED
 
-    def _read(self, fmt: Format, reply: Reply) -> _Reading:
+    def _read(self, fmt: Format, reply: SampleReply) -> _ReadBack:
         prompt, text = self.as_generated(reply)
         events = parse(fmt, text, TOOLS, prompt)
         calls = [event for event in events if isinstance(event, Call)]
         if reply.calls and not calls:
-            return _Reading.NO_CALL
+            return _ReadBack.NO_CALL
         said = "".join(event.text for event in events if isinstance(event, Text | Malformed))
         same_names = [call.name for call in calls] == [call.name for call in reply.calls]
         if not same_names or said.strip() != reply.text:
-            return _Reading.OTHER
+            return _ReadBack.OTHER
         pairs = zip(reply.calls, calls, strict=True)
         readings = [_compare(sent.arguments, json.loads(read.arguments)) for sent, read in pairs]
-        return max(readings, default=_Reading.SAME)
+        return max(readings, default=_ReadBack.SAME)
 
 
-def _compare(sent: Mapping[str, Any], read: Mapping[str, Any]) -> _Reading:
+def _compare(sent: Mapping[str, Any], read: Mapping[str, Any]) -> _ReadBack:
     if json.dumps(sent, sort_keys=True) == json.dumps(read, sort_keys=True):
-        return _Reading.SAME
+        return _ReadBack.SAME
     if sent.keys() != read.keys():
-        return _Reading.OTHER
+        return _ReadBack.OTHER
     texts = [key for key, value in sent.items() if isinstance(value, str)]
     if any(str(read[key]).strip() != sent[key].strip() for key in texts):
-        return _Reading.GARBLED
-    return _Reading.RETYPED
+        return _ReadBack.GARBLED
+    return _ReadBack.RETYPED
