@@ -196,8 +196,10 @@ def _said(turn: Turn, outcome: Outcome, settled: Settled) -> Prompt | None:
     if outcome.ending is not StopCause.NATURAL or outcome.left_out or settled.as_text:
         return None
     is_complete = len(settled.calls) == len(outcome.passed) + len(outcome.held)
-    if is_complete and not any(call.rewritten for call in settled.calls):
+    is_changed = outcome.withheld.strip() or any(call.rewritten for call in settled.calls)
+    if is_complete and not is_changed:
         return outcome.up_to()
-    if outcome.text_after_calls or not settled.calls:
+    has_prose_after_calls = outcome.text_after_calls and not outcome.withheld
+    if has_prose_after_calls or not settled.calls:
         return None
     return final_form(turn, outcome, settled.calls)

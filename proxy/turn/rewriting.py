@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from parsers import Call, Envelope, Format, Invocation, Json, Literal, Malformed, Span, write_calls
+from parsers.phases import enter_calls
 from parsers.values import from_json
 from parsers.writer import write_arguments, write_opening
 from proxy.prompt.builder import Prompt
@@ -67,7 +68,11 @@ def arguments_so_far(fmt: Format, sound: Members, key: str) -> str:
 
 def final_form(turn: Turn, outcome: Outcome, calls: Sequence[Passed]) -> Prompt:
     """The prompt and the reply, as if the model had written `calls` in the first place."""
-    return continued(before_calls(outcome), _calls(turn, calls))
+    start = before_calls(outcome)
+    if outcome.withheld.strip():  # the model must not believe that the client was told this
+        start = outcome.after_reasoning(turn.format)
+        start = continued(start, enter_calls(turn.format, start.text))
+    return continued(start, _calls(turn, calls))
 
 
 def _calls(turn: Turn, calls: Sequence[Passed]) -> str:

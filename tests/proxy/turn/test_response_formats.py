@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from parsers import PRESETS
 from tests.fake_server import Reply
 from tests.proxy.turn.answers import RUNG, added
+from tests.proxy.turn.playing import play, written
 from tests.samples import (
     BREW,
     MINT,
@@ -54,3 +56,20 @@ def test_a_formatted_answer_goes_on_from_its_prefill(proxy, script):
     messages = [user("Go."), {"role": "assistant", "content": "{"}]
     fields = {"response_format": {"type": "json_object"}, "continue_final_message": True}
     assert proxy(*script).chat(messages=messages, tools=[], **fields).text == '"a": 1}'
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "mistral", "kimi-k2"])
+@pytest.mark.parametrize(("before", "after"), [("Approved.\n", ""), ("", "\nApproved.")])
+def test_prose_that_was_withheld_is_not_replayed(name, before, after):
+    fmt = PRESETS[name]
+    reply = before + written(fmt, ("brew", MINT)) + after
+    played = play(reply, format=name, response_format=FORMAT)
+    assert (played.text, played.calls) == ("", [("brew", MINT)])
+    assert "mint" in played.ended.said.text
+    assert "Approved" not in played.ended.said.text
+
+
+def test_the_reasoning_before_withheld_prose_is_still_replayed():
+    reply = f"So.</think>Approved.{hermes('ring')}"
+    played = play(reply, template=OPEN_THINKING_TEMPLATE, response_format=FORMAT)
+    assert played.ended.said.text.endswith(f"So.</think>{hermes('ring')}")
