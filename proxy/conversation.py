@@ -1,5 +1,6 @@
 """A request as every dialect reads it, and as the rest of the service sees it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,6 +8,9 @@ from typing import Any, Literal
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 MediaKind = Literal["image", "audio"]
+
+# The id that callwright gives a call. It may carry the one that the model wrote.
+OUR_CALL_ID = re.compile(r"call_[0-9a-f]{16}(?:-(\w+))?")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class Message:
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # the call that a tool message answers
     stray: bool = False  # a tool message that answers no open call of the reply before it
+    redacted: bool = False  # the client has blanked out its reasoning, and not merely left it out
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -68,6 +73,7 @@ def join_reply(pieces: Sequence[Message]) -> Message:
         name=pieces[0].name,
         reasoning="".join(piece.reasoning for piece in pieces),
         calls=tuple(call for piece in pieces for call in piece.calls),
+        redacted=any(piece.redacted for piece in pieces),
     )
 
 
@@ -143,6 +149,7 @@ class Conversation:
     choices: int = 1
     truncate: bool = False  # the oldest messages go when the context is full
     user: str = ""  # whom the client says that it speaks for
+    storable: bool = True  # if false, none of its text may be written outside this service
     notes: tuple[str, ...] = ()  # what the dialect could not read as it was sent
 
     @property

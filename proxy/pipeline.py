@@ -32,7 +32,7 @@ class Pipeline:
         self.registry = registry
         self.settings = registry.settings
         self._store = store
-        self._replayer = Replayer(store)
+        self._replayer = Replayer(store, is_private=self.settings.store == LOCAL_STORE)
         self._screen = MediaScreen()
         self._warmers: dict[Server, Warmer] = {}
 

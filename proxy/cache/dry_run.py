@@ -104,7 +104,9 @@ def _prompt(
 ) -> str:
     builder = planner.profile.builder
     plan = planner.plan(conversation, outline(conversation, "").replies, entries)
+    # A real model numbers its calls as its template does, and this one's numbers are made up.
+    patches = [replace(patch, labels=()) for patch in plan.patches]
     try:
-        return planner.splice_points.splice(builder.build(plan.conversation).text, plan.patches)
+        return planner.splice_points.splice(builder.build(plan.conversation).text, patches)
     except SpliceError:
         return builder.build(conversation).text

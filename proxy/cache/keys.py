@@ -6,14 +6,13 @@ the client has respelled it, and never from another conversation, whatever the c
 
 import hashlib
 import json
-from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from itertools import groupby
 from typing import Any
 
-from proxy.conversation import Conversation, FoundTools, Media, Message
+from proxy.conversation import OUR_CALL_ID, Conversation, FoundTools, Media, Message, join_reply
 from proxy.prompt.pacing import checkpoint
 
 Schemas = Mapping[str, Any]  # of each tool's arguments, by its name
@@ -90,12 +89,14 @@ class HistoryKey:
 
     said: str  # a digest of all that was said up to here
     ids: str = ""  # and of the call ids, if there were any
+    has_our_ids: bool = False  # the client keeps the ids that callwright gave
 
     def after(self, reply: Message, schemas: Schemas) -> "HistoryKey":
         ids = self.ids
         if reply.calls:
             ids = digest(ids, *(call.id for call in reply.calls))
-        return HistoryKey(digest(self.said, meaning(reply, schemas)), ids)
+        has_our_ids = self.has_our_ids or any(OUR_CALL_ID.fullmatch(c.id) for c in reply.calls)
+        return HistoryKey(digest(self.said, meaning(reply, schemas)), ids, has_our_ids)
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,11 @@ class Outline:
             return "reply:" + digest(place.said, "ids", place.ids), by_text
         return (by_text,)
 
+    def keys_to_read(self, place: HistoryKey) -> tuple[str, ...]:
+        """A reply that our ids do not find is not in this store. One like it is somebody else's."""
+        keys = self.keys(place)
+        return keys[:1] if place.has_our_ids else keys
+
 
 def outline(conversation: Conversation, scope: str) -> Outline:
     """`scope` names the model and its template, since raw text is of use to no other."""
@@ -143,14 +149,14 @@ def outline(conversation: Conversation, scope: str) -> Outline:
     for span in _runs(messages):
         run = messages[span.start : span.stop]
         if run[0].role == "assistant":
-            reply = _joined(run)
+            reply = join_reply(run)
             before, place = place, place.after(reply, schemas)
             replies.append(PastReply(reply, span, before, place, span.start < task_start))
             continue
         said = [meaning(message, schemas) for message in run]
         if replies:
             said.append(str(answered_calls(replies[-1].message, run)))
-        place = HistoryKey(digest(place.said, *said), place.ids)
+        place = replace(place, said=digest(place.said, *said))
     system = [message.text for message in _leading(messages)]
     # A deferred tool joins the list when it is found, and changes nothing before that place.
     tools = [tool.entry for tool in conversation.tools if not tool.deferred]
@@ -174,15 +180,9 @@ def _texts_among(variables: Mapping[str, object]) -> dict[str, object]:
 
 
 def answered_calls(reply: Message, later: Sequence[Message]) -> list[int | None]:
-    """For each later message, which call of `reply` it answers. Equal ids pair up in order."""
-    waiting: defaultdict[str, deque[int]] = defaultdict(deque)
-    for index, call in enumerate(reply.calls):
-        waiting[call.id].append(index)
-    answered: list[int | None] = []
-    for message in later:
-        is_answer = message.role == "tool" and waiting[message.call_id]
-        answered.append(waiting[message.call_id].popleft() if is_answer else None)
-    return answered
+    """For each later message, the index of the call of `reply` that it answers."""
+    indexes = {call.id: index for index, call in enumerate(reply.calls)}
+    return [None if message.stray else indexes.get(message.call_id) for message in later]
 
 
 def _runs(messages: Sequence[Message]) -> Iterator[range]:
@@ -192,17 +192,6 @@ def _runs(messages: Sequence[Message]) -> Iterator[range]:
         end = start + len(list(run))
         yield range(start, end)
         start = end
-
-
-def _joined(run: Sequence[Message]) -> Message:
-    if len(run) == 1:
-        return run[0]
-    return Message(
-        "assistant",
-        tuple(part for message in run for part in message.parts),
-        reasoning="".join(message.reasoning for message in run),
-        calls=tuple(call for message in run for call in message.calls),
-    )
 
 
 def _task_start(messages: Sequence[Message]) -> int:

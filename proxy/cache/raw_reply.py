@@ -30,8 +30,11 @@ class _Markup:
     once: Counter[str]  # around its reasoning and its answer
     of_calls: frozenset[str]  # in any of the format's variants
     is_lost: bool  # the server leaves some out of a reply, although the model wrote them
+    has_ids: bool
 
 
+_SOME_ID = "qzid00001"
+_NUMBERED = re.compile(r"([^{}]*)\{index\}([^{}]*)")  # the text on both sides of a call's number
 _MARKUP: WeakKeyDictionary[PromptBuilder, _Markup] = WeakKeyDictionary()
 
 
@@ -77,6 +80,24 @@ def rewritten_raw_reply(profile: Profile, ending: str, reply: Message) -> RawRep
     return RawReply(ending.removesuffix(opened), raw)
 
 
+def call_labels(profile: Profile, reply: Message, raw: RawReply) -> tuple[str, ...]:
+    """The number or the id that each call has in the model's text, in formats that have one."""
+    fmt = profile.format
+    if not reply.calls:
+        return ()
+    if numbered := _NUMBERED.search(fmt.call.open):
+        before, after = (re.escape(text.strip()) for text in numbered.groups())
+        return tuple(re.findall(rf"{before}\s*(\d+)\s*{after}", raw.text))
+    if not _markup(profile).has_ids:
+        return ()
+    events = parse(fmt, raw.text, _tools_of(reply), raw.ending)
+    return tuple(event.id for event in events if isinstance(event, Call) and event.id)
+
+
+def _tools_of(reply: Message) -> dict[str, dict[str, str]]:
+    return {call.name: {"type": "object"} for call in reply.calls}
+
+
 def _markup(profile: Profile) -> _Markup:
     builder = profile.builder
     if builder not in _MARKUP:
@@ -88,6 +109,7 @@ def _markup(profile: Profile) -> _Markup:
             once=Counter(find("\n".join([reasoning, content.open, content.close, *fmt.noise]))),
             of_calls=frozenset(find(literal)).difference(find(reasoning)),
             is_lost=_drops_any_of(profile.info, literal + reasoning),
+            has_ids=_SOME_ID in write_calls(fmt, [Invocation("f", {}, _SOME_ID)]),
         )
     return _MARKUP[builder]
 
@@ -174,9 +196,8 @@ def _has_live_markers(profile: Profile, reply: Message, raw_reply: RawReply) -> 
     """Whether a marker that the client got as text stands unbroken in the raw text."""
     if not _spells_markers(profile, reply):
         return False
-    tools = {call.name: {"type": "object"} for call in reply.calls}
     texts = []
-    for event in parse(profile.format, raw_reply.text, tools, raw_reply.ending):
+    for event in parse(profile.format, raw_reply.text, _tools_of(reply), raw_reply.ending):
         if isinstance(event, Text | Reasoning):
             texts.append(event.text)
         elif isinstance(event, Call):

@@ -14,8 +14,10 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
+from cachetools import LRUCache
+
 from proxy.cache.keys import HistoryKey, Outline, PastReply, answered_calls, digest, outline
-from proxy.cache.raw_reply import own_raw_reply, rewritten_raw_reply
+from proxy.cache.raw_reply import call_labels, own_raw_reply, rewritten_raw_reply
 from proxy.cache.reply_store import (
     FoundReplies,
     Keys,
@@ -79,7 +81,9 @@ class ReplayPlanner:
             if number not in unfit and self._can_splice(message, later):
                 raw_reply = self._raw_reply(reply, entry, messages)
             if raw_reply:
-                patches[number] = Patch(message, raw_reply)
+                patches[number] = Patch(
+                    message, raw_reply, call_labels(self.profile, message, raw_reply)
+                )
                 messages.append(stand_in(message))
             elif entry:
                 messages.append(self._as_shown(reply, message))
@@ -125,10 +129,28 @@ class ReplayPlanner:
         return message
 
 
-def is_unedited(reply: PastReply, entry: StoredReply) -> bool:
+def _replayable(
+    replies: Sequence[PastReply], found: FoundReplies
+) -> tuple[list[StoredReply | None], str]:
+    """The entries that may stand in the prompt, and a digest of the client's edits to reasoning.
+
+    Later reasoning may quote what an edit removed, so an entry holds only under its own edits.
+    """
+    entries: list[StoredReply | None] = []
+    edits = ""
+    for number, (reply, entry) in enumerate(zip(replies, found.entries, strict=True)):
+        if entry and _is_edited(reply.message, entry.message):
+            edits = digest(edits, str(number), reply.message.reasoning)
+        holds = entry is not None and entry.edits == edits and number >= found.since
+        entries.append(entry if holds else None)
+    return entries, edits
+
+
+def _is_edited(sent: Message, stored: Message) -> bool:
     """The key vouches for all but the reasoning, which a client may leave out but not change."""
-    sent = "".join(reply.message.reasoning.split())
-    return not sent or sent == "".join(entry.message.reasoning.split())
+    if not (sent.redacted or sent.reasoning.strip()):
+        return False
+    return "".join(sent.reasoning.split()) != "".join(stored.reasoning.split())
 
 
 def _with_ids_of(ours: Message, sent: Message, later: tuple[Message, ...]) -> tuple[Message, ...]:
@@ -159,6 +181,7 @@ class Replayed:
     prompt: Prompt
     outline: Outline
     since: int
+    edits: str
     broken: Break | None
 
 
@@ -168,11 +191,14 @@ class _Probed:
 
     scope: str
     splice_points: SplicePoints | None = None
-    kept: dict[str, KeptReasoning] = field(default_factory=dict)  # by a request's variables
+    # By a digest of a request's variables.
+    kept: LRUCache[str, KeptReasoning] = field(default_factory=lambda: LRUCache(_MOST_VARIANTS))
 
 
 class Replayer:
-    def __init__(self, store: Store | None) -> None:
+    def __init__(self, store: Store | None, *, is_private: bool) -> None:
+        """`is_private` says that the store is this service's own memory."""
+        self._is_private = is_private
         self._replies = ReplyStore(store) if store else None
         self._probed: WeakKeyDictionary[PromptBuilder, _Probed] = WeakKeyDictionary()
 
@@ -184,24 +210,19 @@ class Replayer:
         self, target: Target, conversation: Conversation, *, generate: bool = True
     ) -> Replayed:
         large = _is_large(conversation)
-        # A salt is how a client asks a shared server to keep its cache apart from others'.
-        salt = repr(conversation.options.get("cache_salt"))
-        scope = digest(self._probed_of(target, conversation).scope, salt)
+        scope = digest(self._probed_of(target, conversation).scope, *_owner(conversation))
         shape = await _run(large, partial(outline, conversation, scope))
         recalled = await self._recall(target, conversation, shape)
-        entries = [
-            entry if entry and is_unedited(reply, entry) else None
-            for reply, entry in zip(shape.replies, recalled.entries, strict=True)
-        ]
+        entries, edits = _replayable(shape.replies, recalled)
         prompt = await self._prompt(target, conversation, shape, entries, generate)
         broken = None
         if recalled.checksums:
-            edited = entries.count(None) > recalled.entries.count(None)
+            edited = bool(edits)
             broken = find_break(conversation, shape, recalled.checksums, prompt.text, edited=edited)
-        return Replayed(target, conversation, prompt, shape, recalled.since, broken)
+        return Replayed(target, conversation, prompt, shape, recalled.since, edits, broken)
 
     async def remember(self, replayed: Replayed, replies: Sequence[FinishedReply]) -> None:
-        if not self._replies:
+        if not (self._replies and self._may_store(replayed)):
             return
         shape = replayed.outline
         entries: list[tuple[Keys, StoredReply]] = []
@@ -217,9 +238,13 @@ class Replayer:
 
     async def remember_warmed(self, replayed: Replayed, reply: Message, text: str) -> None:
         """After `reply` the server holds `text`, which it has read ahead."""
-        if self._replies:
+        if self._replies and self._may_store(replayed):
             checksums = _checksums(replayed, reply, replayed.outline.after(reply), text)
             await self._replies.remember([], [checksums])
+
+    def _may_store(self, replayed: Replayed) -> bool:
+        """Even checksums would give away the end of a text."""
+        return self._is_private or replayed.conversation.storable
 
     async def _recall(
         self, target: Target, conversation: Conversation, shape: Outline
@@ -233,7 +258,7 @@ class Replayer:
         if not target.settings.replay:
             return replace(await self._replies.recall([], checksums), entries=nothing)
         return await self._replies.recall(
-            [shape.keys(one.after) for one in shape.replies], checksums
+            [shape.keys_to_read(one.after) for one in shape.replies], checksums
         )
 
     async def _prompt(
@@ -281,8 +306,6 @@ class Replayer:
         variant = digest(repr(variables), repr(bool(conversation.callable_tools)))
         if (kept := probed.kept.get(variant)) is None:
             kept = await asyncio.to_thread(probe_kept_reasoning, builder, conversation)
-            if len(probed.kept) >= _MOST_VARIANTS:
-                probed.kept.clear()
             probed.kept[variant] = kept
         return ReplayPlanner(profile, probed.splice_points, kept, target.settings.keep_reasoning)
 
@@ -295,6 +318,12 @@ class Replayer:
         return self._probed[builder]
 
 
+def _owner(conversation: Conversation) -> list[str]:
+    """The ways in which a client asks that its conversations be kept apart from others'."""
+    salt = repr(conversation.options.get("cache_salt"))
+    return [salt, conversation.user] if conversation.user else [salt]
+
+
 def whole_reply(conversation: Conversation, message: Message) -> Message:
     """As the client will send it back: with its own prefill in front."""
     if not conversation.prefill:
@@ -305,7 +334,7 @@ def whole_reply(conversation: Conversation, message: Message) -> Message:
 def _entry(replayed: Replayed, message: Message, raw: str | None) -> StoredReply:
     profile, prefill = replayed.target.profile, replayed.conversation.prefill
     raw_reply = own_raw_reply(profile, replayed.prompt.text, prefill, message, raw)
-    return StoredReply(message, raw_reply, replayed.since)
+    return StoredReply(message, raw_reply, replayed.since, replayed.edits)
 
 
 def _checksums(

@@ -33,6 +33,7 @@ class StoredReply:
     message: Message  # what the client got
     raw_reply: RawReply | None  # None if the model's text is not fit to be shown again
     since: int = 0  # how many of the first replies its prompt had to do without
+    edits: str = ""  # a digest of the reasoning that the client had changed in its prompt
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def encode_reply(entry: StoredReply) -> bytes:
         "calls": [(call.id, call.name, call.arguments) for call in message.calls],
         "wording": (raw_reply.ending, raw_reply.text) if raw_reply else None,
         "since": entry.since,
+        "edits": entry.edits,
     }
     return _encode(record)
 
@@ -65,7 +67,7 @@ def decode_reply(data: bytes | None) -> StoredReply | None:
         calls = tuple(ToolCall(*call) for call in record["calls"])
         message = Message("assistant", parts, reasoning=record["reasoning"], calls=calls)
         raw_reply = RawReply(*record["wording"]) if record["wording"] else None
-        return StoredReply(message, raw_reply, record["since"])
+        return StoredReply(message, raw_reply, record["since"], record.get("edits", ""))
     except (ValueError, KeyError, TypeError):
         return None
 
@@ -137,10 +139,8 @@ class ReplyStore:
             found[at] = value
         entries = [decode_reply(value) for value in found]
         since = max((entry.since for entry in entries if entry), default=0)
-        usable = [entry if at >= since else None for at, entry in enumerate(entries)]
-        return FoundReplies(
-            tuple(usable), since, decode_checksums(next(filter(None, all_checksums), None))
-        )
+        checksums = decode_checksums(next(filter(None, all_checksums), None))
+        return FoundReplies(tuple(entries), since, checksums)
 
     async def remember(
         self,
@@ -214,4 +214,5 @@ def _settled(held: bytes | None, entry: StoredReply, data: bytes) -> bytes:
     if earlier.message.reasoning != entry.message.reasoning:
         return AMBIGUOUS
     # Only the spelling can differ, so the reply whose text the server holds now may have the key.
-    return held if earlier.raw_reply == entry.raw_reply and earlier.since >= entry.since else data
+    is_same = (earlier.raw_reply, earlier.edits) == (entry.raw_reply, entry.edits)
+    return held if is_same and earlier.since >= entry.since else data

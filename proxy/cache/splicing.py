@@ -53,10 +53,21 @@ class Patch:
 
     reply: Message
     raw_reply: RawReply
+    labels: tuple[str, ...]  # the ids or numbers that the model gave its calls
 
     @property
     def sentinels(self) -> int:
         return len(self.reply.calls) or 1
+
+    def agrees(self, rendered: str) -> bool:
+        """Whether the template labels the calls as the model did. The results bear its labels."""
+        if not self.labels:
+            return True
+        for call in self.reply.calls:
+            rendered = re.sub(rf"(?<!\w){re.escape(call.name)}(?!\w)", " ", rendered)
+        words = iter(ATOM.findall(rendered))
+        is_whole = len(self.labels) == len(self.reply.calls)
+        return is_whole and all(label in words for label in self.labels)
 
 
 class SpliceError(Exception):
@@ -97,7 +108,7 @@ class SplicePoints:
             )
             closing = self._closing(patch.reply)
             closed = closing.match(text, last) if closing else None
-            if start is None or closed is None:
+            if start is None or closed is None or not patch.agrees(text[start[0] : closed.end()]):
                 failed.append(index)
                 continue
             at, opening = start

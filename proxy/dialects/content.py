@@ -103,6 +103,10 @@ def is_reasoning(block: object) -> bool:
     return type_of(as_object(block)) in _REASONING
 
 
+def is_redacted(block: object) -> bool:
+    return type_of(as_object(block)) == "redacted_thinking"
+
+
 def inner_parts(block: Json, notes: Notes) -> list[Part]:
     """Whatever a block of any type holds for a model to read."""
     parts: list[Part] = []

@@ -117,6 +117,7 @@ class Request(Fields):
     user: Any = ""
     safety_identifier: Any = ""
     metadata: Any = None
+    store: bool = True
 
     def end_user(self) -> str:
         """By OpenAI's two names, or by Anthropic's."""

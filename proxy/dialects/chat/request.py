@@ -11,6 +11,7 @@ from proxy.dialects.content import (
     first_text,
     first_value,
     is_reasoning,
+    is_redacted,
     read_content,
     read_result,
     read_text,
@@ -76,7 +77,8 @@ class ChatMessage(Fields):
         content, thoughts = self._without_reasoning(has_calls=bool(calls))
         parts = read_content(content, where, notes) or read_content(self.refusal, where, notes)
         reasoning = read_text(self.reasoning_content or self.reasoning or thoughts, notes)
-        return Message(self.role, parts, self.name, reasoning, calls)
+        redacted = any(map(is_redacted, thoughts))
+        return Message(self.role, parts, self.name, reasoning, calls, redacted=redacted)
 
     def _result(self, call_id: str, where: str, notes: Notes) -> Message:
         return Message("tool", read_result(self.content, where, notes), self.name, call_id=call_id)
@@ -175,6 +177,7 @@ class ChatRequest(Request):
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             user=self.end_user(),
+            storable=self.store,
             logprobs=self._alternatives(),
             choices=self.n_cmpl or self.n,
         )

@@ -13,6 +13,7 @@ from proxy.dialects.content import (
     first_value,
     inner_parts,
     is_reasoning,
+    is_redacted,
     joined,
     objects_in,
     read_content,
@@ -42,13 +43,16 @@ class _OpenMessage:
     parts: list[Part] = field(default_factory=list)
     thoughts: list[str] = field(default_factory=list)
     calls: list[ToolCall] = field(default_factory=list)
+    redacted: bool = False
 
     def take(self) -> list[Message]:
         if not (self.parts or self.thoughts or self.calls):
             return []
         parts, reasoning = joined(self.parts, "\n\n"), "".join(self.thoughts)
-        message = Message(self.role, parts, reasoning=reasoning, calls=tuple(self.calls))
-        self.parts, self.thoughts, self.calls = [], [], []
+        message = Message(
+            self.role, parts, reasoning=reasoning, calls=tuple(self.calls), redacted=self.redacted
+        )
+        self.parts, self.thoughts, self.calls, self.redacted = [], [], [], False
         return [message]
 
 
@@ -84,6 +88,7 @@ class _BlockReader:
             self.messages.append(self._result(block, where))
         elif is_reasoning(block):
             draft.thoughts.append(read_text(block, self._notes))
+            draft.redacted |= is_redacted(block)
         elif kind == "compaction":
             self._compact(block, draft)
         elif kind in ("tool_addition", "tool_removal"):
@@ -198,6 +203,7 @@ class MessagesRequest(Request):
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             user=self.end_user(),
+            storable=self.store,
         )
         return toolbox.equip(conversation)
 

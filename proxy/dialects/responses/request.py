@@ -257,7 +257,6 @@ class ResponsesRequest(Request):
     include: tuple[str, ...] = ()
     top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
     previous_response_id: str | None = None
-    store: bool = True
     truncation: Literal["auto", "disabled"] = "disabled"
     conversation: Any = None
     background: bool = False
@@ -293,6 +292,7 @@ class ResponsesRequest(Request):
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             user=self.end_user(),
+            storable=self.store,
             logprobs=self.top_logprobs if wants_scores else None,
             truncate=self.truncation == "auto",
         )

@@ -22,6 +22,7 @@ from tests.profiles import profile_of
 from tests.samples import BREW, NOTE, TEMPLATE
 
 TOOLS = (Tool(BREW), Tool(NOTE))
+NO_ABILITIES = Abilities()
 PERSONAL = Abilities(personal=True, keeps_prompts=True)
 
 # Like most reasoning templates, it shows reasoning only since the user last spoke.
@@ -64,7 +65,12 @@ def writing(fmt, word, reasons, call=None):
             closer = fmt.content.close if fmt.content else ""
             return text + enter_answer(fmt, prompt + text) + f"Here is {word}." + closer
         text += enter_calls(fmt, prompt + text)
-        written = write_calls(fmt, [Invocation("brew", call, f"{word}00001")])
+        counts = fmt.name == "command-r7b" or prompt.count("brew:0") > 0
+        before = prompt.count('"cups"', prompt.index("Tea"))
+        numbered = replace(fmt, first_index=before) if counts else fmt
+        written = write_calls(
+            numbered, [Invocation("brew", call, str(before) if counts else f"{word}00001")]
+        )
         return text + written.removeprefix(lead(fmt, prompt + text)).replace('": ', '":')
 
     return write
@@ -142,8 +148,10 @@ def new_store():
     return MemoryStore(1 << 24, 3600)
 
 
-def pipeline_of(model, store, template=FORGETFUL_TEMPLATE, abilities=Abilities(), **options):  # noqa: B008
-    settings = Settings(backend="http://127.0.0.1:1", **options)
+def pipeline_of(
+    model, store, template=FORGETFUL_TEMPLATE, abilities=NO_ABILITIES, store_url="local", **options
+):
+    settings = Settings(backend="http://127.0.0.1:1", store=store_url, **options)
     profile = _profile(template, abilities)
     target = Target(Server(None, "", model), model, "tiny", profile, settings)
     return Pipeline(_Registry(settings, target), store)

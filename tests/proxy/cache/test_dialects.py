@@ -10,8 +10,10 @@ from tests.fake_server import FakeServer, Reply
 from tests.profiles import profile_of
 from tests.proxy.cache.harness import FIRST, FORGETFUL_TEMPLATE, brew, thought, writing
 from tests.proxy.cache.wire import DIALECTS, HABITS, Chat, Habit
-from tests.samples import SHARED, needs_shared
+from tests.samples import BREW, SHARED, needs_shared
 from tests.serving import Client, callwright, in_thread
+
+REDACTED = {"type": "redacted_thinking", "data": "c2VjcmV0"}
 
 # First replies as the models write them, which is never quite as their templates do.
 FIRST_REPLIES = {
@@ -98,3 +100,18 @@ def test_steps_continue_whichever_worker_they_reach(stack):
         talker.step("Brewed.")
     for (old, new), output in zip(pairwise(fake.seen), outputs, strict=False):
         assert new.prompt.startswith(old.prompt + output)
+
+
+@pytest.mark.parametrize(("blocks", "is_back"), [([], True), ([REDACTED], False)])
+def test_thinking_comes_back_unless_the_client_redacted_it(proxy, blocks, is_back):
+    client = proxy(FIRST, "Enjoy.", server={"template": FORGETFUL_TEMPLATE})
+    tool = {"name": "brew", "input_schema": BREW["function"]["parameters"]}
+    request = {"max_tokens": 99, "tools": [tool], "messages": [{"role": "user", "content": "Tea?"}]}
+    _, *said = client.post("/v1/messages", json=request).json()["content"]
+    result = {"type": "tool_result", "tool_use_id": said[-1]["id"], "content": "Brewed."}
+    request["messages"] += [
+        {"role": "assistant", "content": blocks + said},
+        {"role": "user", "content": [result]},
+    ]
+    client.post("/v1/messages", json=request)
+    assert ("Mint is at hand" in client.backend.seen[-1].prompt) == is_back

@@ -14,6 +14,7 @@ from tests.proxy.cache.harness import (
     with_own_ids,
     without_reasoning,
 )
+from tests.proxy.cache.test_misses import FlakyStore
 from tests.samples import BREW_FIELDS, RING, TEMPLATE, tool
 
 
@@ -71,6 +72,7 @@ def test_a_default_that_the_client_filled_in_is_no_edit(agent_on, added, is_same
         {"template_kwargs": {"documents": ["Kim's notes"]}},
         {"response_schema": {"description": "Kim's form"}},
         {"options": {"cache_salt": "Kim's"}},
+        {"user": "Kim"},
     ],
     ids=lambda fields: next(iter(fields)),
 )
@@ -196,3 +198,43 @@ def test_a_render_that_the_probes_did_not_foresee_loses_nothing(agent_on):
     assert "Heed: Green tea?" in agent.model.prompt
     assert brew("mint") in agent.model.prompt
     assert '{"tea": "lime", "cups": 2}' in agent.model.prompt
+
+
+def test_reasoning_that_the_client_redacted_stays_out(agent_on):
+    agent = agent_on(lambda reply: replace(reply, reasoning="", redacted=True))
+    agent.ask("Tea?", FIRST)
+    agent.give_results("Brewed.", "Enjoy.")
+    assert "Mint is at hand" not in agent.model.prompt
+
+
+def test_after_an_edit_only_reasoning_that_saw_the_edit_comes_back(agent_on):
+    agent = agent_on(without_reasoning)
+    agent.ask("Tea?", thought("Plain start.") + brew("rose"))
+    agent.give_results("Brewed.", thought("The code is 4711.") + brew("mint"))
+    agent.give_results("Brewed.", thought("With 4711 again.") + brew("sage"))
+    agent.messages[3] = replace(agent.messages[3], reasoning="The code is secret.")
+    agent.give_results("Brewed.", thought("Now lime.") + brew("lime"))
+    assert "4711" not in agent.model.prompt
+    assert "Plain start." in agent.model.prompt
+    agent.give_results("Brewed.", "Enjoy.")
+    assert agent.model.continued
+
+
+def test_another_id_of_ours_finds_no_reasoning_in_any_later_step(agent_on):
+    here, elsewhere = agent_on(without_reasoning), agent_on(without_reasoning)
+    for agent, word in ((here, "Mine."), (elsewhere, "Theirs.")):
+        agent.ask("Tea?", thought(word) + brew("mint"))
+        agent.give_results("Brewed.", thought(word) + "Enjoy.")
+    moved = here.another(messages=elsewhere.messages)
+    moved.fields["template_kwargs"] = {"keep_thoughts": True}
+    moved.ask("Thanks.", "Any time.")
+    assert "Mine." not in here.model.prompt
+
+
+@pytest.mark.parametrize(("store", "is_kept"), [("local", True), ("valkey://127.0.0.1:1", False)])
+def test_what_is_not_to_be_stored_stays_in_the_services_own_memory(agent_on, store, is_kept):
+    agent = agent_on(without_reasoning, store=(flaky := FlakyStore()), store_url=store)
+    agent.fields["storable"] = False
+    agent.ask("Tea?", FIRST)
+    agent.give_results("Brewed.", "Enjoy.")
+    assert (bool(flaky.keys), agent.model.continued) == (is_kept, is_kept)

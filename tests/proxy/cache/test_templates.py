@@ -114,3 +114,38 @@ def test_inspect_says_where_the_cache_holds(tmp_path, capsys, flags, after_user,
     assert list(found["extends_previous_prompt"].values()) == [True, True, after_user]
     assert bool(found["cache"]) == bool(advice)
     assert advice in " ".join(found["cache"])
+
+
+def kimi_calls(*numbers):
+    call = '<|tool_call_begin|>functions.brew:%d<|tool_call_argument_begin|>{"tea":"t%d","cups":1}'
+    calls = "".join(call % (number, at) + "<|tool_call_end|>" for at, number in enumerate(numbers))
+    return f"<|tool_calls_section_begin|>{calls}<|tool_calls_section_end|>"
+
+
+def command_calls(*numbers):
+    call = '{"tool_call_id":"%d","tool_name":"brew","parameters":{"tea":"t%d","cups":1}}'
+    calls = ",".join(call % (number, at) for at, number in enumerate(numbers))
+    return f"<|START_ACTION|>[{calls}]<|END_ACTION|>"
+
+
+NUMBERING = {
+    "moonshotai-Kimi-K2": kimi_calls,
+    "Kimi-K2-Instruct": kimi_calls,
+    "Kimi-K2-Thinking": kimi_calls,
+    "CohereForAI-c4ai-command-r7b-12-2024-tool_use": command_calls,
+}
+
+
+@needs_shared
+@pytest.mark.parametrize("numbers", [(0, 1), (1, 2), (1, 0), (0, 0), (1,)], ids=str)
+@pytest.mark.parametrize("name", NUMBERING)
+def test_calls_are_replayed_only_under_the_numbers_that_their_results_get(agent_on, name, numbers):
+    prompts = []
+    for replay in (False, True):
+        agent = agent_on(
+            template=(SHARED / "templates" / f"{name}.jinja").read_text(), replay=replay
+        )
+        agent.ask("Tea?", NUMBERING[name](*numbers))
+        agent.give_results("Brewed.", NUMBERING[name](7))
+        prompts.append(agent.model.prompt)
+    assert agent.model.continued if numbers == (0, 1) else prompts[0] == prompts[1]
