@@ -50,7 +50,12 @@ def brew(tea, cups=2):
 FIRST = thought("Mint is at hand.") + "One moment. \n" + brew("mint")
 
 
-def writing(fmt, word, reasons, call=None):
+def counts_calls(template):
+    """Whether the template numbers the calls of a whole conversation by itself."""
+    return "tool_call_counter" in template or "tool_idx" in template
+
+
+def writing(fmt, word, reasons, call=None, number=None):
     """What a model of this format writes after a prompt: reasoning, and a call or an answer."""
 
     def write(prompt):
@@ -65,12 +70,9 @@ def writing(fmt, word, reasons, call=None):
             closer = fmt.content.close if fmt.content else ""
             return text + enter_answer(fmt, prompt + text) + f"Here is {word}." + closer
         text += enter_calls(fmt, prompt + text)
-        counts = fmt.name == "command-r7b" or prompt.count("brew:0") > 0
-        before = prompt.count('"cups"', prompt.index("Tea"))
-        numbered = replace(fmt, first_index=before) if counts else fmt
-        written = write_calls(
-            numbered, [Invocation("brew", call, str(before) if counts else f"{word}00001")]
-        )
+        numbered = replace(fmt, first_index=fmt.first_index + (number or 0))
+        call_id = f"{word}00001" if number is None else str(number)
+        written = write_calls(numbered, [Invocation("brew", call, call_id)])
         return text + written.removeprefix(lead(fmt, prompt + text)).replace('": ', '":')
 
     return write

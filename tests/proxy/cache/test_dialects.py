@@ -8,7 +8,14 @@ import pytest
 
 from tests.fake_server import FakeServer, Reply
 from tests.profiles import profile_of
-from tests.proxy.cache.harness import FIRST, FORGETFUL_TEMPLATE, brew, thought, writing
+from tests.proxy.cache.harness import (
+    FIRST,
+    FORGETFUL_TEMPLATE,
+    brew,
+    counts_calls,
+    thought,
+    writing,
+)
 from tests.proxy.cache.wire import DIALECTS, HABITS, Chat, Habit
 from tests.samples import BREW, SHARED, needs_shared
 from tests.serving import Client, callwright, in_thread
@@ -46,6 +53,7 @@ def tasks_that_broke_off(proxy, template, first, **options):
     """Plays a task of three steps for each dialect and habit."""
     fmt = profile_of(template).format
     client = proxy(server={"template": template}, **options)
+    number = 1 if counts_calls(template) else None
     broke_off = []
     for dialect, (name, habit) in product(DIALECTS, HABITS.items()):
         turns = []
@@ -61,7 +69,7 @@ def tasks_that_broke_off(proxy, template, first, **options):
             closer = "Mint.</think>" if prompt.endswith("<think>") else ""
             return first if "</think>" in first else closer + first
 
-        second = writing(fmt, "sage", True, {"tea": "sage", "cups": 3})
+        second = writing(fmt, "sage", True, {"tea": "sage", "cups": 3}, number)
         client.backend.script = [*map(saying, (opening, second, writing(fmt, "both", True)))]
         talker = dialect(client, habit)
         talker.ask(f"Tea, for {dialect.__name__} with {name}?")

@@ -10,7 +10,7 @@ from proxy.cache.dry_run import dry_run
 from proxy.commands.cli import main
 from proxy.settings import ModelSettings
 from tests.profiles import profile_of
-from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, respelled, writing
+from tests.proxy.cache.harness import FORGETFUL_TEMPLATE, counts_calls, respelled, writing
 from tests.samples import SHARED, SHARED_TEMPLATES, needs_shared
 
 # Apertus reopens its list of results, and Command R+ ends each prompt with its instructions.
@@ -19,15 +19,16 @@ CANNOT_CONTINUE = {"Apertus-8B-Instruct", "CohereForAI-c4ai-command-r-plus-tool_
 MOVE_TOOLS = {"Mistral-Small-3.2-24B-Instruct-2506", "mistralai-Mistral-Nemo-Instruct-2407"}
 
 
-def steps_that_continue(agent):
+def steps_that_continue(agent, template):
     """Plays a task and a user turn, as `inspect` does, but through the whole pipeline."""
     model, fmt = agent.model, agent.pipeline.registry.target.profile.format
     opening = agent.runner.run(agent.pipeline.prompt(agent.conversation("Tea?"))).text
     reasons = may_reason(fmt, opening)
+    one, two = (0, 1) if counts_calls(template) else (None, None)
 
-    first = agent.ask("Tea?", writing(fmt, "mint", reasons, {"tea": "mint", "cups": 2}))
+    first = agent.ask("Tea?", writing(fmt, "mint", reasons, {"tea": "mint", "cups": 2}, one))
     assert json.loads(first.calls[0].arguments) == {"tea": "mint", "cups": 2}
-    agent.give_results("Qzone", writing(fmt, "sage", reasons, {"tea": "sage", "cups": 3}))
+    agent.give_results("Qzone", writing(fmt, "sage", reasons, {"tea": "sage", "cups": 3}, two))
     continued = [model.continued]
     agent.give_results("Qztwo", writing(fmt, "both", reasons))
     continued.append(model.continued)
@@ -43,12 +44,14 @@ def steps_that_continue(agent):
 @pytest.mark.parametrize("path", SHARED_TEMPLATES, ids=lambda path: path.stem)
 def test_each_prompt_continues_the_last_prompt_and_output_or_inspect_says_so(agent_on, path):
     template = path.read_text()
-    continued = steps_that_continue(agent_on(respelled, template=template))
+    continued = steps_that_continue(agent_on(respelled, template=template), template)
     assert all(continued[:2]) == (path.stem not in CANNOT_CONTINUE)
     assert continued == list(dry_run(profile_of(template), ModelSettings()).extends.values())
     if not continued[2]:
         keeping = agent_on(respelled, template=template, keep_reasoning=True)
-        assert all(steps_that_continue(keeping)) == (path.stem not in CANNOT_CONTINUE | MOVE_TOOLS)
+        assert all(steps_that_continue(keeping, template)) == (
+            path.stem not in CANNOT_CONTINUE | MOVE_TOOLS
+        )
 
 
 OWN_HEADERS = {
