@@ -77,6 +77,7 @@ class Usage:
 class Finish:
     reason: Literal["stop", "length"]
     timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
+    own_cap: bool = False  # cut by a cap that callwright chose, so the model could go on
 
 
 # Text as it comes; the usage whenever it is known, each replacing the last; and one `Finish`.
@@ -89,7 +90,8 @@ class ServedModel:
 
     signature: str = ""  # changes when the model does
     aliases: tuple[str, ...] = ()
-    loads_to_describe: bool = False
+    loads_to_describe: bool = field(default=False, compare=False)  # it is not in memory now
+    upstream: str = ""  # its name under llama-swap's `/upstream`, where it has a server of its own
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,9 @@ class Backend(Protocol):
     async def describe(self, model: str) -> ModelInfo: ...
 
     async def abilities(self, model: str) -> Abilities: ...
+
+    async def is_loaded(self, request: Completion) -> bool:
+        """Whether the server would run `request` without loading a model. Asking loads none."""
 
     def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
         """Closing the generator ends the server's work."""

@@ -81,6 +81,9 @@ class Embedded:
         engine = self._engine()
         return engine.info.over(await asyncio.to_thread(load_source, str(engine.folder)))
 
+    async def is_loaded(self, request: Completion) -> bool:
+        return self._loading.done()
+
     async def count(self, request: Completion) -> int | None:
         return len(await asyncio.to_thread(self._engine().encode, request))
 

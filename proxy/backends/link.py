@@ -79,10 +79,16 @@ class Link:
     def __init__(self, url: str, client: httpx.AsyncClient) -> None:
         self.url = url
         self.client = client
-        self._lookup_seconds = min(_LOOKUP_SECONDS, client.timeout.read or _LOOKUP_SECONDS)
+        self.lookup_seconds: float | None = min(
+            _LOOKUP_SECONDS, client.timeout.read or _LOOKUP_SECONDS
+        )
         self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
         if "authorization" in client.headers:
             self._headers["authorization"] = client.headers["authorization"]
+
+    async def is_running(self) -> bool:
+        """False if any request would first start the server."""
+        return True
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -121,7 +127,7 @@ class Link:
     async def fetch(self, path: str, body: Any = None, *, slow: bool = False) -> httpx.Response:
         """A whole response. Unless `slow`, the server has to answer promptly."""
         with self.translating():
-            response = await self.send(path, body, None if slow else self._lookup_seconds)
+            response = await self.send(path, body, None if slow else self.lookup_seconds)
             try:
                 await response.aread()
             finally:

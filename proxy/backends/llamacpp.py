@@ -19,7 +19,7 @@ from proxy.backends.base import (
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
-from proxy.backends.remote import RecordReader, RemoteBackend, by_id
+from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.conversation import MediaKind
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
@@ -70,9 +70,9 @@ class LlamaCpp(RemoteBackend):
         self._router = props.get("role") == "router"
         if self._router:
             return {name: await self._routed(name, entry) for name, entry in listed.items()}
-        for name, entry in listed.items():
-            return {name: ServedModel(_signature(props), _aliases(entry))}
-        return {fields.text(props, "model_alias") or "default": ServedModel(_signature(props))}
+        name = next(iter(listed), None) or fields.text(props, "model_alias") or "default"
+        asleep = fields.flag(props, "is_sleeping")
+        return {name: ServedModel(_signature(props), _aliases(listed.get(name, {})), asleep)}
 
     async def _routed(self, name: str, entry: Record) -> ServedModel:
         """Only a loaded model shows its template, and its file may have been replaced."""
@@ -95,7 +95,7 @@ class LlamaCpp(RemoteBackend):
 
     async def describe(self, model: str) -> ModelInfo:
         props = await self._props(model)
-        entry = (await self._listed()).get(model, {})
+        entry = entry_of(model, await self._listed())
         return ModelInfo(
             source="llama-server",
             templates=_templates(props),
@@ -117,6 +117,8 @@ class LlamaCpp(RemoteBackend):
         return _abilities(await self._props(model))
 
     async def is_loaded(self, request: Completion) -> bool:
+        if not await self.link.is_running():
+            return False
         props = await self._props_if_loaded(request.model)
         return bool(props) and not props.get("is_sleeping")
 
@@ -144,13 +146,14 @@ class LlamaCpp(RemoteBackend):
             "model": request.model,
             "prompt": request.without_bos(),
             "stream": True,
-            "n_predict": cap,
             "stop": request.server_stops,
             # It drops any other control token, and a stop string cannot see a dropped one.
             "preserved_tokens": request.special_tokens,
             # This tells the cache's hits at once, and a reply that we end has no last record.
             "return_progress": True,
         }
+        if request.max_tokens is not None:  # or the server's own `-n` holds
+            body["n_predict"] = cap
         if request.media:
             body["prompt"] = await self._prompt_with_media(request)
         if request.schema is not None:

@@ -114,6 +114,8 @@ class Ollama(RemoteBackend):
         return read_abilities(await self.link.json("/api/show", {"model": model}, slow=True))
 
     async def is_loaded(self, request: Completion) -> bool:
+        if not await self.link.is_running():
+            return False
         entry = (await self._running()).get(request.model)
         if entry is None:
             return False

@@ -18,7 +18,7 @@ from proxy.backends.base import (
 )
 from proxy.backends.fields import Record
 from proxy.backends.options import EXOTIC, USUAL, Options
-from proxy.backends.remote import RecordReader, RemoteBackend, by_id
+from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.errors import BackendError, ContextOverflowError
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
@@ -60,11 +60,11 @@ class OpenAiCompletions(RemoteBackend):
     async def describe(self, model: str) -> ModelInfo:
         listed = await self.listed()
         # llama-cpp-python has no switch to keep control tokens.
-        drops = listed.get(model, {}).get("owned_by") == _LLAMA_CPP_PYTHON
+        drops = entry_of(model, listed).get("owned_by") == _LLAMA_CPP_PYTHON
         return ModelInfo(context=context_of(model, listed), drops_control_tokens=drops)
 
     async def abilities(self, model: str) -> Abilities:
-        return await self.abilities_of((await self.listed()).get(model, {"id": model}))
+        return await self.abilities_of(entry_of(model, await self.listed()) or {"id": model})
 
     async def abilities_of(self, entry: Record) -> Abilities:
         # llama-cpp-python fails a request for logprobs, unless it was started for them.
@@ -95,7 +95,7 @@ class OpenAiCompletions(RemoteBackend):
 
 def base_entry(model: str, listed: dict[str, Record]) -> Record:
     """A LoRA adapter is listed with its `parent`, and with no facts of its own."""
-    entry = listed.get(model, {})
+    entry = entry_of(model, listed)
     return listed.get(fields.text(entry, "parent"), entry)
 
 

@@ -6,6 +6,7 @@ from proxy.backends import fields
 from proxy.backends.base import Backend
 from proxy.backends.link import Link
 from proxy.backends.llamacpp import LlamaCpp
+from proxy.backends.llamaswap import LlamaSwap
 from proxy.backends.ollama import Ollama
 from proxy.backends.openai import KoboldCpp, OpenAiCompletions, TabbyApi
 from proxy.backends.sglang import Sglang
@@ -21,16 +22,25 @@ ADAPTERS: dict[str, Callable[[Link], Backend]] = {
     "tgi": Tgi,
     "koboldcpp": KoboldCpp,
     "tabbyapi": TabbyApi,
+    "llamaswap": LlamaSwap,
     "openai": OpenAiCompletions,
 }
-_SIGN_THEIR_MODELS = ("llamacpp", "vllm", "sglang", "koboldcpp", "tabbyapi")
+# By the `owned_by` with which a server signs its models.
+_OWNERS = {
+    "llama-swap": "llamaswap",
+    "llamacpp": "llamacpp",
+    "vllm": "vllm",
+    "sglang": "sglang",
+    "koboldcpp": "koboldcpp",
+    "tabbyapi": "tabbyapi",
+}
 
 
 async def recognise(link: Link) -> str:
     listing = await link.maybe_json("/v1/models")
     owners = {str(entry.get("owned_by")).lower() for entry in fields.tables(listing, "data")}
-    for kind in _SIGN_THEIR_MODELS:
-        if kind in owners:
+    for owner, kind in _OWNERS.items():
+        if owner in owners:
             return kind
     if {"router", "model_id"} <= (await link.maybe_json("/info")).keys():
         return "tgi"

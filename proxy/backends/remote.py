@@ -8,10 +8,11 @@ costs the server next to nothing.
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from typing import ClassVar
 
 from proxy.backends import fields
-from proxy.backends.base import Completion, Finish, Piece, Token, estimate_tokens
+from proxy.backends.base import Completion, Finish, Piece, Token, Usage, estimate_tokens
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.errors import BackendError, CallwrightError, ContextOverflowError, NotReadyError
@@ -26,12 +27,16 @@ class StreamCutError(BackendError):
     """The stream ended with no final record."""
 
 
-class _EosFilter:
-    """One stream's pieces, without the EOS token that some servers print at its end."""
+class _StreamReader:
+    """One stream's pieces, without the EOS token that some servers print at its end.
+
+    A `Finish` is kept for the end, since some servers send the usage after it.
+    """
 
     def __init__(self, read: RecordReader, eos: str) -> None:
         self.started = False
-        self.finished = False
+        self.finish: Finish | None = None
+        self.usage = Usage()
         self._read = read
         self._eos = eos or None
         self._ending: Token | None = None  # spells EOS, and is text only if more text follows
@@ -48,9 +53,12 @@ class _EosFilter:
                     self._ending = piece
                     continue
             elif type(piece) is Finish:
-                self.finished = True
+                self.finish = piece
                 if self._ending and self._ending.logprobs:
                     pieces.append(Token("", self._ending.logprobs))
+                continue
+            elif type(piece) is Usage:
+                self.usage = piece
             pieces.append(piece)
         return pieces
 
@@ -75,8 +83,7 @@ class RemoteBackend(ABC):
         return self.path
 
     async def is_loaded(self, request: Completion) -> bool:
-        """Whether the server would run `request` without loading a model for it."""
-        return True
+        return await self.link.is_running()
 
     async def count(self, request: Completion) -> int | None:
         return None
@@ -86,7 +93,7 @@ class RemoteBackend(ABC):
             raise NotReadyError(f"the backend has not loaded {request.model}")
         cap = first_cap(request, server_clamps=self.clamps_cap)
         while True:
-            reply = _EosFilter(self.reader(request), request.info.eos)
+            reply = _StreamReader(self.reader(request), request.info.eos)
             body = await self.body(request, cap)
             try:
                 async with aclosing(self.link.records(self.route(request), body)) as records:
@@ -98,8 +105,12 @@ class RemoteBackend(ABC):
                     raise
                 cap = await self._cap_after(overflow, request, cap)
                 continue
-            if not reply.finished:
+            if reply.finish is None:
                 raise StreamCutError("the backend's stream ended before the reply did")
+            if reply.finish.reason == "length" and _ended_at_own_cap(request, cap, reply.usage):
+                yield replace(reply.finish, own_cap=True)
+            else:
+                yield reply.finish
             return
 
     async def _cap_after(self, error: ContextOverflowError, request: Completion, cap: int) -> int:
@@ -122,6 +133,13 @@ def by_id(listing: Record) -> dict[str, Record]:
     return {fields.name(entry, "id"): entry for entry in fields.tables(listing, "data")}
 
 
+def entry_of(model: str, listed: dict[str, Record]) -> Record:
+    """A server with one model may know it by another name, as it does behind llama-swap."""
+    if len(listed) == 1:
+        return next(iter(listed.values()))
+    return listed.get(model, {})
+
+
 def first_cap(request: Completion, *, server_clamps: bool) -> int:
     context = request.info.context
     if request.max_tokens is not None:
@@ -134,6 +152,16 @@ def first_cap(request: Completion, *, server_clamps: bool) -> int:
         if surely_free >= _AMPLE:
             return surely_free
     return context - 1
+
+
+def _ended_at_own_cap(request: Completion, cap: int, usage: Usage) -> bool:
+    """False if it was the client's limit, the server's own, or the end of the context."""
+    if request.max_tokens is not None and cap >= request.max_tokens:
+        return False
+    if 0 < usage.completion < cap:
+        return False
+    context = request.info.context
+    return context is None or usage.prompt + cap < context - 1
 
 
 def smaller_cap(request: Completion, refused: int, error: ContextOverflowError) -> int | None:

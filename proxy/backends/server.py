@@ -3,8 +3,11 @@
 import asyncio
 import time
 
+from cachetools import LRUCache
+
 from proxy.backends.base import Backend, ServedModel
 from proxy.backends.link import Link
+from proxy.backends.llamaswap import UpstreamLink
 from proxy.backends.recognise import ADAPTERS, recognise
 from proxy.errors import (
     BackendError,
@@ -18,6 +21,7 @@ from proxy.errors import (
 _RECHECK_SECONDS = 1.0
 # An open stream shows that the server is the same, and some cannot answer beside one.
 _BUSY_RECHECK_SECONDS = 30.0
+_MOST_UPSTREAMS = 256
 
 
 class Server:
@@ -32,10 +36,25 @@ class Server:
         self._checked = float("-inf")
         self._was_ready = False
         self._refreshing: asyncio.Task[None] | None = None
+        self._upstreams: LRUCache[str, Server] = LRUCache(_MOST_UPSTREAMS)
 
     def doubt(self) -> None:
         """Look again before the next turn."""
         self._checked = float("-inf")
+        for upstream in self._upstreams.values():
+            upstream.doubt()
+
+    async def upstream(self, model: str) -> tuple[Backend, ServedModel]:
+        """The server that llama-swap runs for a model. Asking starts it."""
+        assert self.link is not None
+        if model not in self._upstreams:
+            self._upstreams[model] = Server(UpstreamLink(self.link, model), "auto")
+        server = self._upstreams[model]
+        backend, models = await server.current()
+        assert isinstance(server.link, UpstreamLink)
+        if model not in models:
+            server.link.served_as = next(iter(models), model)
+        return backend, models.get(server.link.served_as, ServedModel())
 
     async def current(self) -> tuple[Backend, dict[str, ServedModel]]:
         age = time.monotonic() - self._checked

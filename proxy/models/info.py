@@ -2,6 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ServerDefaults:
+    """What the flags of a server make its own chat route do. They hold through callwright."""
+
+    variables: Mapping[str, Any] = field(default_factory=dict)  # of the template
+    continues_final_message: bool = False  # a last assistant message is a prefill
+    limits_reasoning: bool = False  # it has a budget, whose size it does not tell
+    reasoning_format: str = ""  # by llama-server's names, such as "none"; empty if not known
 
 
 @dataclass(frozen=True)

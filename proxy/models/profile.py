@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,7 @@ from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, guess_family, named_format
 from proxy.models.format_file import load_format
-from proxy.models.info import ModelInfo
+from proxy.models.info import ModelInfo, ServerDefaults
 from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.failures import RenderError
@@ -61,6 +61,7 @@ class Profile:
     caveats: tuple[Caveat, ...]
     abilities: Abilities
     generic: bool  # the model has no tool format of its own here, and gets our tool prompt
+    server_defaults: ServerDefaults = field(default_factory=ServerDefaults)
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -76,11 +76,13 @@ class ProfileCache:
         self._known: LRUCache[tuple[int, str], _ProfileTask] = LRUCache(_MOST_PROFILES)
 
     def peek(self, deployment: Deployment) -> Profile | None:
-        """The profile, if it is ready."""
+        """The profile, if it is ready. Of a model behind llama-swap, the last that it had."""
         known = self._known.get(_key(deployment))
-        if known is None or not known.holds_for(deployment) or known.built is None:
+        if known is None or known.built is None:
             return None
-        return known.built.profile
+        if deployment.served.upstream or known.holds_for(deployment):
+            return known.built.profile
+        return None
 
     async def get(self, deployment: Deployment, *, may_generate: bool) -> Profile:
         """A probe that generates would load the model, so it waits for the model's first turn."""

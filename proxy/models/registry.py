@@ -11,6 +11,7 @@ import httpx
 from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel
 from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
+from proxy.backends.llamaswap import LlamaSwap
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Media
 from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyError
@@ -50,6 +51,10 @@ class Target:
     def options(self, conversation: Conversation) -> dict[str, Any]:
         """The client's, over the model's defaults."""
         return {**self.profile.sampling, **conversation.options}
+
+    async def is_running(self) -> bool:
+        """Whether the model is in memory now. Asking loads nothing."""
+        return await self.backend.is_loaded(self.completion(""))
 
     async def read(self, request: Completion, conversation: Conversation) -> None:
         """Have the server read a prompt as it would for `conversation`, and discard its reply."""
@@ -122,7 +127,39 @@ class Registry:
         return self._servers[key]
 
     async def resolve(self, name: str) -> Target:
+        """For a turn. It may load the model."""
+        return await self._target(await self._locate(name))
+
+    async def resolve_running(self, name: str) -> Target | None:
+        """For work that nobody asked for. None if that would load the model."""
         deployment = await self._locate(name)
+        if not await self._is_loaded(deployment):
+            return None
+        return await self._target(deployment)
+
+    async def _is_loaded(self, deployment: Deployment) -> bool:
+        """Asked afresh, since the server's list may be from before a swap."""
+        summary = (await deployment.backend.summaries()).get(deployment.model)
+        return summary is not None and summary.loaded
+
+    async def _on_own_server(self, deployment: Deployment) -> Deployment:
+        """Behind llama-swap, a model has a server of its own. This starts it."""
+        if not deployment.served.upstream:
+            return deployment
+        server = self._server(deployment.settings)
+        backend, served = await server.upstream(deployment.served.upstream)
+        return replace(deployment, backend=backend, served=served)
+
+    async def _prepare(self, deployment: Deployment) -> None:
+        """Build the profile ahead of a turn, unless that would load the model."""
+        if deployment.served.loads_to_describe or self._profiles.peek(deployment):
+            return
+        if deployment.served.upstream and not await self._is_loaded(deployment):
+            return
+        await self._profiles.get(await self._on_own_server(deployment), may_generate=False)
+
+    async def _target(self, deployment: Deployment) -> Target:
+        deployment = await self._on_own_server(deployment)
         profile = await self._profiles.get(deployment, may_generate=True)
         server = self._server(deployment.settings)
         return Target(server, deployment.backend, deployment.model, profile, deployment.settings)
@@ -150,6 +187,9 @@ class Registry:
 
     async def _deployment(self, entry: ModelSettings, name: str) -> Deployment:
         backend, models = await self._server(entry).current()
+        if entry.model and isinstance(backend, LlamaSwap) and not _listed(models, entry.model):
+            unlisted = ServedModel(loads_to_describe=True, upstream=entry.model)
+            return Deployment(backend, entry.model, unlisted, entry)
         model = _pick(models, entry.model or name, entry)
         return Deployment(backend, model, models.get(model, ServedModel()), entry)
 
@@ -182,9 +222,8 @@ class Registry:
     async def listing(self, name: str) -> ListedModel:
         """For any name that `resolve` takes, with the profile if building it loads no model."""
         deployment = await self._locate(name)
-        if not deployment.served.loads_to_describe:
-            with suppress(ConfigError):
-                await self._profiles.get(deployment, may_generate=False)
+        with suppress(ConfigError):
+            await self._prepare(deployment)
         return self._listing(name, deployment, await deployment.backend.summaries())
 
     def _entry(self, name: str) -> ModelSettings:
@@ -212,7 +251,7 @@ class Registry:
         )
 
     async def check(self) -> None:
-        """Raise unless some model can be served. Of a server's many models, none is loaded."""
+        """Raise unless some model can be served. It loads no model."""
         checks = [self._check(entry) for entry in self.entries]
         outcomes = await asyncio.gather(*checks, return_exceptions=True)
         errors = [outcome for outcome in outcomes if outcome is not None]
@@ -226,7 +265,7 @@ class Registry:
             raise NotReadyError("the backend has no model")
         names_its_model = is_default and entry.model and not self._catalogue.fallback
         if len(models) == 1 or names_its_model:
-            await self._profiles.get(await self._deployment(entry, ""), may_generate=False)
+            await self._prepare(await self._deployment(entry, ""))
 
     async def close(self) -> None:
         for server in self._servers.values():

@@ -68,7 +68,30 @@ def test_a_reply_may_fill_the_context_and_the_prompt_stays_whole(kind, cap):
     wired.complete(prompt="word" * 1040, max_tokens=cap)
     assert wired.seen.prompt.endswith("word" * 1040)
     # Only a server that neither counts nor tells its count leaves the rest to a guess.
-    assert wired.seen.cap >= (500 if kind == "openai" else 990)
+    assert wired.seen.cap is None or wired.seen.cap >= (500 if kind == "openai" else 990)
+
+
+@every_kind
+def test_the_clients_limit_is_not_taken_for_our_own_cap(kind):
+    finish = Wired(kind, "word" * 20).complete(max_tokens=5).finish
+    assert (finish.reason, finish.own_cap) == ("length", False)
+
+
+def test_a_cap_that_we_guessed_is_told_from_the_servers_own_limit():
+    cut_by_us = Wired("openai", "word" * 600, context=1024).complete(prompt="word" * 500)
+    assert (cut_by_us.finish.reason, cut_by_us.finish.own_cap) == ("length", True)
+    assert not Wired("openai", Reply("word", finish="length")).complete().finish.own_cap
+
+
+def test_a_full_context_is_not_taken_for_our_own_cap():
+    finish = Wired("sglang", "word" * 600, context=1024).complete(prompt="word" * 500).finish
+    assert (finish.reason, finish.own_cap) == ("length", False)
+
+
+def test_llama_servers_own_limit_holds_unless_the_client_names_one():
+    wired = Wired("llamacpp")
+    wired.complete()
+    assert "n_predict" not in wired.seen.body
 
 
 @every_kind

@@ -48,6 +48,16 @@ def test_a_routers_changed_model_is_noticed_and_a_reloaded_one_keeps_its_profile
     assert fake.loaded == {"a"}
 
 
+@pytest.mark.parametrize("server", [{"router": True, "models": ("a", "b")}, {"models": ("a",)}])
+def test_polling_neither_loads_nor_wakes_the_default_model(run, server):
+    fake = FakeServer(loaded=set(), **server)
+    registry = registry_for(fake, model="a")
+    run(registry.check())
+    assert run(registry.listing("a")).profile is None
+    assert run(registry.resolve_running("a")) is None
+    assert fake.loaded == set()
+
+
 def test_a_new_media_marker_is_noticed(run):
     registry = registry_for(fake := FakeServer(modalities=("vision",)))
     run(registry.resolve("")).server.doubt()
