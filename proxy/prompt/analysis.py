@@ -13,7 +13,7 @@ from typing import get_args
 from parsers import Invocation
 from parsers.detect import Evidence, RenderedReplies, SampleReply, detect, sentinels
 from parsers.markup import MARKER, call_opener, may_follow_text
-from proxy.conversation import Media, MediaKind, Message, Tool
+from proxy.conversation import Media, MediaKind, Message, Tool, ToolCall
 from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
 from proxy.prompt.effort import TemplateVariables, probe_efforts
@@ -283,12 +283,36 @@ def _with_exchange_quirks(probe: TemplateProbe) -> TemplateProbe:
     if _results_look_like_the_users_words(probe):
         probe = probe.adding(Quirk.NO_RESULTS)
     probe = _with_failed(probe, _EXCHANGE_SAMPLES)
-    # With like results, only a template that names each one's call can tell their order.
-    red, blue = (replace(result(word), parts=("Qzgot",)) for word in ("red", "blue"))
-    calls = call("red", "blue")
-    if probe.render([ASK, calls, red, blue]) == probe.render([ASK, calls, blue, red]):
+    if _pairs_by_place(probe):
         probe = probe.adding(Quirk.RESULTS_BY_ORDER)
+    if _confuses_repeated_ids(probe):
+        probe = probe.adding(Quirk.NO_REPEATED_IDS)
+    if probe.quirks.ids in ("indexed", "counted"):  # any such id would be that of some call
+        probe = probe.adding(Quirk.NO_ORPHANS)
     return probe.setting(beside=_beside(probe))
+
+
+def _pairs_by_place(probe: TemplateProbe) -> bool:
+    """Like calls with like results differ in ids alone, which have to show on both sides."""
+    red, blue = (replace(result(word), parts=("Qzgot",)) for word in ("red", "blue"))
+    first, second = (replace(made, arguments="{}") for made in call("red", "blue").calls)
+
+    def render(calls: tuple[ToolCall, ...], *results: Message) -> str:
+        return probe.render([ASK, Message("assistant", calls=calls), *results])
+
+    swapped = (render((first, second), blue, red), render((second, first), red, blue))
+    return render((first, second), red, blue) in swapped
+
+
+def _confuses_repeated_ids(probe: TemplateProbe) -> bool:
+    """Some templates look a result's call up in the whole conversation."""
+    if probe.quirks.ids != "given":
+        return False
+    distinct = probe.render([*LOOP, call("blue"), result("blue")])
+    red_id, blue_id = result("red").call_id, result("blue").call_id
+    again = Message("assistant", calls=(replace(call("blue").calls[0], id=red_id),))
+    repeated = probe.render([*LOOP, again, replace(result("blue"), call_id=red_id)])
+    return repeated != distinct.replace(blue_id, red_id)
 
 
 def _results_look_like_the_users_words(probe: TemplateProbe) -> bool:

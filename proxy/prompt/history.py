@@ -6,8 +6,8 @@ before. The exception is a template that itself moves the system prompt as the h
 
 import hashlib
 import re
-from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -20,6 +20,7 @@ from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet
 
 _GO_ON = Message("user", (wording.GO_ON,))
 _ACKNOWLEDGEMENT = Message("assistant", (wording.ACKNOWLEDGEMENT,))
+_NO_RESULT = Message("tool", (wording.NO_RESULT,))
 _NINE = re.compile(r"[A-Za-z0-9]{9}")
 # An id of ours that carries the one the model wrote, which the prompt should have again.
 _CARRIED_ID = re.compile(r"call_[0-9a-f]{16}-(\w+)")
@@ -40,18 +41,18 @@ class ExchangeAdapter:
         self._needs = needs
         self._format = fmt
         self._media_support = media_support
-        self._names: dict[str, str] = {}  # of the calls so far, by the client's id
+        self._ids: set[str] = set()  # of the calls so far
         self._count = 0  # of the calls so far
 
     def adapt(self, messages: Iterable[Message]) -> Iterator[Message]:
-        return self._media_apart(self._paired(deque(messages)))
+        return self._media_apart(self._exchanges(deque(messages)))
 
-    def _paired(self, waiting: deque[Message]) -> Iterator[Message]:
+    def _exchanges(self, waiting: deque[Message]) -> Iterator[Message]:
         while waiting:
             checkpoint()
             message = waiting.popleft()
             if message.role == "tool":
-                yield self._orphan(message)
+                yield self._stray(message)
             elif message.calls:
                 results = []
                 while waiting and waiting[0].role == "tool":
@@ -60,39 +61,54 @@ class ExchangeAdapter:
             else:
                 yield message
 
-    def _orphan(self, result: Message) -> Message:
-        name = result.name or self._names.get(result.call_id, "")
-        result = replace(result, name=name, call_id=self._id(result.call_id, name, 0))
+    def _stray(self, result: Message) -> Message:
         if self._needs.meets(Quirk.NO_ORPHANS):
             return _as_user_turn(result)
-        return self._result(result)
+        return self._result(replace(result, call_id=self._id(result.call_id, result.name, 0)))
 
-    def _exchange(self, message: Message, results: list[Message]) -> Iterator[Message]:
-        calls = self._with_template_ids(message.calls)
-        paired, strays = _pair(message.calls, results)
-        answers = {index: self._answer(calls[index], result) for index, result in paired.items()}
+    def _exchange(self, reply: Message, results: list[Message]) -> Iterator[Message]:
+        calls = self._with_template_ids(reply.calls)  # by the client's id
+        answers = {result.call_id: result for result in results if not result.stray}
+        strays = [result for result in results if result.stray]
         if len(calls) > 1 and self._needs.meets(Quirk.ONE_CALL_A_TURN):
-            for index, call in enumerate(calls):
-                yield self._calling(replace(message, calls=(call,)))
-                if index in answers:
-                    yield answers[index]
-                message = Message("assistant")  # the text and the reasoning go with the first call
+            steps = [{key: call} for key, call in calls.items()]
         else:
-            yield self._calling(replace(message, calls=calls))
-            order = list(answers)
-            if order != sorted(order) and self._needs.meets(Quirk.RESULTS_BY_ORDER):
-                order.sort()
-            yield from (answers[index] for index in order)
+            steps = [calls]
+        for step in steps:
+            yield self._calling(replace(reply, calls=tuple(step.values())))
+            before_a_stray = bool(strays) and step is steps[-1]
+            answered = answers if step is calls else step.keys() & answers.keys()
+            for key in self._result_order(step, answered, before_a_stray):
+                yield self._answer(step[key], answers.get(key, _NO_RESULT))
+            reply = Message("assistant")  # the text and the reasoning go with the first call
         yield from map(_as_user_turn, strays)
 
-    def _with_template_ids(self, calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    def _result_order(
+        self, calls: Collection[str], answers: Collection[str], before_a_stray: bool
+    ) -> list[str]:
+        """The ids of the calls that get a result, in the order of those.
+
+        Where only its place tells whose a result is, every call before it needs one too.
+        """
+        as_sent = list(answers)
+        by_place = list(calls)
+        while by_place and by_place[-1] not in answers and not before_a_stray:
+            by_place.pop()
+        if as_sent != by_place and self._needs.meets(Quirk.RESULTS_BY_ORDER):
+            return by_place
+        return as_sent
+
+    def _with_template_ids(self, calls: Sequence[ToolCall]) -> dict[str, ToolCall]:
         first = self._count if self._needs.quirks.ids == "counted" else 0
         self._count += len(calls)
-        self._names.update((call.id, call.name) for call in calls)
-        return tuple(
-            replace(call, id=self._id(call.id, call.name, index))
-            for index, call in enumerate(calls, first)
-        )
+        renamed = {}
+        for index, call in enumerate(calls, first):
+            given = call.id
+            if given in self._ids and self._needs.meets(Quirk.NO_REPEATED_IDS):
+                given = f"{given}_{self._count}"
+            self._ids.add(given)
+            renamed[call.id] = replace(call, id=self._id(given, call.name, index))
+        return renamed
 
     def _id(self, given: str, name: str, index: int) -> str:
         if carried := _CARRIED_ID.fullmatch(given):
@@ -154,25 +170,6 @@ def before_calls(fmt: Format, text: str) -> str:
     if text and each_on_its_own_line:
         return text + "\n"
     return text
-
-
-def _pair(
-    calls: Iterable[ToolCall], results: Iterable[Message]
-) -> tuple[dict[int, Message], list[Message]]:
-    """The results by the index of their call, and those that answer none of the calls.
-
-    Clients do send one id twice, or none at all. Those pair up in order.
-    """
-    unanswered: defaultdict[str, deque[int]] = defaultdict(deque)
-    for index, call in enumerate(calls):
-        unanswered[call.id].append(index)
-    paired, strays = {}, []
-    for result in results:
-        if indexes := unanswered[result.call_id]:
-            paired[indexes.popleft()] = result
-        else:
-            strays.append(result)
-    return paired, strays
 
 
 def _as_user_turn(result: Message) -> Message:

@@ -69,6 +69,7 @@ class MessagePreparer:
             self.guard.text(message.reasoning),
             tuple(map(self._call, message.calls)),
             self.guard.text(message.call_id),
+            message.stray,
         )
 
     def _parts(self, message: Message) -> tuple[Part, ...]:

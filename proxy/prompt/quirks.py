@@ -35,7 +35,11 @@ class Quirk(Enum):
     NO_RESULTS = "results", "tool results become user turns that are marked as results"
     NO_MEDIA_IN_RESULTS = "media_in_results", "a result's media go in a user turn that follows"
     NO_ORPHANS = "orphans", "a result whose call is not just before it becomes a user turn"
-    RESULTS_BY_ORDER = "unordered_results", "results are put in the order of their calls"
+    RESULTS_BY_ORDER = (
+        "unordered_results",
+        "results are put in the order of their calls, with a note in place of a missing one",
+    )
+    NO_REPEATED_IDS = "repeated_ids", "a call id that an earlier turn had is made unique"
     ONE_CALL_A_TURN = "parallel", "several calls in a turn are split into one turn each"
     NO_TEXT_BESIDE_CALLS = (
         "text_with_calls",

@@ -20,6 +20,8 @@ UNSEEN: Mapping[MediaKind, str] = {
 }
 MEDIA_FOLLOW = "[The attachments of this result are in the next message.]"
 
+NO_RESULT = "[This call has no result.]"
+
 NO_CALLS = "Answer in plain text now, without calling any tool."
 RESULT_OPEN, RESULT_CLOSE = "<tool_response>", "</tool_response>"
 

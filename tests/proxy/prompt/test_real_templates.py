@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import pytest
 
@@ -226,3 +226,31 @@ def test_a_result_never_looks_like_the_users_words(template):
     from_tool = built(template, [*start, answered("abc123XYZ", "Hot.")])
     from_user = built(template, [*start, asked("Hot.")])
     assert re.findall(r"\w+", from_tool) != re.findall(r"\w+", from_user)
+
+
+def prompts_with(template, results):
+    """For two like calls, however their ids are given out and their results ordered."""
+    prompts = set()
+    for ids in permutations(("abc123XYZ", "def456UVW")):
+        reply = called(*((key, "brew", {"tea": "mint"}) for key in ids))
+        answers = [result(key, text) for key, text in zip(ids, results, strict=True) if text]
+        for ordered in permutations(answers):
+            messages = [user("Tea?"), reply, *ordered]
+            prompts.add(prompt_of(template, messages, [BREW]).text)
+    return prompts
+
+
+@pytest.mark.parametrize("results", [("Hot.", "Cold."), ("Hot.", None)])
+def test_the_prompt_tells_which_call_a_result_answers(template, results):
+    assert prompts_with(template, results).isdisjoint(prompts_with(template, results[::-1]))
+
+
+def test_an_id_that_an_earlier_turn_had_changes_nothing_but_ids(template):
+    def without_ids(second):
+        messages = [user("Tea?")]
+        for key, name in (("abc123XYZ", "brew"), (second, "pour")):
+            messages += [called((key, name, {"tea": "mint"})), result(key, f"Did {name}.")]
+        prompt = prompt_of(template, messages, [BREW, tool("pour", FIELDS)]).text
+        return re.sub(r"(abc123XYZ|def456UVW)(_\d)?", "ID", prompt)
+
+    assert without_ids("abc123XYZ") == without_ids("def456UVW")

@@ -7,6 +7,7 @@ import pytest
 
 from parsers import PRESETS
 from proxy.conversation import Conversation, Message
+from proxy.prompt.wording import NO_RESULT
 from tests.proxy.prompt.building import (
     TOOLS,
     answered,
@@ -135,3 +136,36 @@ def test_a_template_that_reads_into_the_content_of_a_call_gets_a_list():
     prompt = build(template, [asked("Tea?"), calling("k1"), answered("k1", "Hot.")])
     assert hermes("brew", {"tea": "mint"}) in prompt.text
     assert builder_of(template).format.name == "hermes"
+
+
+def responses(messages, template=TEMPLATE):
+    prompt = build(template, [asked("Tea?"), *messages]).text
+    return re.findall(r"<tool_response>\s*(.*?)\s*</tool_response>", prompt)
+
+
+def test_where_results_go_by_place_a_missing_one_gets_a_note_only_if_others_would_shift():
+    calls = calling("k1", "k2", "k3")
+    assert responses([calls, answered("k2", "Hot.")]) == [NO_RESULT, "Hot."]
+    assert responses([calls, answered("k2", "B"), answered("k1", "A")]) == ["A", "B"]
+    assert responses([calls]) == []
+
+
+def test_a_stray_result_does_not_take_the_place_of_a_missing_one():
+    stray = Message("tool", ("Old.",), call_id="gone", stray=True)
+    assert responses([calling("k1"), stray]) == [NO_RESULT, "Old."]
+
+
+@pytest.mark.parametrize(
+    ("shows_call_ids", "expected"), [(True, ["k2 Hot."]), (False, [f"k1 {NO_RESULT}", "k2 Hot."])]
+)
+def test_ids_tell_results_apart_only_if_the_calls_show_them_too(shows_call_ids, expected):
+    template = TEMPLATE.replace("response>' ~ m", "response>' ~ message.tool_call_id ~ ' ' ~ m")
+    if shows_call_ids:
+        template = template.replace("~ '}\\n</tool_call>'", "~ '}\\n</tool_call>' ~ call.id")
+    assert responses([calling("k1", "k2"), answered("k2", "Hot.")], template) == expected
+
+
+def test_a_repeated_id_is_made_unique_where_the_template_looks_ids_up():
+    steps = [calling("k"), answered("k", "Hot."), calling("k", name="pour"), answered("k", "Cold.")]
+    prompt = build(ONE_MODEL_TURN, [asked("Tea?"), *steps]).text
+    assert re.findall("<result>(.*?)</result>", prompt) == ["brew: Hot.", "pour: Cold."]
