@@ -1,7 +1,7 @@
 """The settings: `definitions` lists them, and `loading` reads them."""
 
 from proxy.settings.definitions import DEFAULT_MODEL, Kind, ModelSettings, NamedModel, Settings
-from proxy.settings.loading import ENV_PREFIX, explain, load_settings, read_text
+from proxy.settings.loading import ENV_PREFIX, explain, likely_meant, load_settings, read_text
 from proxy.settings.values import server_root
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "NamedModel",
     "Settings",
     "explain",
+    "likely_meant",
     "load_settings",
     "read_text",
     "server_root",

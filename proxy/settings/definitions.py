@@ -13,7 +13,7 @@ from pydantic import (
 
 from proxy.conversation import Effort
 from proxy.settings import values
-from proxy.settings.migration import migrate_sampling_keys
+from proxy.settings.migration import from_version_1
 from proxy.settings.values import LOCAL_STORE, server_root
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
@@ -22,6 +22,7 @@ Kind = Literal[
     "auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "koboldcpp", "tabbyapi", "openai"
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(values.comma_separated)]
+Size = Annotated[int, BeforeValidator(values.size)]
 Table = Annotated[dict[str, Any], BeforeValidator(values.json_text)]
 _ANY_CASE = BeforeValidator(values.any_case)
 
@@ -52,7 +53,7 @@ class ModelSettings(BaseModel):
     bos_token: str | None = _setting(None, "the BOS token, where the template's source lacks it")
     eos_token: str | None = _setting(None, "the EOS token, where the template's source lacks it")
     guess_template: bool = _setting(True, "use a built-in template for a model that brings none")
-    context_size: int | None = _setting(
+    context_size: Size | None = _setting(
         None, "context in tokens: set on Ollama (default up to 32768), assumed elsewhere", gt=0
     )
     sampling: Annotated[Table, AfterValidator(values.sampling_options)] = _setting(
@@ -64,7 +65,7 @@ class ModelSettings(BaseModel):
     reasoning_effort: Annotated[Effort, _ANY_CASE] | None = _setting(
         None, "the reasoning effort for requests that name none"
     )
-    reasoning_budget: int | None = _setting(
+    reasoning_budget: Size | None = _setting(
         None, "most tokens of reasoning, for requests that set no budget", ge=0
     )
     lead: Annotated[Literal["auto", "on", "off"], BeforeValidator(values.switch)] = _setting(
@@ -79,7 +80,7 @@ class ModelSettings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, given: Any) -> Any:
-        return migrate_sampling_keys(given) if isinstance(given, dict) else given
+        return from_version_1(given) if isinstance(given, dict) else given
 
 
 class NamedModel(ModelSettings):
@@ -102,7 +103,7 @@ class Settings(ModelSettings):
         "where replies are remembered: local, off, or a Redis or Valkey URL",
         repr=False,
     )
-    store_bytes: int = _setting(64 << 20, "most bytes in the local store", gt=0)
+    store_bytes: Size = _setting(64 << 20, "most bytes in the local store", gt=0)
     store_seconds: int = _setting(86_400, "how long the store keeps an unused entry", gt=0)
     stream_arguments: bool = _setting(False, "send a call's arguments as they are written")
     mend: bool = _setting(True, "mend malformed and invalid calls by continuation")
@@ -114,21 +115,21 @@ class Settings(ModelSettings):
     backend_timeout: float = _setting(600, "seconds that the backend may stay silent", gt=0)
     grace_period: int = _setting(30, "seconds that running turns get after SIGTERM", ge=0)
     render_timeout: float = _setting(30, "seconds that a template may run", gt=0)
-    max_body_bytes: int = _setting(16 << 20, "largest request body", gt=0)
-    max_bytes_in_flight: int = _setting(
+    max_body_bytes: Size = _setting(16 << 20, "largest request body", gt=0)
+    max_bytes_in_flight: Size = _setting(
         24 << 20, "most bytes of request bodies that a process holds at once", gt=0
     )
     request_timeout: float = _setting(30, "seconds that a request may take to arrive", gt=0)
     max_nesting: int = _setting(64, "deepest nesting of a request's JSON", gt=0, le=200)
-    max_messages: int = _setting(10_000, "most messages in a request", gt=0)
-    max_tools: int = _setting(1024, "most tools in a request", gt=0)
+    max_messages: Size = _setting(10_000, "most messages in a request", gt=0)
+    max_tools: Size = _setting(1024, "most tools in a request", gt=0)
     max_images: int = _setting(64, "most images and sounds in a prompt", gt=0)
-    max_image_bytes: int = _setting(10 << 20, "largest image or sound", gt=0)
+    max_image_bytes: Size = _setting(10 << 20, "largest image or sound", gt=0)
     max_choices: int = _setting(8, "most choices that a request's n may ask for", gt=0)
-    max_schema_nodes: int = _setting(
+    max_schema_nodes: Size = _setting(
         100_000, "most schemas in a request once references are expanded", gt=0
     )
-    max_output_chars: int = _setting(4 << 20, "longest output of a turn", gt=0)
+    max_output_chars: Size = _setting(4 << 20, "longest output of a turn", gt=0)
     max_turns: int = _setting(512, "most turns running at once in a process", gt=0)
     log_format: Annotated[Literal["text", "json"], _ANY_CASE] = _setting("text", "log lines' form")
     inspector: bool = _setting(False, "keep the latest turns in memory and show them at /inspector")

@@ -1,19 +1,27 @@
 """Reads the settings from flags, variables and the TOML file, and words what is wrong with them."""
 
+import logging
 import os
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from proxy.errors import ConfigError
-from proxy.settings.definitions import Settings
+from proxy.settings.definitions import NamedModel, Settings
+
+log = logging.getLogger("callwright")
 
 ENV_PREFIX = "CALLWRIGHT_"
 
 _MOST_COMPLAINTS = 5
+_NAMES = (*Settings.model_fields, "config")
+_LIKENESS_OF_A_TYPO = 0.8
+_UNQUOTED_SIZE = re.compile(r"^[^#\n]*= *\d[\d.]* ?[kmg]", re.IGNORECASE | re.MULTILINE)
 
 
 def read_text(path: Path) -> str:
@@ -23,6 +31,12 @@ def read_text(path: Path) -> str:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"cannot read {path}: it is not UTF-8 text") from error
+
+
+def likely_meant(typed: str, known: Iterable[str]) -> str | None:
+    """The name among `known` of which `typed` could be a mistyping."""
+    matches = get_close_matches(typed.lower(), list(known), n=1, cutoff=_LIKENESS_OF_A_TYPO)
+    return matches[0] if matches else None
 
 
 def explain(problems: Sequence[Mapping[str, Any]]) -> str:
@@ -48,24 +62,49 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str] = os.envi
     try:
         return Settings.model_validate(given)
     except ValidationError as error:
-        raise ConfigError(f"bad setting{where}: {explain(error.errors())}") from error
+        problems = error.errors()
+        raise ConfigError(f"bad setting{where}: {explain(problems)}{_hint(problems)}") from error
+
+
+def _hint(problems: Sequence[Mapping[str, Any]]) -> str:
+    for problem in problems:
+        if problem["type"] != "extra_forbidden":
+            continue
+        is_top_level = len(problem["loc"]) == 1
+        keys = Settings.model_fields if is_top_level else NamedModel.model_fields
+        if meant := likely_meant(problem["loc"][-1], keys):
+            return f". Did you mean {meant}?"
+    return ""
 
 
 def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
     given = {}
-    for name in (*Settings.model_fields, "config"):
+    for name in _NAMES:
         if value := environ.get(ENV_PREFIX + name.upper()):
             given[name] = value
     if "://" in given.get("port", ""):  # Kubernetes sets this for a Service named callwright
         del given["port"]
+    _warn_of_mistyped_variables(environ)
     return given
 
 
+def _warn_of_mistyped_variables(environ: Mapping[str, str]) -> None:
+    """Only of those close to a setting, since other programs make names with our prefix too."""
+    for variable in environ:
+        name = variable.removeprefix(ENV_PREFIX)
+        if name == variable or name.lower() in _NAMES:
+            continue
+        if meant := likely_meant(name, _NAMES):
+            log.warning("%s is no setting. Did you mean %s?", variable, ENV_PREFIX + meant.upper())
+
+
 def _read_config(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        top = _normalized(tomllib.loads(read_text(path)), path.parent)
+        top = _normalized(tomllib.loads(text), path.parent)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from error
+        hint = '. A size needs quotes, as in "32k"' if _UNQUOTED_SIZE.search(text) else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from error
     if isinstance(models := top.get("models"), dict):
         for name, entry in models.items():
             if isinstance(entry, dict):

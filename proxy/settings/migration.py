@@ -8,8 +8,17 @@ from proxy.settings.values import any_case, json_text
 
 log = logging.getLogger("callwright")
 
+_RENAMED_FORMATS = {"deepseek-r1": "deepseek-v3", "glm": "glm-4.7", "harmony": "gpt-oss"}
 
-def migrate_sampling_keys(settings: dict[str, Any]) -> dict[str, Any]:
+
+def from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """For the top level, or for one model's table."""
+    if preset := _RENAMED_FORMATS.get(str(settings.get("format")).lower()):
+        settings = settings | {"format": preset}
+    return _move_sampling_keys(settings)
+
+
+def _move_sampling_keys(settings: dict[str, Any]) -> dict[str, Any]:
     """Move the keys of `sampling` that are settings of their own. The setting itself wins.
 
     A file that has such keys must stay readable, so one that cannot be used is only a warning.

@@ -1,11 +1,17 @@
 """Settings' values as people type them. No message quotes a value, which may hold a secret."""
 
 import json
+import re
+from decimal import Decimal
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 LOCAL_STORE = "local"
 NO_STORE = "off"
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([kmg])(?:i?b|i)?", re.IGNORECASE)
+_HOW_TO_WRITE_A_SIZE = "it should be a whole number, or a size such as 32k or 64M"
+_UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 # Valkey speaks Redis's protocol, and the client knows it by Redis's names.
 _STORE_SCHEMES = {
@@ -25,6 +31,19 @@ def switch(value: object) -> str:
     """People also write `true` and `false` where `on` and `off` are among the choices."""
     word = str(value).strip().lower()
     return {"true": "on", "false": "off"}.get(word, word)
+
+
+def size(value: object) -> object:
+    """`32k` is 32,768, since both contexts and memory are counted in powers of two."""
+    if isinstance(value, bool):
+        raise ValueError(_HOW_TO_WRITE_A_SIZE)
+    if not isinstance(value, str):
+        return value
+    if match := _SIZE.fullmatch(value.strip()):
+        return int(Decimal(match[1]) * _UNITS[match[2].lower()])
+    if re.search(r"[^\d\s_.+-]", value):
+        raise ValueError(_HOW_TO_WRITE_A_SIZE)
+    return value
 
 
 def comma_separated(value: object) -> object:

@@ -1,5 +1,6 @@
 """Settings as people give them, and files that earlier releases read."""
 
+import json
 import tomllib
 
 import pytest
@@ -75,3 +76,48 @@ def test_a_key_that_cannot_be_a_header_is_refused_unquoted(setting, key):
     with pytest.raises(ConfigError, match=f": {setting}: ") as refusal:
         load_settings({setting: key}, {})
     assert "secret" not in refusal.value.message
+
+
+@pytest.mark.parametrize(("old", "preset"), [("Harmony", "gpt-oss"), ("glm", "glm-4.7")])
+def test_a_format_keeps_its_name_of_version_1(old, preset):
+    settings = Settings(format=old, models={"coder": {"format": old}})
+    assert (settings.format, settings.models["coder"].format) == (preset, preset)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("32k", 32_768), (" 32 K\n", 32_768), ("1.5M", 3 << 19), ("2GiB", 2 << 30), ("4096", 4096)],
+)
+def test_a_size_is_understood_wherever_it_is_given(tmp_path, typed, meant):
+    (file := tmp_path / "c.toml").write_text(f"[models.a]\ncontext_size = {json.dumps(typed)}")
+    environ = {"CALLWRIGHT_STORE_BYTES": typed, "CALLWRIGHT_CONFIG": str(file)}
+    settings = load_settings({"reasoning_budget": typed}, environ)
+    sizes = (settings.store_bytes, settings.reasoning_budget, settings.models["a"].context_size)
+    assert sizes == (meant,) * 3
+
+
+@pytest.mark.parametrize("typed", ["32x", "k", "-32k", "0k", "32kk", "1,5k", "32.768", True])
+def test_what_is_no_size_is_refused(typed):
+    with pytest.raises(ConfigError, match="context_size"):
+        load_settings({"context_size": typed}, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("contxt_size = 1", "Did you mean context_size?"),
+        ("[models.a]\naliasses = []", "Did you mean aliases?"),
+        ("context_size = 32k", 'needs quotes, as in "32k"'),
+    ],
+)
+def test_a_slip_in_the_file_gets_a_hint(tmp_path, text, hint):
+    (file := tmp_path / "c.toml").write_text(text)
+    with pytest.raises(ConfigError) as refusal:
+        load_settings({"config": file}, {})
+    assert refusal.value.message.endswith(hint)
+
+
+def test_a_mistyped_variable_is_a_warning_and_those_of_other_programs_are_not(caplog):
+    names = ("BAKEND", "SERVICE_HOST", "SERVICE_PORT", "PORT_8484_TCP", "AGENT_KEY", "MODEL")
+    load_settings({}, {f"CALLWRIGHT_{name}": "x" for name in names})
+    assert caplog.messages == ["CALLWRIGHT_BAKEND is no setting. Did you mean CALLWRIGHT_BACKEND?"]
