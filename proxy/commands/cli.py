@@ -6,13 +6,15 @@ import os
 import sys
 from collections.abc import Iterable, Sequence
 from importlib import metadata
+from itertools import takewhile
 from types import ModuleType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from proxy.commands.terminal import visible
 from proxy.errors import CallwrightError
-from proxy.settings import ENV_PREFIX, ModelSettings, Settings, load_settings
+from proxy.settings import ENV_PREFIX, ModelSettings, Settings, likely_meant, load_settings
 
 _COMMANDS = {
     "serve": "run the proxy",
@@ -21,7 +23,12 @@ _COMMANDS = {
     "doctor": "check a backend and its model, and say how to fix what fails",
     "launch": "start a coding agent against callwright, and the proxy too if need be",
 }
-_AGENTS = ("claude", "codex", "opencode")
+# Each agent, with the flags of ours that it has too. Among its arguments, those are its own.
+_AGENTS = {
+    "claude": ("--help", "--model", "--print", "--max-turns"),
+    "codex": ("--help", "--model", "--config", "--url"),
+    "opencode": ("--help", "--model", "--port", "--format", "--url", "--no-replay", "--replay"),
+}
 _SERVICE_SETTINGS = [name for name in Settings.model_fields if name != "models"]
 
 # As a shell reports a program that SIGINT or SIGPIPE has ended.
@@ -29,19 +36,64 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
-class _CommandParser(argparse.ArgumentParser):
-    """With `passes_on`, it leaves the first argument that is not its own, and all after it."""
+class _Parser(argparse.ArgumentParser):
+    """Names the flag that the user is likely to have meant."""
 
-    passes_on = False
+    def error(self, message: str) -> NoReturn:
+        """Without the usage, which is so long that it would hide the message."""
+        self.exit(2, f"{self.prog}: {visible(message)}\nSee {self.prog} --help.\n")
+
+    def _flag_like(self, argument: str) -> str | None:
+        """One of this parser's flags, if `argument` is that flag or a mistyping of it."""
+        if not argument.startswith("--"):
+            return None
+        names = [flag.removeprefix("--") for flag in self._option_string_actions]
+        typed = argument.removeprefix("--").partition("=")[0].replace("_", "-")
+        meant = likely_meant(typed, names)
+        return meant and f"--{meant}"
+
+
+class _MainParser(_Parser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        first = args[0].partition("=")[0] if args else ""
+        is_own = any(flag.startswith(first) for flag in self._option_string_actions)
+        if first.startswith("-") and not is_own:
+            command = next((word for word in args if word in _COMMANDS), "COMMAND")
+            self.error(f"{first} belongs after the command: callwright {command} {first} ...")
+        return super().parse_known_args(args, namespace)
+
+
+class _CommandParser(_Parser):
+    passes_on = False  # whether an agent gets the first argument that is not ours, and all after it
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
-        if not self.passes_on:
-            return super().parse_known_args(args, namespace)
-        end = self._count_own(args)
+        end = self._count_own(args) if self.passes_on else len(args)
+        self._refuse_unknown_flags(args[:end])
         parsed, unknown = super().parse_known_args(args[:end], namespace)
-        has_separator = args[end : end + 1] == ["--"]
-        parsed.arguments = args[end + 1 :] if has_separator else args[end:]
+        if self.passes_on:
+            rest = args[end:]
+            self._refuse_lost_flags(rest, parsed.agent)
+            parsed.arguments = rest[1:] if rest[:1] == ["--"] else rest
         return parsed, unknown
+
+    def _refuse_unknown_flags(self, args: Sequence[str]) -> None:
+        """Ahead of argparse, which would take such a flag's value for an argument of its own."""
+        for flag in _long_flags(args):
+            if not any(known.startswith(flag) for known in self._option_string_actions):
+                meant = self._flag_like(flag)
+                hint = f" Did you mean {meant}?" if meant else ""
+                self.error(f"there is no flag {flag}.{hint}")
+
+    def _refuse_lost_flags(self, args: Sequence[str], agent: str) -> None:
+        """A flag that was meant for us, among those that the agent would get."""
+        escape = f"If it is meant for {agent}, put -- before all of that agent's arguments."
+        for flag in _long_flags(args):
+            meant = self._flag_like(flag)
+            if meant is None or flag in _AGENTS[agent]:
+                continue
+            if meant != flag:
+                self.error(f"there is no flag {flag}. Did you mean {meant}? {escape}")
+            self.error(f"{flag} is callwright's, so it belongs before {args[0]}. {escape}")
 
     def _count_own(self, args: Sequence[str]) -> int:
         """Its own are its flags, their values, and one word."""
@@ -58,6 +110,12 @@ class _CommandParser(argparse.ArgumentParser):
                 count += 1
             count += 1
         return count
+
+
+def _long_flags(args: Sequence[str]) -> list[str]:
+    """Those before any `--`, without their values. A text with a space in it is no flag."""
+    names = (word.partition("=")[0] for word in takewhile(lambda word: word != "--", args))
+    return [name for name in names if name.startswith("--") and " " not in name]
 
 
 def _flag_options(field: FieldInfo) -> dict[str, Any]:
@@ -86,7 +144,10 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
     """For a command that also reads its settings from variables and from a file."""
     _add_flags(parser, names)
     parser.add_argument("--config", default=argparse.SUPPRESS, help="a TOML file of settings")
-    parser.epilog = f"Each setting is also a variable, such as {ENV_PREFIX}BACKEND, and a TOML key."
+    parser.epilog = (
+        f"Each setting is also a variable, such as {ENV_PREFIX}BACKEND, and a TOML key. "
+        "A size may be written as 32k or 64M."
+    )
 
 
 def _define_inspect(parser: argparse.ArgumentParser) -> None:
@@ -121,11 +182,9 @@ def _define_launch(parser: _CommandParser) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _CommandParser(
-        "callwright", description="Reliable function calling for any local model."
-    )
+    parser = _MainParser("callwright", description="Reliable function calling for any local model.")
     parser.add_argument("--version", action="store_true", help="print the version")
-    group = parser.add_subparsers(dest="command", metavar="COMMAND")
+    group = parser.add_subparsers(dest="command", metavar="COMMAND", parser_class=_CommandParser)
 
     def command(name: str) -> _CommandParser:
         return group.add_parser(name, help=_COMMANDS[name], description=_COMMANDS[name])
@@ -146,7 +205,7 @@ def _take_settings(command: str, flags: dict[str, Any]) -> Settings:
     return load_settings(given)
 
 
-def _run(argv: Sequence[str] | None) -> None:
+def _run(argv: Sequence[str]) -> None:
     parser = build_parser()
     flags = vars(parser.parse_args(argv))
     if flags.pop("version"):
@@ -163,13 +222,13 @@ def _run(argv: Sequence[str] | None) -> None:
         module = importlib.import_module(f"proxy.commands.{command}")
         sys.exit(module.run(settings, **flags))
     except CallwrightError as error:
-        parser.exit(2, f"callwright: {error.message}\n")
+        parser.exit(2, f"callwright: {visible(error.message)}\n")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     try:
         try:
-            _run(argv)
+            _run(sys.argv[1:] if argv is None else argv)
         finally:
             print(end="", flush=True)  # at exit it would be too late to handle a closed pipe
     except KeyboardInterrupt:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -170,3 +171,44 @@ def test_its_own_proxy_outlives_ctrl_c_but_not_the_launcher(programs, stack, tmp
         assert launcher.poll() is None
         os.killpg(launcher.pid, signal.SIGKILL)
     wait_for(lambda: not answers(f"http://127.0.0.1:{port}/ready"))
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("launch claude -p Hi --backend URL", "--backend is callwright's, so it belongs before -p"),
+        ("launch codex exec Hi --context-size=8k", "--context-size is callwright's"),
+        ("launch claude -c --url URL", "--url is callwright's"),
+        ("launch claude --bakend URL", "Did you mean --backend?"),
+        ("launch --bakend URL claude", "Did you mean --backend?"),
+        ("launch opencode run --context_size 8k", "Did you mean --context-size?"),
+        ("--backend URL launch claude", "after the command: callwright launch --backend"),
+        ("serve --contxt-size 4096", "Did you mean --context-size?"),
+        ("doctor --Backend=URL", "Did you mean --backend?"),
+        ("inspect --jsn chatml", "Did you mean --json?"),
+        ("serve --teapot", "there is no flag --teapot.\n"),
+    ],
+)
+def test_a_misplaced_or_mistyped_flag_is_named(line, hint, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        build_parser().parse_args(line.split())
+    assert hint in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "claude -p '--backend is a flag' --max-turns 3 --allowed-tools Read --background",
+        "claude mcp add tea -- teapot --port 1",
+        "codex exec --config a=1 --model m",
+        "opencode serve --port 1 --hostname localhost",
+    ],
+)
+def test_an_agents_own_flags_may_look_like_ours(line):
+    words = shlex.split(line)
+    assert build_parser().parse_args(["launch", *words]).arguments == words[1:]
+
+
+def test_after_the_separator_even_our_flags_are_the_agents():
+    parsed = build_parser().parse_args(["launch", "claude", "--", "--backend", "--bakend"])
+    assert parsed.arguments == ["--backend", "--bakend"]
