@@ -2,35 +2,24 @@
 
 from dataclasses import dataclass, replace
 
+from parsers.detect import sentinels
 from parsers.phases import may_reason
 from proxy.cache.keys import outline
 from proxy.cache.raw_reply import own_raw_reply, rewritten_raw_reply
 from proxy.cache.replay import ReplayPlanner
 from proxy.cache.reply_store import StoredReply
-from proxy.cache.splicing import (
-    ENDING_SIZE,
-    PROBE_TOOL,
-    SpliceError,
-    probe_kept_reasoning,
-    probe_splice_points,
-)
-from proxy.conversation import Conversation, Message, ToolCall
+from proxy.cache.splice_probe import probe_kept_reasoning, probe_splice_points
+from proxy.cache.splicing import ENDING_SIZE, SpliceError
+from proxy.conversation import Conversation
 from proxy.models.profile import Profile
+from proxy.prompt.probe import AGAIN, ANSWER, ASK, SYSTEM, TOOLS, call, result
 from proxy.settings import ModelSettings
-
-_LAST_WORD = "Qzlast"
-
-
-def _call(call_id: str) -> Message:
-    arguments = f'{{"qzkey": "{call_id} {_LAST_WORD}"}}'
-    return Message("assistant", calls=(ToolCall(call_id, PROBE_TOOL.name, arguments),))
-
 
 # Each reply of the model's, and the message that follows it.
 _STEPS = {
-    "after a tool result": (_call("qzid00001"), Message("tool", ("One.",), call_id="qzid00001")),
-    "after a second result": (_call("qzid00002"), Message("tool", ("Two.",), call_id="qzid00002")),
-    "after a user turn": (Message("assistant", (_LAST_WORD,)), Message("user", ("Again.",))),
+    "after a tool result": (call("red"), result("red")),
+    "after a second result": (call("blue"), result("blue")),
+    "after a user turn": (ANSWER, AGAIN),
 }
 
 
@@ -44,8 +33,8 @@ class DryRun:
 
 def dry_run(profile: Profile, settings: ModelSettings) -> DryRun:
     conversation = Conversation(
-        (Message("system", ("Be brief.",)), Message("user", ("Go.",))),
-        tools=(PROBE_TOOL,),
+        (SYSTEM, ASK),
+        tools=TOOLS[:1],
         reasoning_effort=settings.reasoning_effort,
         template_kwargs=settings.chat_template_kwargs,
     )
@@ -73,7 +62,7 @@ def _play(planner: ReplayPlanner, conversation: Conversation, *, replay: bool) -
     entries: list[StoredReply | None] = []
     extends = {}
     for step, (plain, following) in _STEPS.items():
-        reply = replace(plain, reasoning="Qzthought") if reasons else plain
+        reply = replace(plain, reasoning=sentinels.THOUGHT) if reasons else plain
         conversation = replace(conversation, messages=(*conversation.messages, reply))
         raw = _as_written(profile, conversation, prompt, like_template=not replay)
         raw_reply = own_raw_reply(profile, prompt, "", reply, raw)
@@ -92,7 +81,8 @@ def _as_written(
     if like_template:
         text = profile.builder.build(conversation, add_generation_prompt=False).text
         if text.startswith(prompt) and reply.reasoning in text[len(prompt) :]:
-            return text[len(prompt) : text.rfind(_LAST_WORD)]
+            *_, last_word = sentinels.WORD.finditer(text)
+            return text[len(prompt) : last_word.start()]
     ending = prompt[-ENDING_SIZE:]
     raw_reply = rewritten_raw_reply(profile, ending, reply)
     assert raw_reply is not None
