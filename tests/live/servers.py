@@ -79,9 +79,9 @@ def _convert(folder, target, *flags):
 
 
 @contextmanager
-def llama_server(*flags):
+def llama_server(*flags, program=None):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [llama_cpp.server(), "--port", port, "-c", 8192, "--no-warmup", *flags]
+    command = [program or llama_cpp.server(), "--port", port, "-c", 8192, "--no-warmup", *flags]
     with in_process(command, f"{url}/health", PATIENCE, **QUIET):
         yield url
 

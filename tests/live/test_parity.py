@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.clients import loops
 from tests.live import sounds
-from tests.live.servers import PATIENCE, SMOLVLM, gguf_file, llama_server, proxied
+from tests.live.servers import GRANITE, PATIENCE, SMOLVLM, gguf_file, llama_server, proxied
 from tests.pictures import QUESTION, Chat
 from tests.samples import called, result, user
 from tests.serving import Client, fold, records, scores
@@ -143,9 +143,13 @@ def test_a_sound(tmp_path):
     assert len(heard) == 2
 
 
-def test_llama_servers_web_page_chats_and_shows_its_speed(routes):
-    _, ours = routes
-    with sync_playwright() as driver:
+def test_llama_servers_web_page_chats_and_shows_its_speed():
+    """Our own build has no page, so this takes the packaged server on PATH."""
+    with (
+        llama_server("-m", gguf_file(GRANITE), "-fa", "off", program="llama-server") as url,
+        proxied("--backend", url) as ours,
+        sync_playwright() as driver,
+    ):
         flags = ["--disable-background-networking", "--disable-component-update"]
         browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
         page = browser.new_page()
