@@ -12,6 +12,14 @@ Reason = Literal["stop", "tool_calls", "length"]
 
 
 @dataclass(frozen=True, slots=True)
+class Heading:
+    """What a reply says ahead of its content. It begins no reply, and a later one corrects it."""
+
+    model: str = ""
+    prompt_tokens: int = 0  # an estimate, until the server has counted
+
+
+@dataclass(frozen=True, slots=True)
 class ScoredText:
     """Stands in for `Text` when the client asked for logprobs."""
 
@@ -39,15 +47,20 @@ class Done:
     usage: Usage  # of all choices
     stop_string: str | None = None  # the client's own, if one ended the turn
     timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
-    outgrown_context: int = 0  # the context's size, if old messages were left out to fit it
+    outgrown_context: int = 0  # the context's size, if the conversation was truncated to fit it
+    # By our own clock, for servers that give no timings: until the first token, and after it.
+    reading_seconds: float = 0.0
+    writing_seconds: float = 0.0
 
 
-TurnEvent = Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done
+TurnEvent = (
+    Heading | Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done
+)
 # Takes events as they happen. While it waits for a slow client, the backend is not read.
 Emit = Callable[[Iterable[TurnEvent]], Awaitable[None]]
 
 
-class Written:
+class TextBuffer:
     """Text that comes a token at a time. A list of the tokens would take ten times the memory."""
 
     def __init__(self) -> None:
@@ -65,9 +78,9 @@ class Received:
 
     def __init__(self) -> None:
         self.ended_calls = 0
-        self._text = Written()
-        self._reasoning = Written()
-        self._calls: list[tuple[CallStart, Written]] = []
+        self._text = TextBuffer()
+        self._reasoning = TextBuffer()
+        self._calls: list[tuple[CallStart, TextBuffer]] = []
 
     def add(self, event: TurnEvent) -> None:
         if isinstance(event, (Text, ScoredText)):
@@ -75,7 +88,7 @@ class Received:
         elif isinstance(event, Reasoning):
             self._reasoning.add(event.text)
         elif isinstance(event, CallStart):
-            self._calls.append((event, Written()))
+            self._calls.append((event, TextBuffer()))
         elif isinstance(event, Fragment):
             self._calls[-1][1].add(event.text)
         elif isinstance(event, CallEnd):

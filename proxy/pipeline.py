@@ -1,5 +1,6 @@
 """A conversation in, events out. The routes and the commands share it."""
 
+from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,21 +11,41 @@ from proxy.cache.replay import Replayed, Replayer
 from proxy.cache.warming import Warmer
 from proxy.cache.warmup import Warmup
 from proxy.conversation import Conversation
-from proxy.events import Emit
+from proxy.errors import CallwrightError, ContextOverflowError
+from proxy.events import Emit, Heading, TurnEvent
 from proxy.models.registry import Registry, Target
 from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
-from proxy.prompt.truncation import run_truncated
+from proxy.prompt.rendering import off_loop
+from proxy.prompt.truncation import Truncated, prompt_room, truncations
 from proxy.prompt.unreadable_media import MediaScreen
 from proxy.settings.values import LOCAL_STORE
 from proxy.store.base import Store
 from proxy.turn.job import Job, Result
 from proxy.turn.run import run_turn
 
+_SURELY_FITS = (
+    1 / 4
+)  # of the context, by an estimate: the server is not asked to count such a prompt
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What is to be tried of a request."""
+
+    whole: Conversation  # with the model's defaults, and notes in place of unreadable files
+    unreadable: int = 0  # how many such notes
+    truncated: Truncated | None = None
+
+    @property
+    def conversation(self) -> Conversation:
+        return self.truncated.conversation if self.truncated else self.whole
+
 
 @dataclass(frozen=True)
 class Prepared(Job):
     replayed: Replayed
+    attempt: Attempt
 
 
 class Pipeline:
@@ -46,33 +67,94 @@ class Pipeline:
         """All that comes before the backend is asked, so its errors still get their own status."""
         trace.conversation = conversation
         target = await self.registry.resolve(conversation.model)
-        conversation = self._screen.apply(_with_defaults(conversation, target), target)
-        replayed = await self._replayer.render(target, conversation)
-        _record(trace, target, conversation, replayed.prompt)
-        render = partial(self._render, target)
-        return Prepared(target, conversation, replayed.prompt, self.settings, render, replayed)
+        job = await self._fitted(target, self._first_attempt(target, conversation))
+        _record(trace, job)
+        return job
 
     async def run(self, job: Prepared, trace: Trace, emit: Emit) -> None:
-        await self._screen.run(job, trace, emit, self.prepare, self._fit)
+        """Answer. Until the reply has begun, a prompt that the server refuses is tried smaller."""
+        has_begun = False
 
-    async def _fit(self, job: Prepared, trace: Trace, emit: Emit) -> None:
-        if job.conversation.truncate:
-            await run_truncated(job, trace, emit, self.prepare, self._answer)
-        else:
-            await self._answer(job, trace, emit)
+        def watched(events: Iterable[TurnEvent]) -> Awaitable[None]:
+            nonlocal has_begun
+            has_begun = True
+            return emit(events)
 
-    async def _answer(self, job: Prepared, trace: Trace, emit: Emit) -> None:
+        while True:
+            prompt = job.prompt
+            await emit([Heading(job.target.model, estimate_tokens(prompt.text, prompt.media))])
+            may_be_tried_again = job.conversation.truncate or prompt.media
+            try:
+                result = await self._answer(job, trace, watched if may_be_tried_again else emit)
+                break
+            except CallwrightError as error:
+                if has_begun or not (smaller := await self._after(error, job)):
+                    raise
+            job = smaller
+            trace.begin_again()
+            _record(trace, job)
+        self._screen.clear(job.target, prompt.media)
+        truncated = job.attempt.truncated
+        done = (
+            replace(result.done, outgrown_context=truncated.context) if truncated else result.done
+        )
+        await emit([done])
+
+    def _first_attempt(self, target: Target, conversation: Conversation) -> Attempt:
+        return Attempt(*self._screen.apply(target, _with_defaults(conversation, target)))
+
+    async def _after(self, error: CallwrightError, job: Prepared) -> Prepared | None:
+        """What is left to try after `error`."""
+        target, attempt = job.target, job.attempt
+        if isinstance(error, ContextOverflowError):
+            sizes = [size for size in (error.limit, _context(job)) if size]
+            if not (job.conversation.truncate and sizes):
+                return None
+            return await self._shorter(job, min(sizes))
+        if not await self._screen.blame(target, job.conversation, job.prompt.media, error):
+            return None
+        whole, left_out = self._screen.apply(target, attempt.whole)
+        if not left_out:
+            return None
+        return await self._fitted(target, Attempt(whole, attempt.unreadable + left_out))
+
+    async def _fitted(self, target: Target, attempt: Attempt) -> Prepared:
+        job = await self._job(target, attempt)
+        context = _context(job) if job.conversation.truncate else None
+        if context is None or await _leaves_room(job, context):
+            return job
+        return await self._shorter(job, context) or job
+
+    async def _shorter(self, job: Prepared, context: int) -> Prepared | None:
+        """The longest truncation that fits, or else the shortest, which the server may take."""
+        tried, shorter = job.attempt.truncated, None
+        versions = truncations(job.attempt.whole, context)
+        while version := await off_loop(partial(next, versions, None)):
+            if tried and version.tokens >= tried.tokens:
+                continue
+            shorter = await self._job(job.target, replace(job.attempt, truncated=version))
+            if await _leaves_room(shorter, context):
+                break
+        return shorter
+
+    async def _job(self, target: Target, attempt: Attempt) -> Prepared:
+        conversation = attempt.conversation
+        replayed = await self._replayer.render(target, conversation)
+        render = partial(self._render, target)
+        prompt = replayed.prompt
+        return Prepared(target, conversation, prompt, self.settings, render, replayed, attempt)
+
+    async def _answer(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         warmer = self._warmer(job.target)
         if warmer is None:
+            return await self._run(job, trace, emit)
+        async with warmer.giving_way(job.replayed):
             result = await self._run(job, trace, emit)
-        else:
-            async with warmer.giving_way(job.replayed):
-                result = await self._run(job, trace, emit)
-                if any(reply.message.calls for reply in result.replies):
-                    warmer.after_calls()
-                elif _warms(job.target) and len(result.replies) == 1:
-                    warmer.add(Warmup(self._replayer, job.replayed, result.replies[0]))
-        await emit([result.done])
+            if any(reply.message.calls for reply in result.replies):
+                warmer.after_calls()
+            elif _warms(job.target) and len(result.replies) == 1:
+                warmer.add(Warmup(self._replayer, job.replayed, result.replies[0]))
+        return result
 
     async def _run(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         """The reply is stored before it ends, since the next step may reach any worker."""
@@ -100,14 +182,33 @@ class Pipeline:
 
     async def prompt(self, conversation: Conversation, *, generate: bool = True) -> Prompt:
         target = await self.registry.resolve(conversation.model)
-        conversation = self._screen.apply(_with_defaults(conversation, target), target)
+        conversation = self._first_attempt(target, conversation).whole
         return await self._render(target, conversation, generate=generate)
 
     async def count_tokens(self, conversation: Conversation) -> int:
         target = await self.registry.resolve(conversation.model)
         prompt = await self.prompt(conversation)
-        counted = await target.backend.count(target.completion(prompt.text, prompt.media))
-        return counted or estimate_tokens(prompt.text, prompt.media)
+        return await _count(target, prompt)
+
+
+async def _count(target: Target, prompt: Prompt) -> int:
+    counted = await target.backend.count(target.completion(prompt.text, prompt.media))
+    return counted or estimate_tokens(prompt.text, prompt.media)
+
+
+def _context(job: Job) -> int | None:
+    """An Ollama client may choose its own."""
+    options = job.conversation.options.get("options")
+    asked = options.get("num_ctx") if isinstance(options, dict) else None
+    if isinstance(asked, int) and asked > 0 and job.target.backend.ollama_api:
+        return asked
+    return job.target.profile.info.context
+
+
+async def _leaves_room(job: Job, context: int) -> bool:
+    if estimate_tokens(job.prompt.text, job.prompt.media) <= context * _SURELY_FITS:
+        return True
+    return await _count(job.target, job.prompt) <= prompt_room(job.conversation, context)
 
 
 def _warms(target: Target) -> bool:
@@ -131,12 +232,18 @@ def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     )
 
 
-def _record(trace: Trace, target: Target, conversation: Conversation, prompt: Prompt) -> None:
+def _record(trace: Trace, job: Prepared) -> None:
+    target, prompt, attempt = job.target, job.prompt, job.attempt
     trace.model, trace.format = target.model, target.profile.format.name
     trace.prompt, trace.markers = prompt.text, target.profile.builder.markers
     trace.rendered = trace.elapsed()
     trace.unseen = prompt.unseen_media
-    for note in conversation.notes:
+    for note in job.conversation.notes:
         trace.note("request", note)
+    if attempt.truncated:
+        trace.note("truncated", attempt.truncated.account())
+    if attempt.unreadable:
+        why = f"the server cannot read {attempt.unreadable} of the files, so notes stand for those"
+        trace.note("media_left_out", why)
     for adaptation in prompt.adaptations:
         trace.note("prompt", adaptation)

@@ -16,7 +16,7 @@ from proxy.dialects.chat import read_tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
 from proxy.events import TurnEvent
 from proxy.models.registry import Registry
-from proxy.observe.metrics import configure_logging
+from proxy.observe.logs import configure_logging
 from proxy.pipeline import Pipeline
 from proxy.prompt.prefixes import shared_size
 from proxy.settings import Settings, read_text

@@ -19,7 +19,7 @@ from proxy.conversation import Conversation, Message, Tool
 from proxy.errors import CallwrightError, ConfigError, NotFoundError
 from proxy.models.profile import Concern
 from proxy.models.registry import Registry, Target
-from proxy.observe.metrics import configure_logging
+from proxy.observe.logs import configure_logging
 from proxy.pipeline import Pipeline
 from proxy.prompt.rendering import render
 from proxy.settings import Settings

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from proxy.conversation import Conversation, Message
 from proxy.errors import NotReadyError
-from proxy.events import Done, TurnEvent
+from proxy.events import Done, Received, TurnEvent
 from proxy.models.registry import Registry, Target
 from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
@@ -31,16 +31,18 @@ class InProcessTurn:
     conversation: Conversation
     trace: Trace = field(default_factory=Trace)
     done: Done | None = None
+    _received: Received = field(default_factory=Received)
 
     @property
     def message(self) -> Message:
-        return self.trace.received[0].message() if self.trace.received else Message("assistant")
+        return self._received.message()
 
     async def run(self, watch: Callable[[TurnEvent], None] = lambda _: None) -> "InProcessTurn":
         async def emit(events: Iterable[TurnEvent]) -> None:
             for event in events:
                 if isinstance(event, Done):
                     self.done = event
+                self._received.add(event)
                 watch(event)
 
         job = await self.pipeline.prepare(self.conversation, self.trace)

@@ -21,7 +21,8 @@ from uvicorn.supervisors import Multiprocess
 
 from proxy.errors import ConfigError
 from proxy.models.registry import Registry
-from proxy.observe.metrics import METRICS_FOLDER, configure_logging
+from proxy.observe.logs import configure_logging
+from proxy.observe.metrics import METRICS_FOLDER
 from proxy.server.access import INSPECTOR, is_loopback
 from proxy.server.app import create_app
 from proxy.server.connection import protocol

@@ -9,9 +9,8 @@ from proxy.conversation import Conversation
 from proxy.dialects.fields import Json as Json
 from proxy.dialects.writer import Writer as Writer
 from proxy.errors import CallwrightError
-from proxy.observe.trace import Trace
 
-Reading = tuple[Conversation, Callable[[Conversation, Trace], Writer]]
+Reading = tuple[Conversation, Callable[[Conversation], Writer]]
 
 
 class Dialect(ABC):

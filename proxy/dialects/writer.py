@@ -11,8 +11,7 @@ from proxy.conversation import Conversation
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
-from proxy.events import CallEnd, ChoiceEnd, Done, ScoredText, TurnEvent, Written
-from proxy.observe.trace import Trace
+from proxy.events import CallEnd, ChoiceEnd, Done, Heading, ScoredText, TextBuffer, TurnEvent
 
 BlockKind = Literal["reasoning", "text", "call"]
 
@@ -34,7 +33,7 @@ class Block:
     kind: BlockKind
     name: str = ""
     call_id: str = ""
-    written: Written = field(default_factory=Written)
+    written: TextBuffer = field(default_factory=TextBuffer)
     logprobs: list[Logprob] = field(default_factory=list)
     whole: bool = True
 
@@ -51,16 +50,17 @@ class Writer(ABC):
 
     content_type = "text/event-stream; charset=utf-8"  # of a stream
 
-    def __init__(self, conversation: Conversation, trace: Trace) -> None:
+    def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
-        self.trace = trace
+        self.heading = Heading()
+        self.troubles: list[str] = []  # what went wrong in writing, and did not end the reply
         self.blocks: list[Block] = []
         self.streams = conversation.stream
         self._open: Block | None = None
 
     @property
     def model(self) -> str:
-        return self.conversation.model or self.trace.model
+        return self.conversation.model or self.heading.model
 
     def write(self, event: TurnEvent) -> bytes:
         """The stream's next bytes."""
@@ -79,6 +79,9 @@ class Writer(ABC):
             return self._close()
         if isinstance(event, ChoiceEnd):
             return self._close() + self.next_choice(event)
+        if isinstance(event, Heading):
+            self.heading = event
+            return b""
         closed = self._close()
         return closed + self.finish(event) if self.streams else b""
 

@@ -1,49 +1,16 @@
-"""One log line for each turn, and the Prometheus metrics. Neither holds a conversation's text."""
+"""The Prometheus metrics."""
 
-import json
-import logging
 import os
-from datetime import UTC, datetime
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
+from proxy.observe.notes import INTERVENTIONS, Annotation
 from proxy.observe.trace import RereadCause, Trace
-
-log = logging.getLogger("callwright")
 
 METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
-_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160), 0x2028, 0x2029)}
-
-
-class LineFormatter(logging.Formatter):
-    """No text from a client or a server can start a new line or reach the terminal as a code."""
-
-    def __init__(self, as_json: bool) -> None:
-        super().__init__()
-        self._as_json = as_json
-
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        fields = getattr(record, "fields", {})
-        trace = self.formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
-            line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
-            return json.dumps(line | fields | ({"traceback": trace} if trace else {}))
-        pairs = "".join(f" {key}={value}" for key, value in fields.items())
-        text = f"{time} {record.levelname} {record.getMessage()}{pairs}".translate(_CONTROLS)
-        return f"{text}\n{trace}" if trace else text
-
-
-def configure_logging(as_json: bool, level: int = logging.INFO) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(LineFormatter(as_json))
-    for name, threshold in (("callwright", level), ("uvicorn", logging.WARNING)):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [handler], False
-        logger.setLevel(threshold)
 
 
 class Metrics:
@@ -65,6 +32,8 @@ class Metrics:
         self._completion = counter("completion_tokens", "Generated tokens")
         calls = counter("tool_calls", "Tool calls, by what became of them", "outcome")
         self._calls = {outcome: calls.labels(outcome) for outcome in ("parsed", "mended", "failed")}
+        done = counter("interventions", "What callwright did unasked", "kind")
+        self._interventions = {kind: done.labels(kind) for kind in sorted(INTERVENTIONS)}
         self._first_token = histogram(
             "time_to_first_token_seconds", "Until the backend's first text"
         )
@@ -81,9 +50,15 @@ class Metrics:
             self._reread[trace.reread.cause].inc(trace.reread.tokens)
         for outcome, count in trace.calls.items():
             self._calls[outcome].inc(count)
+        for note in trace.notes:
+            self.record_note(trace, note)
         if trace.first_token is not None:
             self._first_token.observe(trace.first_token)
         self._duration.observe(trace.seconds)
+
+    def record_note(self, _: Trace, note: Annotation) -> None:
+        if note.kind in INTERVENTIONS:
+            self._interventions[note.kind].inc()
 
     def exposition(self) -> bytes:
         registry = self._registry
@@ -91,26 +66,3 @@ class Metrics:
             registry = CollectorRegistry()
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
-
-
-def log_turn(trace: Trace) -> None:
-    fields: dict[str, object] = {
-        "request_id": trace.id,
-        "route": trace.route,
-        "model": trace.model,
-        "status": trace.status,
-        "outcome": trace.outcome,
-        "seconds": round(trace.seconds, 3),
-        "first_token": trace.first_token and round(trace.first_token, 3),
-        "prompt_tokens": trace.usage.prompt,
-        "cached_tokens": trace.usage.cached,
-        "completion_tokens": trace.usage.completion,
-        "requests": len(trace.steps),
-        **{f"calls_{outcome}": count for outcome, count in trace.calls.items()},
-    }
-    if trace.reread:
-        fields |= {"reread_tokens": trace.reread.tokens, "reread_cause": trace.reread.cause}
-    if trace.unseen:
-        fields["unseen_media"] = trace.unseen
-    level = logging.WARNING if trace.status >= 500 else logging.INFO
-    log.log(level, "turn", extra={"fields": fields})

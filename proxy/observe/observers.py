@@ -3,8 +3,10 @@
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from proxy.errors import CallwrightError
+from proxy.observe.notes import Annotation
 from proxy.observe.trace import Trace
 
 log = logging.getLogger("callwright")
@@ -16,11 +18,13 @@ Observer = Callable[[Trace], None]
 class Observers:
     """Every trace is given once to `at_beginning`, then changes in place, then goes to `at_end`.
 
-    A trace begins when its request has arrived, or has been refused.
+    A trace begins when its request has arrived, or has been refused. What is noted after its end
+    goes to `afterwards`.
     """
 
     at_beginning: list[Observer] = field(default_factory=list)
     at_end: list[Observer] = field(default_factory=list)
+    afterwards: list[Callable[[Trace, Annotation], None]] = field(default_factory=list)
 
     def begin(self, trace: Trace) -> None:
         _tell(self.at_beginning, trace)
@@ -28,6 +32,7 @@ class Observers:
     def end(self, trace: Trace) -> None:
         trace.seconds = trace.elapsed()
         _tell(self.at_end, trace)
+        trace.afterwards = partial(_tell, self.afterwards)
 
     def refused(self, route: str, error: CallwrightError) -> None:
         """A request that was turned away before it was read."""
@@ -37,9 +42,9 @@ class Observers:
         self.end(trace)
 
 
-def _tell(observers: Iterable[Observer], trace: Trace) -> None:
+def _tell(observers: Iterable[Callable[..., None]], trace: Trace, *note: Annotation) -> None:
     for observer in observers:
         try:
-            observer(trace)
+            observer(trace, *note)
         except Exception:  # watching a turn must never break it
             log.exception("an observer of turn %s failed", trace.id)

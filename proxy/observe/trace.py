@@ -1,47 +1,24 @@
 """The record of one turn, for the log line, the metrics and the inspector.
 
-It is only ever written to while a turn runs: nothing in it steers the turn.
+It is only ever written to while a turn runs: nothing in it steers the turn or its reply.
 """
 
 import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from proxy.backends.base import Completion, Usage
 from proxy.conversation import Conversation
-from proxy.events import Reason, Received, Written
+from proxy.events import Reason, Received, TextBuffer
+from proxy.observe.notes import INTERVENTIONS, Annotation, NoteKind
 
 MAX_REPLY_BYTES = 2 << 20  # a stream takes some 200 bytes for each token
 
-NoteKind = Literal[
-    "request",  # a part of the request that was read as something else, or left out
-    "prompt",  # the history was adapted to the template or the server
-    "continued",  # why the model was asked to go on
-    "repaired",  # a call had one reading, which is not letter for letter what the model wrote
-    "faulty",  # what is wrong with a call or an answer
-    "rejected",  # why an attempt at mending was not taken
-    "mended",
-    "unmended",  # it went out faulty
-    "as_text",  # a call that nobody could read went out as text
-    "unknown_tool",
-    "dropped",
-    "stopped",  # callwright ended a completion
-    "failed",  # the turn ended in an error
-]
 RereadCause = Literal["template", "system", "tools", "history"]
-
-
-@dataclass(frozen=True)
-class Note:
-    kind: NoteKind
-    text: str  # it may quote the conversation, so it is for the inspector and not for the log
-    step: int | None = None  # the index of the step that it is about
-    choice: int = 0
-    call: int = 0  # how many calls of that choice had ended: the index of the one that goes out
 
 
 @dataclass(frozen=True)
@@ -53,7 +30,7 @@ class Reread:
 
 
 @dataclass
-class Step:
+class StepRecord:
     """One request to the backend. Its prompt is `start` and then `added`."""
 
     purpose: str
@@ -70,7 +47,7 @@ class Step:
     finish: Literal["stop", "length", "ours"] | None = None  # None if it broke off
     usage: Usage = field(default_factory=Usage)
     guessed: bool = False  # the server reported no count, so `usage` is our own
-    output: Written = field(default_factory=Written)
+    output: TextBuffer = field(default_factory=TextBuffer)
     spans: list[tuple[int, int, str]] = field(default_factory=list)  # of the output, by kind
 
     @property
@@ -97,8 +74,8 @@ class Trace:
     rendered: float | None = None  # seconds after the start at which the prompt was ready
     unseen: int = 0  # images and sounds that became notes
     reread: Reread | None = None
-    notes: list[Note] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    notes: list[Annotation] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
     received: list[Received] = field(default_factory=list)  # what the client got, by choice
     reasons: list[Reason] = field(default_factory=list)  # why each of those ended
     finish: str = ""  # why the last one ended, in the dialect's own word
@@ -109,22 +86,38 @@ class Trace:
     seconds: float = 0.0
     outcome: str = "disconnected"  # until it is a finish reason or an error's code
     status: int = 499
+    # Set at the turn's end. It takes the notes of work that goes on, such as warming.
+    afterwards: Callable[["Trace", Annotation], None] | None = None
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
-    def note(self, kind: NoteKind, text: str) -> None:
-        """Note something about the latest step, or about the request if there is none yet."""
+    def note(self, kind: NoteKind, text: str, seconds: float | None = None) -> None:
+        """Note something about the latest step, or about the request if there is none yet.
+
+        `seconds` is how long the client waited for it.
+        """
+        if self.afterwards:
+            self.afterwards(self, Annotation(kind, text))
+            return
         is_begun = bool(self.steps) and self.steps[-1].choice == self._choice
         step = len(self.steps) - 1 if is_begun else None
         call = self.received[-1].ended_calls if self.received else 0
-        self.notes.append(Note(kind, text, step, self._choice, call))
+        self.notes.append(Annotation(kind, text, step, self._choice, call, seconds))
 
-    def begin_step(self, purpose: str, request: Completion) -> Step:
+    def interventions(self) -> Counter[str]:
+        return Counter(note.kind for note in self.notes if note.kind in INTERVENTIONS)
+
+    def begin_again(self) -> None:
+        """The server refused the prompt. What was noted of it is untrue of the next one."""
+        self.notes.clear()
+        self.received.clear()
+
+    def begin_step(self, purpose: str, request: Completion) -> StepRecord:
         start = self.prompt if request.prompt.startswith(self.prompt) else ""
         added = request.prompt[len(start) :]
         asked = (request.schema, request.options, request.max_tokens)
-        step = Step(purpose, start, added, self._choice, *asked, started=self.elapsed())
+        step = StepRecord(purpose, start, added, self._choice, *asked, started=self.elapsed())
         self.steps.append(step)
         return step
 

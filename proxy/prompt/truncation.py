@@ -1,10 +1,12 @@
-"""Leaves out a conversation's oldest messages when the context is full, if the client allows it.
+"""Makes a conversation that has outgrown the context shorter, for a client that asks for that.
 
-Ollama's apps count on that: they send the whole chat for ever. System messages, the latest user
-message and the last exchange always stay, and a call never loses its results.
+The task always stays: the system messages, the user's messages since the model's last final
+answer, and the latest calls with their results. Of the rest, old results become notes first. Then
+old calls go with their results, and only then earlier questions with their answers.
 
-The places to cut are counted from the conversation's start, a quarter of the context apart.
-So the next turns are cut at the same place, and the server's cache holds for them.
+A cut costs the server's cache, so it frees about half of the room, and later requests must be cut
+in the same way. Nothing is remembered for that. Each request plays its history through from the
+start, and cuts wherever an earlier request would have.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,115 +14,185 @@ from dataclasses import dataclass, replace
 
 from proxy.backends.base import estimate_tokens
 from proxy.conversation import Conversation, FoundTools, Message
-from proxy.errors import ContextOverflowError
-from proxy.events import Done, Emit, TurnEvent
-from proxy.observe.trace import Trace
-from proxy.turn.job import J, Job, Prepare, Run
 
-_CUTS_IN_A_CONTEXT = 4
-_REPLIES_IN_A_CONTEXT = 8  # the room that is kept for a reply with no smaller limit
-_HOPELESS = 2  # what is estimated at this many contexts is not even tried
+RESULT_NOTE = "[This result is left out, because the context is full.]"
+
+_REPLY_SHARE = 1 / 8  # of the context, for a reply with no smaller limit
+# Sizes are estimates, so there are versions for ever less of the room.
+_ROOM_SHARES = (1, 0.7, 0.5, 0.35, 0.2, 0.1, 0)
+# Shares of the room that the task leaves.
+_AIM = 1 / 2  # what a cut leaves
+_ENOUGH = 3 / 4  # if a milder measure leaves no more than this, the harsher ones are spared
+_RECENT = 1 / 4  # the newest steps, which the model is working with
 _TOKENS_FOR_A_HEADER = 4
 
 
-async def run_truncated(job: J, trace: Trace, emit: Emit, prepare: Prepare[J], run: Run[J]) -> None:
-    """Run the turn on as much of the conversation as fits."""
-    context = _context(job)
-    if context is None:
-        await run(job, trace, emit)
-        return
-    whole = job.conversation
-    reply = _Reply(emit)
-    for kept in _shorter(whole.messages, context):
-        if await _leaves_room(job, context):
-            try:
-                await run(job, trace, reply.emit)
+@dataclass(frozen=True)
+class Truncated:
+    conversation: Conversation
+    context: int
+    tokens: int  # an estimate, by which to compare versions
+    shortened: int  # results that became notes
+    left_out: int  # messages
+
+    def account(self) -> str:
+        sent = len(self.conversation.messages) + self.left_out
+        losses = []
+        if self.left_out:
+            losses.append(f"{self.left_out} of the {sent} messages were left out")
+        if self.shortened:
+            results = "result was" if self.shortened == 1 else "results were each"
+            losses.append(f"{self.shortened} old tool {results} replaced by a note")
+        return f"the context of {self.context:,} tokens is full, so {' and '.join(losses)}"
+
+
+def prompt_room(conversation: Conversation, context: int) -> int:
+    """The tokens that a prompt may have, if there is to be room for the reply."""
+    return context - min(conversation.max_tokens or context, int(context * _REPLY_SHARE))
+
+
+def truncations(conversation: Conversation, context: int) -> Iterator[Truncated]:
+    """Ever shorter versions, down to the task alone."""
+    tools = sum(
+        estimate_tokens(str(tool.entry)) for tool in conversation.tools if not tool.deferred
+    )
+    room = prompt_room(conversation, context) - tools
+    sizes = [_size(message) for message in conversation.messages]
+    shortest = sum(sizes)
+    for share in _ROOM_SHARES:
+        window = _Window(conversation, sizes, int(room * share))
+        window.play()
+        if window.tokens < shortest:
+            shortest = window.tokens
+            kept = _keeping(conversation, tuple(window.kept.values()))
+            left_out = len(conversation.messages) - len(window.kept)
+            yield Truncated(kept, context, window.tokens, window.shortened(), left_out)
+
+
+class _Window:
+    """What is left of a growing conversation. A message is known by its index in the whole."""
+
+    def __init__(self, conversation: Conversation, sizes: Sequence[int], room: int) -> None:
+        self.kept: dict[int, Message] = {}
+        self.tokens = 0
+        self._messages = conversation.messages
+        self._sizes = list(sizes)
+        self._room = room
+        self._task_start = 0  # after the last final answer
+
+    def play(self) -> None:
+        limit, spoken = self._room, Message("user")
+        for at, message in enumerate(self._messages):
+            if message.role == "user" and _is_answer(spoken):
+                self._task_start = at
+            ends_a_request = message.role == "assistant" and spoken.role != "assistant"
+            if ends_a_request and self.tokens > limit:
+                self._cut()
+                # A task that fills the room by itself is not gone through again at every step.
+                limit = max(self._room, self.tokens * 9 // 8)
+            self.kept[at] = message
+            self.tokens += self._sizes[at]
+            if not _is_instruction(message):
+                spoken = message
+        if self.tokens > self._room:
+            self._cut()
+
+    def shortened(self) -> int:
+        return sum(message is not self._messages[at] for at, message in self.kept.items())
+
+    def _cut(self) -> None:
+        steps = self._steps()
+        if steps and steps[-1][0] >= self._task_start:
+            steps.pop()
+        exchanges = self._exchanges()
+        spare = {at for group in (*steps, *exchanges) for at in group}
+        task = self.tokens - self._weight(spare)
+        free = max(self._room - task, 0)
+        steps = self._but_recent(steps, free * _RECENT)
+        measures = ((self._shorten, steps), (self._drop, steps), (self._drop, exchanges))
+        for measure, groups in measures:
+            if self.tokens <= task + free * _ENOUGH:
                 return
-            except ContextOverflowError:  # the size was only an estimate
-                if reply.has_begun:
-                    raise
-        left_out = len(whole.messages) - len(kept)
-        trace.note("request", f"the context is full, so {left_out} old messages are left out")
-        reply.outgrown_context = context
-        job = await prepare(_keeping(whole, kept), trace)
-    await run(job, trace, reply.emit)
+            for group in groups:
+                if self.tokens > task + free * _AIM:
+                    measure(group)
+
+    def _steps(self) -> list[list[int]]:
+        """Each run of the model's messages that has calls, with the results of those."""
+        runs: list[list[int]] = []
+        before = ""
+        for at, message in self.kept.items():
+            if message.role == "assistant" and before != "assistant":
+                runs.append([])
+            if runs and message.role in ("assistant", "tool"):
+                runs[-1].append(at)
+            before = message.role
+        return [run for run in runs if any(self.kept[at].calls for at in run)]
+
+    def _exchanges(self) -> list[list[int]]:
+        """Before the task: each question, with all that led to its final answer."""
+        exchanges: list[list[int]] = []
+        spoken = Message("assistant")
+        for at, message in self.kept.items():
+            if at >= self._task_start or _is_instruction(message):
+                continue
+            if not exchanges or (message.role == "user" and _is_answer(spoken)):
+                exchanges.append([])
+            exchanges[-1].append(at)
+            spoken = message
+        return exchanges
+
+    def _but_recent(self, steps: list[list[int]], allowance: float) -> list[list[int]]:
+        for count in range(len(steps), 0, -1):
+            step = steps[count - 1]
+            allowance -= self._weight(step)
+            if allowance < 0 or step[0] < self._task_start:
+                return steps[:count]
+        return []
+
+    def _weight(self, group: Iterable[int]) -> int:
+        return sum(self._sizes[at] for at in group)
+
+    def _shorten(self, step: list[int]) -> None:
+        for at in step:
+            message = self.kept[at]
+            found = (part for part in message.parts if isinstance(part, FoundTools))
+            note = replace(message, parts=(RESULT_NOTE, *found))
+            size = _size(note)
+            if message.role == "tool" and size * 2 < self._sizes[at]:
+                self.tokens -= self._sizes[at] - size
+                self.kept[at], self._sizes[at] = note, size
+
+    def _drop(self, group: list[int]) -> None:
+        for at in group:
+            if self.kept.pop(at, None):
+                self.tokens -= self._sizes[at]
 
 
-@dataclass
-class _Reply:
-    """Passes events on, and says in the last one whether the conversation was cut."""
+def _is_instruction(message: Message) -> bool:
+    return message.role in ("system", "developer")
 
-    send: Emit
-    has_begun: bool = False
-    outgrown_context: int = 0
 
-    async def emit(self, events: Iterable[TurnEvent]) -> None:
-        batch = list(events)
-        if batch:
-            self.has_begun = True
-            if isinstance(batch[-1], Done):
-                batch[-1] = replace(batch[-1], outgrown_context=self.outgrown_context)
-        await self.send(batch)
+def _is_answer(message: Message) -> bool:
+    return message.role == "assistant" and not message.calls
+
+
+def _size(message: Message) -> int:
+    """Templates keep the reasoning that led to a call, and leave out that of earlier answers."""
+    text = message.text
+    if message.calls:
+        text += message.reasoning + "".join(call.name + call.arguments for call in message.calls)
+    headers = 1 + 2 * len(message.calls)
+    return estimate_tokens(text, message.media) + headers * _TOKENS_FOR_A_HEADER
 
 
 def _keeping(whole: Conversation, kept: tuple[Message, ...]) -> Conversation:
     """A tool that was found in a message that goes is listed with the others instead."""
     unseen = _found_tools(whole.messages) - _found_tools(kept)
     tools = (replace(tool, deferred=False) if tool.name in unseen else tool for tool in whole.tools)
-    return replace(whole, messages=kept, tools=tuple(tools), notes=())
+    return replace(whole, messages=kept, tools=tuple(tools))
 
 
 def _found_tools(messages: Sequence[Message]) -> set[str]:
     parts = (part for message in messages for part in message.parts)
     return {name for part in parts if isinstance(part, FoundTools) for name in part.names}
-
-
-def _context(job: Job) -> int | None:
-    asked = job.conversation.options.get("options", {}).get("num_ctx")
-    if asked and job.target.backend.ollama_api:
-        return int(asked)
-    return job.target.profile.info.context
-
-
-async def _leaves_room(job: Job, context: int) -> bool:
-    reply = min(job.conversation.max_tokens or context, context // _REPLIES_IN_A_CONTEXT)
-    prompt, target = job.prompt, job.target
-    tokens = estimate_tokens(prompt.text, prompt.media)
-    if tokens * _HOPELESS > context:  # close enough to be worth a question
-        tokens = await target.backend.count(target.completion(prompt.text, prompt.media)) or tokens
-    return tokens + reply <= context
-
-
-def _shorter(messages: Sequence[Message], context: int) -> Iterator[tuple[Message, ...]]:
-    """Ever shorter versions, down to the least that still makes sense."""
-    users = [at for at, message in enumerate(messages) if message.role == "user"]
-    if not users:
-        return
-    latest = users[-1]
-    steps = [at for at in range(latest, len(messages)) if messages[at].role == "assistant"]
-    for cut in _spaced(messages, [*users[1:], *steps[1:]], context):
-        yield tuple(
-            message
-            for at, message in enumerate(messages)
-            if at >= cut or at == latest or message.role in ("system", "developer")
-        )
-
-
-def _spaced(messages: Sequence[Message], cuts: list[int], context: int) -> Iterator[int]:
-    before = [0]  # the tokens before each message
-    for message in messages:
-        before.append(before[-1] + _size(message))
-    spacing = max(context // _CUTS_IN_A_CONTEXT, 1)
-    passed = 0
-    for cut in cuts[:-1]:
-        if before[cut] // spacing > passed:
-            passed = before[cut] // spacing
-            if before[-1] - before[cut] < context * _HOPELESS:
-                yield cut
-    yield from cuts[-1:]
-
-
-def _size(message: Message) -> int:
-    """Without reasoning, which templates leave out of earlier turns."""
-    text = message.text + "".join(call.arguments for call in message.calls)
-    return estimate_tokens(text, message.media) + _TOKENS_FOR_A_HEADER

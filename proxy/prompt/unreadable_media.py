@@ -2,12 +2,16 @@
 
 llama-server reads no WebP, and no server reads a file that was cut short. None says which of a
 prompt's files is at fault, and Ollama's runner just dies. So after a failure each file is sent
-alone, newest first. The one that fails is a note from then on.
+alone, newest first, and the one that fails becomes a note. A passing fault of the server looks the
+same, so the file is soon tried again, and then ever more seldom.
 """
 
 import logging
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from time import monotonic
+
+from cachetools import LRUCache, TTLCache
 
 from proxy.backends.base import Backend
 from proxy.conversation import Conversation, Media, Message, Part, to_be_answered
@@ -18,98 +22,103 @@ from proxy.errors import (
     RequestError,
     UnreachableError,
 )
-from proxy.events import Emit, TurnEvent
 from proxy.models.registry import Target
-from proxy.observe.trace import Trace
-from proxy.turn.job import J, Job, Prepare, Run
+from proxy.prompt.rendering import render
 
 log = logging.getLogger("callwright")
 
-_Key = tuple[Backend, str, int]
+_File = tuple[Backend, str, int]
 
-_MOST_VERDICTS = 1024
-_FAILURES = (RefusedError, BackendError)
+_MOST_FILES = 1024
+_FIRST_PAUSE_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class _Pause:
+    start: float
+    seconds: float
 
 
 class MediaScreen:
     def __init__(self) -> None:
-        self._readable: dict[_Key, bool] = {}
+        self._failed: LRUCache[_File, _Pause] = LRUCache(_MOST_FILES)
+        # Spares a search for a second bad file the good ones that the first has sent.
+        self._passed: TTLCache[_File, bool] = TTLCache(_MOST_FILES, _FIRST_PAUSE_SECONDS)
 
-    def apply(self, conversation: Conversation, target: Target) -> Conversation:
-        """Notes stand in for known failures, except where the sender can still be told."""
-        if not self._readable:
-            return conversation
-        latest, notes = to_be_answered(conversation.messages), list(conversation.notes)
+    def apply(self, target: Target, conversation: Conversation) -> tuple[Conversation, int]:
+        """Notes stand in for failed files, but where the sender can still be told. And how many."""
+        if not self._failed:
+            return conversation, 0
+        latest, count = to_be_answered(conversation.messages), 0
 
         def screened(part: Part) -> Part:
-            if not isinstance(part, Media) or self._readable.get(_key(target, part), True):
+            nonlocal count
+            if not (isinstance(part, Media) and self._is_paused(_file(target, part))):
                 return part
-            note = f"[{part.kind} left out: the server cannot read it]"
-            notes.append(f"the model is shown a note: {note}")
-            return note
+            count += 1
+            return f"[{part.kind} left out: the server cannot read it]"
 
         messages = tuple(
             each if each is latest else replace(each, parts=tuple(map(screened, each.parts)))
             for each in conversation.messages
         )
-        return replace(conversation, messages=messages, notes=tuple(dict.fromkeys(notes)))
+        return replace(conversation, messages=messages), count
 
-    async def run(self, job: J, trace: Trace, emit: Emit, prepare: Prepare[J], run: Run[J]) -> None:
-        """Run the turn, and again after each file that the server turns out not to read."""
-        has_begun = False
+    def clear(self, target: Target, files: Sequence[Media]) -> None:
+        """The server has read these."""
+        if self._failed:
+            for media in files:
+                self._failed.pop(_file(target, media), None)
 
-        async def watched(events: Iterable[TurnEvent]) -> None:
-            nonlocal has_begun
-            has_begun = True
-            await emit(events)
+    async def blame(
+        self, target: Target, conversation: Conversation, files: Sequence[Media], error: Exception
+    ) -> bool:
+        """Look for the file that caused `error`, and say whether `apply` now leaves one out."""
+        if not (files and _may_be_a_file(error)):
+            return False
+        if not await _takes(target, conversation, "Hi."):  # then the fault lies elsewhere
+            return False
+        for media in reversed(files):
+            file = _file(target, media)
+            if file in self._passed:
+                continue
+            if await _takes(target, conversation, media):
+                self._passed[file] = True
+                continue
+            log.warning("the backend cannot read a file of type %s", media.media_type)
+            self._pause(file)
+            _refuse_if_latest(media, conversation)
+            return True
+        return False
 
-        while job.prompt.media:
-            try:
-                await run(job, trace, watched)
-                return
-            except _FAILURES as error:
-                if has_begun or not _may_be_a_file(error):
-                    raise
-                culprit = await self._culprit(job)
-                if culprit is None:
-                    raise
-                _refuse_if_latest(culprit, job.conversation)
-            job = await prepare(replace(job.conversation, notes=()), trace)
-        await run(job, trace, emit)
+    def _is_paused(self, file: _File) -> bool:
+        pause = self._failed.get(file)
+        return pause is not None and monotonic() < pause.start + pause.seconds
 
-    async def _culprit(self, job: Job) -> Media | None:
-        if not await _takes(job, "Hi."):  # then the fault lies elsewhere
-            return None
-        for media in reversed(job.prompt.media):
-            key = _key(job.target, media)
-            if not self._readable.get(key):
-                self._remember(key, await _takes(job, media))
-            if not self._readable[key]:
-                log.warning("the backend cannot read a file of type %s", media.media_type)
-                return media
-        return None
-
-    def _remember(self, key: _Key, readable: bool) -> None:
-        self._readable[key] = readable
-        if len(self._readable) > _MOST_VERDICTS:
-            del self._readable[next(iter(self._readable))]
+    def _pause(self, file: _File) -> None:
+        if self._is_paused(file):  # several requests have met the same fault
+            return
+        seconds: float = _FIRST_PAUSE_SECONDS
+        if last := self._failed.get(file):
+            seconds = min(last.seconds * 4, _LONGEST_PAUSE_SECONDS)
+        self._failed[file] = _Pause(monotonic(), seconds)
 
 
-def _key(target: Target, media: Media) -> _Key:
+def _file(target: Target, media: Media) -> _File:
     return target.backend, target.model, hash(media.data)
 
 
 def _may_be_a_file(error: Exception) -> bool:
     is_silent_or_gone = isinstance(error, BackendTimeoutError | UnreachableError)
-    return not is_silent_or_gone
+    return isinstance(error, RefusedError | BackendError) and not is_silent_or_gone
 
 
-async def _takes(job: Job, part: Part) -> bool:
-    target = job.target
-    prompt = await job.render(Conversation((Message("user", (part,)),), job.conversation.model))
+async def _takes(target: Target, conversation: Conversation, part: Part) -> bool:
+    prompt = await render(target, Conversation((Message("user", (part,)),), conversation.model))
     try:
-        await target.read(target.completion(prompt.text, prompt.media), job.conversation)
-    except _FAILURES as error:
+        await target.read(target.completion(prompt.text, prompt.media), conversation)
+    except (RefusedError, BackendError) as error:
         if _may_be_a_file(error):
             return False
         raise

@@ -16,7 +16,8 @@ from proxy.dialects.chat import CHAT
 from proxy.dialects.messages import MESSAGES
 from proxy.dialects.responses import Responses
 from proxy.models.registry import ClientFactory, Registry
-from proxy.observe.metrics import Metrics, log_turn
+from proxy.observe.logs import log_afterwards, log_turn
+from proxy.observe.metrics import Metrics
 from proxy.observe.observers import Observers
 from proxy.pipeline import Pipeline
 from proxy.server import model_list, ollama, status
@@ -41,7 +42,7 @@ def create_app(
     store = store or open_store(settings)
     registry = Registry(settings, client_factory)
     pipeline = Pipeline(registry, store)
-    observers = Observers(at_end=[log_turn])
+    observers = Observers(at_end=[log_turn], afterwards=[log_afterwards])
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -88,6 +89,7 @@ def _conversation_routes(service: Service) -> list[Route]:
 def _metrics_routes(observers: Observers) -> list[Route]:
     metrics = Metrics()
     observers.at_end.append(metrics.record)
+    observers.afterwards.append(metrics.record_note)
 
     async def exposition(_: Request) -> Response:
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")

@@ -124,7 +124,7 @@ class TurnEndpoint:
                 async with while_connected(receive) as hang_up:
                     conversation, make_writer = await self.service.read(self.dialect, body, claim)
                     del body  # a turn can be long, and need not hold its request twice
-                    writer = make_writer(conversation, exchange.trace)
+                    writer = make_writer(conversation)
                     await exchange.run(self.service.pipeline, conversation, writer, hang_up)
             except (Exception, asyncio.CancelledError) as error:
                 await self._end(exchange, error)

@@ -11,7 +11,7 @@ from proxy.conversation import Conversation
 from proxy.dialects.dialect import Dialect, Writer
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError
-from proxy.events import Done, TurnEvent
+from proxy.events import Done, Heading, TurnEvent
 from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
 from proxy.server.transport import EventStream, HangUp
@@ -94,6 +94,8 @@ class Exchange:
                 await writer.settle(event)
                 stream.add(event)
                 self._finish(writer, event)
+            elif isinstance(event, Heading):
+                writer.write(event)
             else:
                 stream.add(event)
         await stream.flush(last=self._finished)
@@ -103,6 +105,8 @@ class Exchange:
         self.trace.status = 200
         self.trace.outcome = done.reason
         self.trace.finish = writer.finish_reason(done)
+        for trouble in writer.troubles:
+            self.trace.note("request", trouble)
 
     async def _reply(self, body: object, status: int) -> None:
         response = json_response(body, status, {"x-request-id": self.trace.id})

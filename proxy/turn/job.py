@@ -3,14 +3,13 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from parsers import Format
 from proxy.conversation import Conversation, Message, Tool
-from proxy.events import Done, Emit
+from proxy.events import Done
 from proxy.models.profile import Profile
 from proxy.models.registry import Target
-from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard, Restorer
 from proxy.settings import Settings
@@ -29,12 +28,6 @@ class Job:
     settings: Settings
     # Makes the prompt for a changed conversation, the way that `prompt` was made.
     render: Callable[[Conversation], Awaitable[Prompt]]
-
-
-# The two halves of a turn, for whoever may have to run it again on a changed conversation.
-J = TypeVar("J", bound=Job)
-Prepare = Callable[[Conversation, Trace], Awaitable[J]]
-Run = Callable[[J, Trace, Emit], Awaitable[None]]
 
 
 @dataclass(frozen=True)

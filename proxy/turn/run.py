@@ -1,6 +1,7 @@
 """Carries out a plan's steps. This is the only part of a turn that does I/O."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import aclosing
@@ -16,9 +17,8 @@ from proxy.errors import (
     NotReadyError,
     RequestError,
 )
-from proxy.events import ChoiceEnd, Done, Emit, Received
-from proxy.observe import trace as tracing
-from proxy.observe.trace import Trace
+from proxy.events import ChoiceEnd, Done, Emit, Heading, Received
+from proxy.observe.trace import StepRecord, Trace
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import check, is_quick
 from proxy.turn import plan
@@ -47,18 +47,27 @@ async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
     turn = Turn(job.conversation, job.prompt, profile, job.settings, led)
     drivers = [_Driver(job, turn, trace, emit, index) for index in range(job.conversation.choices)]
     replies = []
-    trace.received.clear()  # a turn that overflowed the context may be run again, shorter
+    began = time.monotonic()
     for driver in drivers:
         ended = await driver.run()
         trace.reasons.append(ended.reason)
-        replies.append(FinishedReply(trace.received[-1].message(), _raw(job.prompt, ended.said)))
+        replies.append(FinishedReply(driver.received.message(), _raw(job.prompt, ended.said)))
         if driver is not drivers[-1]:
             await emit([ChoiceEnd(ended.reason)])
     meters = [driver.meter for driver in drivers]
     prompt = meters[0].prompt if meters[0].prompt.prompt else await _count_prompt(job, trace)
     trace.usage = usage = replace(prompt, completion=sum(meter.tokens for meter in meters))
     timings = _total_timings([each for meter in meters for each in meter.timings])
-    return Result(Done(ended.reason, usage, ended.stop_string, timings), tuple(replies))
+    first_token = meters[0].first_token or began
+    done = Done(
+        ended.reason,
+        usage,
+        ended.stop_string,
+        timings,
+        reading_seconds=first_token - began,
+        writing_seconds=time.monotonic() - first_token,
+    )
+    return Result(done, tuple(replies))
 
 
 def _raw(prompt: Prompt, said: Prompt | None) -> str | None:
@@ -83,6 +92,7 @@ class Meter:
         self.chars = 0
         self.prompt = Usage()  # counted once: clients take it for the size of their conversation
         self.timings: list[Mapping[str, float]] = []
+        self.first_token: float | None = None  # by the monotonic clock
         self._max_tokens = max_tokens
         self._max_chars = max_chars
 
@@ -116,10 +126,10 @@ class _Driver:
         self._trace = trace
         self._emit = emit
         self._index = index
-        self._received = Received()
+        self.received = Received()
 
     async def run(self) -> plan.Ended:
-        self._trace.received.append(self._received)
+        self._trace.received.append(self.received)
         steps = plan.plan_turn(self._turn)
         try:
             step = next(steps)
@@ -162,7 +172,7 @@ class _Driver:
             elif isinstance(item, Count):
                 self._trace.calls[item.verdict] += 1
             else:
-                self._received.add(item)
+                self.received.add(item)
                 events.append(item)
         if events:
             await self._emit(events)
@@ -232,6 +242,8 @@ class _Driver:
             # In a task of its own, a token does not resume every coroutine above this one.
             cut = await asyncio.create_task(self._stream(request, meter, consume, record))
             record.finish = record.finish or "ours"
+            if counted := self.meter.prompt.prompt:
+                await self._emit([Heading(self._job.target.model, counted)])
             return cut
         except ContextOverflowError:
             if not meter.chars:
@@ -246,12 +258,13 @@ class _Driver:
             record.seconds = trace.elapsed() - record.started
 
     async def _stream(
-        self, request: Completion, meter: Meter, consume: Consumer, record: tracing.Step
+        self, request: Completion, meter: Meter, consume: Consumer, record: StepRecord
     ) -> bool:
         settings, trace = self._job.settings, self._trace
         watches_loops = settings.loop_guard and request.max_tokens is None
         loop = TextLoop(settings.loop_seconds) if watches_loops else None
         usage, received, cut = Usage(), 0, False
+        started = first_token = time.monotonic()
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
                 async for piece in pieces:
@@ -262,6 +275,9 @@ class _Driver:
                         cut = piece.reason == "length"
                         meter.add_timings(piece.timings)
                     else:
+                        if not received:
+                            first_token = time.monotonic()
+                            meter.first_token = meter.first_token or first_token
                         received += 1
                         trace.add_output(piece.text)
                         meter.chars += len(piece.text)
@@ -273,21 +289,20 @@ class _Driver:
             return cut
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.
-            record.usage = replace(usage, completion=usage.completion or received)
-            record.guessed = record.usage != usage
-            if record.guessed and usage.prompt:
-                meter.add_timings(_clocked(record))
-            meter.add(record.usage)
+            used = replace(usage, completion=usage.completion or received)
+            if used != usage and usage.prompt:
+                meter.add_timings(_clocked(used, started, first_token))
+            meter.add(used)
+            record.usage, record.guessed = used, used != usage
             trace.usage = replace(self.meter.prompt, completion=self.meter.tokens)
 
 
-def _clocked(record: tracing.Step) -> dict[str, float]:
+def _clocked(usage: Usage, started: float, first_token: float) -> dict[str, float]:
     """By our own clock, the timings that the server would have sent at the end."""
-    usage, first_token = record.usage, record.first_token or record.started
     return {
         "cache_n": usage.cached,
-        **timing("prompt", usage.prompt - usage.cached, first_token - record.started),
-        **timing("predicted", usage.completion, record.last_token - first_token),
+        **timing("prompt", usage.prompt - usage.cached, first_token - started),
+        **timing("predicted", usage.completion, time.monotonic() - first_token),
     }
 
 

@@ -9,7 +9,7 @@ from proxy.backends.base import Token
 from proxy.conversation import Conversation, Message
 from proxy.errors import RefusedError
 from proxy.events import TurnEvent
-from proxy.observe.trace import NoteKind
+from proxy.observe.notes import NoteKind
 from proxy.prompt.builder import Prompt
 from proxy.schema.constraint import Relaxer
 from proxy.schema.validation import Checked, Fault

@@ -11,7 +11,6 @@ from proxy.dialects.wire import dumps
 from proxy.dialects.writer import Block, Writer, new_id, sse
 from proxy.errors import CallwrightError
 from proxy.events import ChoiceEnd, Done, Reason, ScoredText
-from proxy.observe.trace import Trace
 
 _CHUNK = "chat.completion.chunk"
 
@@ -24,8 +23,8 @@ class ReplyShape:
 
 
 class ChatWriter(Writer):
-    def __init__(self, conversation: Conversation, trace: Trace, *, shape: ReplyShape) -> None:
-        super().__init__(conversation, trace)
+    def __init__(self, conversation: Conversation, *, shape: ReplyShape) -> None:
+        super().__init__(conversation)
         self._shape = shape
         self._id = new_id("chatcmpl-")
         self._created = int(time.time())

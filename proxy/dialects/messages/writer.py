@@ -2,7 +2,7 @@
 
 import orjson
 
-from proxy.backends.base import Usage, estimate_tokens
+from proxy.backends.base import Usage
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
 from proxy.dialects.writer import Block, Writer, new_id, sse
@@ -48,10 +48,7 @@ def error_body(error: CallwrightError) -> Json:
 class MessagesWriter(Writer):
     def start(self) -> bytes:
         # Most servers count the prompt only at the end, where `message_delta` gives their count.
-        tokens = self.trace.usage.prompt
-        if not tokens:
-            media = [each for message in self.conversation.messages for each in message.media]
-            tokens = estimate_tokens(self.trace.prompt, media)
+        tokens = self.heading.prompt_tokens
         return _event("message_start", message=self._message(Usage(tokens))) + self.keep_alive()
 
     def open(self, block: Block) -> bytes:

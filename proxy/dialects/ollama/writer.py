@@ -1,6 +1,7 @@
 """Writes a reply to `/api/chat`: one record, or one for each line."""
 
 import json
+import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NoReturn
@@ -15,7 +16,6 @@ from proxy.dialects.wire import dumps
 from proxy.dialects.writer import Block, Writer
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.events import Done, ScoredText
-from proxy.observe.trace import Trace
 
 # JSON allows these inside a string, but the Python client ends a line at them.
 _LINE_BREAKS = {mark.encode(): json.dumps(mark)[1:-1].encode() for mark in "\x85\u2028\u2029"}
@@ -49,9 +49,10 @@ def _line(value: Json) -> bytes:
 class OllamaWriter(Writer):
     content_type = "application/x-ndjson"
 
-    def __init__(self, conversation: Conversation, trace: Trace) -> None:
-        super().__init__(conversation, trace)
+    def __init__(self, conversation: Conversation) -> None:
+        super().__init__(conversation)
         self._calls_sent = 0
+        self._started = time.monotonic()
 
     def start(self) -> bytes:
         return b""
@@ -102,18 +103,16 @@ class OllamaWriter(Writer):
 
     def _totals(self, done: Done) -> Json:
         """Clients divide by these durations, so ours stand in where the server gives none."""
-        total = self.trace.elapsed()
-        waited = self.trace.first_token or 0.0
+        total = time.monotonic() - self._started
+        reading, writing = done.reading_seconds, done.writing_seconds
         return {
             "done_reason": self.finish_reason(done),
             "total_duration": _nanoseconds(total * 1000),
-            "load_duration": _nanoseconds((self.trace.rendered or 0.0) * 1000),
+            "load_duration": _nanoseconds((total - reading - writing) * 1000),
             "prompt_eval_count": done.usage.prompt,
-            "prompt_eval_duration": _nanoseconds(done.timings.get("prompt_ms", waited * 1000)),
+            "prompt_eval_duration": _nanoseconds(done.timings.get("prompt_ms", reading * 1000)),
             "eval_count": done.usage.completion,
-            "eval_duration": _nanoseconds(
-                done.timings.get("predicted_ms", (total - waited) * 1000)
-            ),
+            "eval_duration": _nanoseconds(done.timings.get("predicted_ms", writing * 1000)),
         }
 
 

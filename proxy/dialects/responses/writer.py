@@ -16,7 +16,6 @@ from proxy.dialects.wire import dumps
 from proxy.dialects.writer import Block, Writer, sse
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done, ScoredText
-from proxy.observe.trace import Trace
 from proxy.store.base import StoreError
 
 _ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc"}
@@ -41,9 +40,9 @@ class ReplyForm:
 
 class ResponsesWriter(Writer):
     def __init__(
-        self, conversation: Conversation, trace: Trace, *, form: ReplyForm, filing: Filing | None
+        self, conversation: Conversation, *, form: ReplyForm, filing: Filing | None
     ) -> None:
-        super().__init__(conversation, trace)
+        super().__init__(conversation)
         self._form = form
         self._filing = filing
         self._id = ids.new_response_id()
@@ -59,7 +58,7 @@ class ResponsesWriter(Writer):
             await self._filing.keep(self._token, self.reply(done))
         except StoreError as error:
             self._filing = None  # the reply is good all the same, and says `store: false`
-            self.trace.note("request", f"the response was not stored: {error.message}")
+            self.troubles.append(f"the response was not stored: {error.message}")
 
     def start(self) -> bytes:
         created = self._event("response.created", response=self._response("in_progress"))

@@ -9,7 +9,8 @@ from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
 from proxy.observe.inspector.masking import Mask
 from proxy.observe.inspector.verdict import CLIENT_LEFT, error_of, tool_states, verdict
-from proxy.observe.trace import NoteKind, Step, Trace
+from proxy.observe.notes import NoteKind
+from proxy.observe.trace import StepRecord, Trace
 
 _EXCERPT_CHARS = 160
 _NAME_CHARS = 80
@@ -135,7 +136,7 @@ class Report:
         shown = " ".join(text[:chars].split())
         return shown + "…" if len(text) > chars else shown
 
-    def _step(self, step: Step) -> Json:
+    def _step(self, step: StepRecord) -> Json:
         output = self.mask.text(str(step.output))
         markers = self.trace.markers
         asked = {**step.options, "max_tokens": step.max_tokens, "schema": step.constraint}

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from proxy.conversation import Conversation, FoundTools, Message, Tool
-from proxy.observe.trace import NoteKind, Trace
+from proxy.observe.notes import NoteKind
+from proxy.observe.trace import Trace
 
 CLIENT_LEFT = 499
 

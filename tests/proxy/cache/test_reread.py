@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from proxy.conversation import Message, Tool
-from proxy.observe.metrics import Metrics, log_turn
+from proxy.observe.logs import log_turn
+from proxy.observe.metrics import Metrics
 from proxy.observe.trace import Reread, Trace
 from tests.proxy.cache.harness import TOOLS, Model, brew, thought
 from tests.samples import RING

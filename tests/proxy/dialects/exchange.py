@@ -13,8 +13,7 @@ from proxy.backends.base import Usage
 from proxy.dialects import media
 from proxy.dialects.responses import Responses
 from proxy.dialects.wire import dumps
-from proxy.events import CallEnd, Done
-from proxy.observe.trace import Trace
+from proxy.events import CallEnd, Done, Heading
 from proxy.settings import Settings
 
 SETTINGS = Settings()
@@ -41,7 +40,8 @@ def play(dialect, body, events, done=None):
 
     async def run():
         conversation, make_writer = (await dialect.reader(body))(body)
-        writer = make_writer(conversation, Trace(model="tiny"))
+        writer = make_writer(conversation)
+        writer.write(Heading("tiny", 1))
         last = done or Done("stop", USAGE)
         data = writer.start() if conversation.stream else b""
         data += b"".join(map(writer.write, events))

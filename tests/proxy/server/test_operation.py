@@ -9,7 +9,7 @@ import aiohttp
 import psutil
 import pytest
 
-from proxy.observe.metrics import LineFormatter
+from proxy.observe.logs import LineFormatter
 from proxy.observe.observers import Observers
 from tests.fake_server import FakeServer, Reply
 from tests.serving import Client, callwright, in_thread, wait_for

@@ -9,7 +9,6 @@ from proxy.conversation import Conversation
 from proxy.dialects.ollama.writer import OllamaWriter
 from proxy.errors import GuaranteeError
 from proxy.events import CallEnd
-from proxy.observe.trace import Trace
 from tests.fake_server import KINDS, Reply
 from tests.proxy.dialects.ollama.test_reading import PNG
 from tests.samples import MINT, THINKING_TEMPLATE, TOOLS, hermes, user
@@ -104,7 +103,7 @@ def test_loading_succeeds_on_a_server_that_needs_none(proxy):
 
 
 def written_call(arguments):
-    writer = OllamaWriter(Conversation((), stream=True), Trace())
+    writer = OllamaWriter(Conversation((), stream=True))
     events = [CallStart(name="brew", id="call_1"), Fragment(arguments), CallEnd()]
     return b"".join(map(writer.write, events)).decode()
 
