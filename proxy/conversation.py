@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
@@ -63,15 +63,15 @@ class Message:
         return tuple(part for part in self.parts if isinstance(part, Media))
 
 
-def join_reply(pieces: Sequence[Message]) -> Message:
-    """One reply, from the assistant messages that a client has split it into."""
+def join_messages(pieces: Sequence[Message], *, between_thoughts: str = "") -> Message:
+    """One message for several of the same role."""
     if len(pieces) == 1:
         return pieces[0]
-    return Message(
-        "assistant",
-        tuple(part for piece in pieces for part in piece.parts if part != ""),
+    return replace(
+        pieces[-1],
+        parts=tuple(part for piece in pieces for part in piece.parts if part != ""),
         name=pieces[0].name,
-        reasoning="".join(piece.reasoning for piece in pieces),
+        reasoning=between_thoughts.join(piece.reasoning for piece in pieces if piece.reasoning),
         calls=tuple(call for piece in pieces for call in piece.calls),
         redacted=any(piece.redacted for piece in pieces),
     )
@@ -138,19 +138,40 @@ class Conversation:
     parallel_calls: bool = True
     response_schema: dict[str, Any] | None = None
     prefill: str = ""  # the reply's first words
+    prefill_reasoning: str = ""  # the reply's reasoning so far
+    may_continue: bool = False  # a final assistant message is a prefill, if it is to the server
+    echo: bool = False  # the reply repeats its prefill
+    reasoning_in_text: bool = False  # it goes to the client among the text, between its markers
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # sampling, by OpenAI's names
     reasoning_effort: Effort | None = None
     template_kwargs: Mapping[str, Any] = field(default_factory=dict)
     stream: bool = False
+    reports_progress: bool = False  # a stream tells how much of the prompt the server has read
+    reports_timings: bool = False  # a stream tells the server's timings with each token
     reasoning_budget: int | None = None  # tokens
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
     choices: int = 1
     truncate: bool = False  # the oldest messages go when the context is full
     user: str = ""  # whom the client says that it speaks for
     storable: bool = True  # if false, none of its text may be written outside this service
+    hosted_tools: tuple[str, ...] = ()  # the types of those that cannot run here, and are left out
+    ignored_tool_choice: bool = False  # it was sent in a dialect that has none
     notes: tuple[str, ...] = ()  # what the dialect could not read as it was sent
+
+    @property
+    def resumes_reasoning(self) -> bool:
+        return bool(self.prefill_reasoning) and not self.prefill and self.reasoning_budget != 0
+
+    def continuing_last_reply(self) -> "Conversation":
+        """With a final assistant message as the prefill. One that has calls is complete."""
+        *earlier, last = self.messages
+        if not earlier or last.role != "assistant" or last.calls:
+            return self
+        return replace(
+            self, messages=tuple(earlier), prefill=last.text, prefill_reasoning=last.reasoning
+        )
 
     @property
     def callable_tools(self) -> tuple[Tool, ...]:

@@ -12,7 +12,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context
 from itertools import groupby
 from typing import Any
 
-from proxy.conversation import OUR_CALL_ID, Conversation, FoundTools, Media, Message, join_reply
+from proxy.conversation import OUR_CALL_ID, Conversation, FoundTools, Media, Message, join_messages
 from proxy.prompt.pacing import checkpoint
 
 Schemas = Mapping[str, Any]  # of each tool's arguments, by its name
@@ -149,7 +149,7 @@ def outline(conversation: Conversation, scope: str) -> Outline:
     for span in _runs(messages):
         run = messages[span.start : span.stop]
         if run[0].role == "assistant":
-            reply = join_reply(run)
+            reply = join_messages(run)
             before, place = place, place.after(reply, schemas)
             replies.append(PastReply(reply, span, before, place, span.start < task_start))
             continue

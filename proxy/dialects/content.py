@@ -235,7 +235,7 @@ def _file_text(data: str, notes: Notes) -> str:
 
 
 def _unread_file(notes: Notes) -> str:
-    notes.add("a file that is not inline text cannot be read, so the model is shown a note")
+    notes.add("a PDF, or another file that is not inline text, is left out: it cannot be read")
     return "[file left out: only text that is sent inline can be read]"
 
 

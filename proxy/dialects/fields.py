@@ -1,8 +1,8 @@
 """The fields of a request that the dialects share, and how any of them is validated."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, TypeVar, get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AliasChoices,
@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from proxy.conversation import Effort
+from proxy.conversation import Conversation, Effort, Message
 from proxy.dialects.notes import Notes, quoted
 from proxy.errors import RequestError
 from proxy.prompt.pacing import checkpoint
@@ -36,7 +36,7 @@ _BUDGET_NAMES = AliasChoices(
 )
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 # With these a client could undo what callwright asks of the backend.
-_OURS = frozenset(
+BACKEND_FIELDS = frozenset(
     {
         *("prompt", "raw", "echo", "suffix", "template", "chat_template", "prompt_embeds"),
         *("n_predict", "num_predict", "max_new_tokens", "truncate_prompt_tokens"),
@@ -65,6 +65,7 @@ _OF_A_DIALECT = frozenset(
         *("n", "logprobs", "top_logprobs", "stop", "max_tokens", "max_completion_tokens"),
         *("response_format", "reasoning_effort", "messages", "input", "functions"),
         *("thinking_budget_tokens", "reasoning_budget_tokens"),
+        *("parallel_tool_calls", "return_progress", "timings_per_token"),
     }
 )
 
@@ -118,14 +119,29 @@ class Request(Fields):
     safety_identifier: Any = ""
     metadata: Any = None
     store: bool = True
+    reasoning_format: Literal["none", "auto", "deepseek", "deepseek-legacy"] = "auto"
 
-    def end_user(self) -> str:
+    def shared(self, messages: Iterable[Message], effort: str, notes: Notes) -> Conversation:
+        """What every dialect says alike. `effort` is the level that its own field names."""
+        return Conversation(
+            tuple(messages),
+            self.model,
+            options=self._options(notes),
+            reasoning_effort=self._effort(effort, notes),
+            reasoning_budget=self._budget(),
+            reasoning_in_text=self.reasoning_format == "none",
+            template_kwargs=self.chat_template_kwargs,
+            stream=self.stream,
+            user=self._end_user(),
+            storable=self.store,
+        )
+
+    def _end_user(self) -> str:
         """By OpenAI's two names, or by Anthropic's."""
         in_metadata = self.metadata.get("user_id") if isinstance(self.metadata, dict) else ""
         return str(self.user or self.safety_identifier or in_metadata or "")
 
-    def effort(self, word: str, notes: Notes) -> Effort | None:
-        """`word` is the level that the dialect's own field names."""
+    def _effort(self, word: str, notes: Notes) -> Effort | None:
         thinks = self.thinking
         if isinstance(thinks, _Thinking):
             thinks = thinks.is_on()
@@ -134,12 +150,12 @@ class Request(Fields):
         level = read_effort(word, notes)
         return "medium" if thinks and level is None else level
 
-    def budget(self) -> int | None:
+    def _budget(self) -> int | None:
         if isinstance(self.thinking, _Thinking) and self.thinking.budget_tokens is not None:
             return read_limit(self.thinking.budget_tokens)
         return read_limit(self.thinking_token_budget)
 
-    def options(self, notes: Notes) -> Json:
+    def _options(self, notes: Notes) -> Json:
         options = server_options(self.model_extra or {}, notes)
         for key in _SAMPLING:
             if (value := getattr(self, key)) is not None:
@@ -173,6 +189,11 @@ def read_limit(tokens: int | None) -> int | None:
     return None if tokens == -1 else tokens
 
 
+def reply_limit(tokens: int | None) -> int | None:
+    """A limit of 0 has the prompt read. As on llama-server, one token is written all the same."""
+    return 1 if tokens == 0 else read_limit(tokens)
+
+
 def response_schema(spec: Mapping[str, Any] | None) -> Json | None:
     """The schema of a response format, in the shape of any dialect."""
     if not spec or spec.get("type") == "text":
@@ -196,7 +217,7 @@ def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
     for key, value in fields.items():
         if value is None or key in _BOOKKEEPING:
             continue
-        if key in _OURS:
+        if key in BACKEND_FIELDS:
             if value not in (False, "", []):
                 raise RequestError(f"{key!r} is not supported: callwright sets it for the backend")
         elif key in _HOSTED or key in _OF_A_DIALECT:

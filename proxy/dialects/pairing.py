@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from proxy.conversation import Message, ToolCall, join_reply
+from proxy.conversation import Message, ToolCall, join_messages
 
 
 def pair_results(messages: Iterable[Message]) -> tuple[Message, ...]:
@@ -107,7 +107,7 @@ def _joined_from_first_call(replies: list[Message]) -> list[Message]:
     """No result has come since that call, so what follows it is still the same reply."""
     for at, reply in enumerate(replies):
         if reply.calls:
-            return [*replies[:at], join_reply(replies[at:])]
+            return [*replies[:at], join_messages(replies[at:])]
     return replies
 
 

@@ -49,7 +49,13 @@ class Toolbox:
         messages, found = _with_found_tools(pair_results(conversation.messages), tools)
         demanded = set(conversation.only_tools or ()) - found
         tools = [replace(t, deferred=False) if t.name in demanded else t for t in tools]
-        return replace(conversation, messages=messages, tools=tuple(tools), notes=self.notes.all())
+        return replace(
+            conversation,
+            messages=messages,
+            tools=tuple(tools),
+            hosted_tools=tuple(dict.fromkeys(self._hosted)),
+            notes=self.notes.all(),
+        )
 
 
 def _with_found_tools(

@@ -1,5 +1,6 @@
 """Reads a chat request."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -24,7 +25,7 @@ from proxy.dialects.fields import (
     Json,
     ReasoningOptions,
     Request,
-    read_limit,
+    reply_limit,
     response_schema,
     validate,
 )
@@ -136,8 +137,9 @@ class ChatRequest(Request):
     stream_options: Json = Field(default_factory=dict)
     reasoning_effort: str = ""
     reasoning: ReasoningOptions | None = None
-    add_generation_prompt: bool = True
-    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | Literal["content", "reasoning_content"] = False
+    echo: bool = False
     n: int = Field(1, ge=1)
     logprobs: bool | int = False  # a number is the older way to say `top_logprobs`
     top_logprobs: int = 0
@@ -150,6 +152,8 @@ class ChatRequest(Request):
     n_probs: int = 0
     json_schema: Json | None = None
     grammar: str = ""
+    return_progress: bool = False
+    timings_per_token: bool = False
 
     def as_conversation(self) -> Conversation:
         self._refuse_unsupported()
@@ -157,31 +161,38 @@ class ChatRequest(Request):
         messages = [
             message.as_message(f"messages.{at}", notes) for at, message in enumerate(self.messages)
         ]
-        prefill = ""
-        if self.continue_final_message and len(messages) > 1:
-            prefill = messages.pop().text
+        shared = self.shared(messages, self._effort_word(), notes)
         choice = self._tool_choice()
-        conversation = Conversation(
-            tuple(messages),
-            self.model,
+        conversation = replace(
+            shared,
             tool_choice=choice.mode,
             only_tools=choice.only,
             parallel_calls=self._allows_parallel_calls(),
             response_schema=self._schema(),
-            prefill=prefill,
             max_tokens=self._limit(),
             stop=self._stop_strings(),
-            options=self.options(notes) | self._grammar(),
-            reasoning_effort=self.effort(self._effort_word(), notes),
-            reasoning_budget=self.budget(),
-            template_kwargs=self.chat_template_kwargs,
-            stream=self.stream,
-            user=self.end_user(),
-            storable=self.store,
+            options={**shared.options, **self._grammar()},
+            reports_progress=self.stream and self.return_progress,
+            reports_timings=self.stream and self.timings_per_token,
             logprobs=self._alternatives(),
             choices=self.n_cmpl or self.n,
         )
+        if messages[-1].role == "assistant":
+            conversation = self._continued(conversation)
         return self._toolbox(notes).equip(conversation)
+
+    def _continued(self, conversation: Conversation) -> Conversation:
+        """What becomes of a final assistant message."""
+        wanted = self.continue_final_message
+        if not wanted:
+            # Where llama-server continues it unasked, a whole reply repeats the given words.
+            return replace(conversation, may_continue=True, echo=self.echo or not self.stream)
+        conversation = replace(conversation.continuing_last_reply(), echo=self.echo)
+        if wanted == "reasoning_content":
+            return replace(conversation, prefill="")
+        if wanted == "content":
+            return replace(conversation, reasoning_budget=0)
+        return conversation
 
     def reply_shape(self) -> ReplyShape:
         custom = (entry["custom"]["name"] for entry in self.tools if entry.get("type") == "custom")
@@ -216,13 +227,16 @@ class ChatRequest(Request):
                 "web_search_options is not supported: a hosted search cannot run here",
                 param="web_search_options",
             )
-        if 0 in (self.max_tokens, self.max_completion_tokens):
-            raise RequestError("a token limit of 0 is not supported", param="max_tokens")
+        if self.continue_final_message and self.add_generation_prompt:
+            message = "add_generation_prompt and continue_final_message exclude each other"
+            raise RequestError(message, param="continue_final_message")
+        if self.continue_final_message and self.messages[-1].tool_calls:
+            message = "a message with tool calls cannot be continued"
+            raise RequestError(message, param="continue_final_message")
 
     def _limit(self) -> int | None:
-        if self.n_predict is not None:  # with 0, llama-server reads the prompt and writes one token
-            return read_limit(self.n_predict or 1)
-        return read_limit(self.max_completion_tokens or self.max_tokens)
+        limits = (self.n_predict, self.max_completion_tokens, self.max_tokens)
+        return reply_limit(next((limit for limit in limits if limit is not None), None))
 
     def _schema(self) -> Json | None:
         if self.json_schema is None:
@@ -273,7 +287,8 @@ def read_tool(entry: Json, where: str) -> Tool:
     function = {key: value for key, value in entry["function"].items() if value is not None}
     if "type" not in entry:
         entry = {"type": kind} | entry
-    return Tool(entry | {"type": kind, "function": function})
+    deferred = function.pop("defer_loading", False) is True
+    return Tool(entry | {"type": kind, "function": function}, deferred=deferred)
 
 
 def _chosen_name(choice: Json) -> object:

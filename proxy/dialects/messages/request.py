@@ -1,7 +1,7 @@
 """Reads a request of the Messages API. One of its messages may hold several turns."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -21,7 +21,7 @@ from proxy.dialects.content import (
     read_text,
     type_of,
 )
-from proxy.dialects.fields import ANY_CASE, Fields, Json, Request, response_schema
+from proxy.dialects.fields import ANY_CASE, Fields, Json, Request, reply_limit, response_schema
 from proxy.dialects.messages.tools import read_tool, read_tools
 from proxy.dialects.notes import Notes
 from proxy.dialects.toolbox import Toolbox
@@ -171,7 +171,7 @@ class _OutputConfig(Fields):
 class MessagesRequest(Request):
     messages: list[AnthropicMessage] = Field(min_length=1)
     system: Any = None
-    max_tokens: int | None = Field(None, gt=0)
+    max_tokens: int | None = Field(None, ge=0)
     tools: list[Json] = Field(default_factory=list)
     tool_choice: _AnthropicToolChoice = Field(default_factory=_AnthropicToolChoice)
     stop_sequences: tuple[str, ...] = ()
@@ -185,27 +185,17 @@ class MessagesRequest(Request):
         for at, message in enumerate(self.messages):
             history.add(message, f"messages.{at}")
         messages = self._system(notes) + history.messages
-        prefill = messages.pop().text if _ends_in_prefill(messages) else ""
         choice = self.tool_choice
-        conversation = Conversation(
-            tuple(messages),
-            self.model,
+        conversation = replace(
+            self.shared(messages, self.output_config.effort, notes),
             tool_choice=choice.mode(),
             only_tools=(choice.name,) if choice.type == "tool" else None,
             parallel_calls=not choice.disable_parallel_tool_use,
             response_schema=response_schema(self.output_config.format or self.output_format),
-            prefill=prefill,
-            max_tokens=self.max_tokens,
+            max_tokens=reply_limit(self.max_tokens),
             stop=self.stop_sequences,
-            options=self.options(notes),
-            reasoning_effort=self.effort(self.output_config.effort, notes),
-            reasoning_budget=self.budget(),
-            template_kwargs=self.chat_template_kwargs,
-            stream=self.stream,
-            user=self.end_user(),
-            storable=self.store,
         )
-        return toolbox.equip(conversation)
+        return toolbox.equip(conversation.continuing_last_reply())
 
     def _system(self, notes: Notes) -> list[Message]:
         parts = map(_without_billing, read_content(self.system, "system", notes))
@@ -217,7 +207,3 @@ def _without_billing(part: Part) -> Part:
     if isinstance(part, str) and part.startswith(_BILLING):
         return part.partition("\n")[2].lstrip("\n")
     return part
-
-
-def _ends_in_prefill(messages: list[Message]) -> bool:
-    return len(messages) > 1 and messages[-1].role == "assistant" and not messages[-1].calls

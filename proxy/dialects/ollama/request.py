@@ -4,19 +4,28 @@ import binascii
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, StrictBool, StringConstraints
 
-from proxy.conversation import Conversation, Effort, Message, Part, Role, Tool, ToolCall, join_reply
+from proxy.conversation import (
+    Conversation,
+    Message,
+    Part,
+    Role,
+    Tool,
+    ToolCall,
+    join_messages,
+)
 from proxy.dialects import media
 from proxy.dialects.fields import (
+    BACKEND_FIELDS,
     MOST_LOGPROBS,
     Fields,
     Json,
-    read_effort,
+    Request,
     refuse_infinite,
     validate,
 )
@@ -33,6 +42,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
 }
 _RANDOM_SEED = -1
+_IGNORED_FIELDS = BACKEND_FIELDS - {"format"}
 
 
 class _OllamaFunction(Fields):
@@ -88,7 +98,7 @@ def read_history(messages: Iterable[OllamaMessage], notes: Notes) -> list[Messag
     history: list[Message] = []
     for role, run in groupby(messages, lambda message: message.role):
         if role == "assistant":  # clients send a message for a reply's text and one for each call
-            history.append(join_reply([message.as_reply() for message in run]))
+            history.append(join_messages([message.as_reply() for message in run]))
         elif role == "tool":
             history += (message.as_result() for message in run)
         elif role in ROLES:
@@ -120,6 +130,7 @@ class _OllamaOptions(Fields):
     mirostat: int | None = None
     mirostat_tau: float | None = None
     mirostat_eta: float | None = None
+    cache_salt: str | None = None
 
     def sampling(self) -> Json:
         names = type(self).model_fields.keys() - {"num_predict", "num_ctx", "stop"}
@@ -133,8 +144,7 @@ class _OllamaOptions(Fields):
         return options
 
 
-class OllamaRequest(Fields):
-    model: str = ""
+class OllamaRequest(Request):
     messages: list[OllamaMessage] = Field(min_length=1)
     tools: list[Json] = []
     format: Any = ""
@@ -145,6 +155,13 @@ class OllamaRequest(Fields):
     truncate: bool = True
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
+    tool_choice: Any = None
+    shift: Any = None  # callwright decides this, since a change makes Ollama load the model again
+
+    def effort_word(self) -> str:
+        if isinstance(self.think, str):
+            return self.think
+        return "medium" if self.think else "none"
 
     def server_options(self) -> Json:
         options = self.options.sampling()
@@ -185,30 +202,27 @@ class ModelDefaults:
 
 
 def read_chat(body: Json, defaults: ModelDefaults) -> Conversation:
-    request, notes = validate(OllamaRequest, body), Notes()
-    messages = read_history(defaults.before(request.messages), notes)
-    prefill = messages.pop().text if _is_continued(messages) else ""
+    # Ollama ignores those of `/api/generate`, such as `raw`, which the other dialects refuse.
+    fields = {key: value for key, value in body.items() if key not in _IGNORED_FIELDS}
+    request, notes = validate(OllamaRequest, fields), Notes()
+    messages = pair_results(read_history(defaults.before(request.messages), notes))
+    shared = request.shared(messages, request.effort_word(), notes)
+    if request.tool_choice is not None:
+        notes.add("tool_choice is ignored, since Ollama's API has no such field")
     stop = request.options.stop
-    return Conversation(
-        pair_results(messages),
-        request.model,
-        tuple(_tool(entry, f"tools.{at}") for at, entry in enumerate(request.tools)),
+    conversation = replace(
+        shared,
+        tools=tuple(_tool(entry, f"tools.{at}") for at, entry in enumerate(request.tools)),
         response_schema=_schema(request.format),
-        prefill=prefill,
         max_tokens=_limit(request.options.num_predict, defaults),
         stop=(stop,) if isinstance(stop, str) else tuple(stop),
-        options=request.server_options(),
-        reasoning_effort=_effort(request.think, notes),
-        stream=request.stream,
+        options={**shared.options, **request.server_options()},
         logprobs=request.top_logprobs if request.logprobs else None,
         truncate=request.truncate,
+        ignored_tool_choice=request.tool_choice is not None,
         notes=notes.all(),
     )
-
-
-def _is_continued(messages: list[Message]) -> bool:
-    last = messages[-1]
-    return len(messages) > 1 and last.role == "assistant" and not last.calls
+    return conversation.continuing_last_reply()
 
 
 def _tool(entry: Json, where: str) -> Tool:
@@ -232,12 +246,6 @@ def _limit(tokens: int | None, defaults: ModelDefaults) -> int | None:
     if tokens is None:
         tokens = defaults.num_predict
     return tokens if tokens is not None and tokens > 0 else None
-
-
-def _effort(think: bool | str, notes: Notes) -> Effort | None:
-    if isinstance(think, str):
-        return read_effort(think, notes)
-    return "medium" if think else "none"
 
 
 def uses_rare_features(body: Json) -> bool:

@@ -1,7 +1,7 @@
 """Reads a request of the Responses API."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -26,6 +26,7 @@ from proxy.dialects.fields import (
     Json,
     ReasoningOptions,
     Request,
+    reply_limit,
     response_schema,
     validate,
 )
@@ -253,13 +254,16 @@ class ResponsesRequest(Request):
     parallel_tool_calls: bool = True
     text: _TextOptions = Field(default_factory=_TextOptions)
     reasoning: ReasoningOptions | None = None
-    max_output_tokens: int | None = Field(None, gt=0)
+    max_output_tokens: int | None = Field(None, ge=0)
     include: tuple[str, ...] = ()
     top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
     previous_response_id: str | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
     conversation: Any = None
     background: bool = False
+    # llama-server's own fields.
+    return_progress: bool = False
+    timings_per_token: bool = False
 
     def items(self) -> list[Json]:
         if isinstance(self.input, str):
@@ -278,21 +282,15 @@ class ResponsesRequest(Request):
         choice = read_tool_choice(self.tool_choice, chosen_name)
         wants_scores = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
         effort = self.reasoning.effort if self.reasoning else ""
-        conversation = Conversation(
-            messages,
-            self.model,
+        conversation = replace(
+            self.shared(messages, effort, tools.notes),
             tool_choice=choice.mode,
             only_tools=choice.only,
             parallel_calls=self.parallel_tool_calls,
             response_schema=response_schema(self.text.format),
-            max_tokens=self.max_output_tokens,
-            options=self.options(tools.notes),
-            reasoning_effort=self.effort(effort, tools.notes),
-            reasoning_budget=self.budget(),
-            template_kwargs=self.chat_template_kwargs,
-            stream=self.stream,
-            user=self.end_user(),
-            storable=self.store,
+            max_tokens=reply_limit(self.max_output_tokens),
+            reports_progress=self.stream and self.return_progress,
+            reports_timings=self.stream and self.timings_per_token,
             logprobs=self.top_logprobs if wants_scores else None,
             truncate=self.truncation == "auto",
         )

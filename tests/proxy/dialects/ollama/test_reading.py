@@ -138,3 +138,29 @@ def test_a_modelfile_fills_what_the_request_leaves_out():
 def test_a_bad_field_is_named(fields, cause):
     with pytest.raises(RequestError, match=cause):
         read(**fields)
+
+
+def test_the_fields_of_every_dialect_work_here():
+    conversation = read(
+        chat_template_kwargs={"enable_thinking": False},
+        thinking_token_budget=10,
+        thinking={"type": "disabled"},
+        cache_salt="Kim's",
+        min_p=0.1,
+        user="kim",
+    )
+    assert conversation.template_kwargs == {"enable_thinking": False}
+    assert (conversation.reasoning_budget, conversation.reasoning_effort) == (10, "none")
+    assert conversation.options == {"cache_salt": "Kim's", "min_p": 0.1}
+    assert conversation.user == "kim"
+
+
+def test_options_win_over_the_shared_fields():
+    options = {"temperature": 0, "cache_salt": "inner"}
+    assert read(temperature=1, cache_salt="outer", options=options).options == options
+
+
+def test_fields_that_ollama_ignores_are_no_error():
+    conversation = read(raw=True, template="{{ .Prompt }}", shift=True, tool_choice="required")
+    assert (conversation.options, conversation.tool_choice) == ({}, "auto")
+    assert conversation.ignored_tool_choice
