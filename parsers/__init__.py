@@ -7,7 +7,7 @@ change with it: `detect`, `markup`, `phases`, `schema`, `values` and `writer`.
 from parsers.events import Call, CallStart, Event, Fragment, Malformed, Reasoning, Skipped, Text
 from parsers.format import Channels, Code, Envelope, Format, Json, Literal, Span, Tags
 from parsers.presets import PRESETS
-from parsers.stream import Parser, parse
+from parsers.read.parser import Parser, parse
 from parsers.writer import Invocation, write_calls
 
 __all__ = [

@@ -3,7 +3,10 @@
 Strings are literal text. `{name}`, `{id}`, `{index}`, `{key}` and `{type}` are holes.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import lru_cache
+from typing import Any
 from typing import Literal as OneOf
 
 
@@ -116,3 +119,28 @@ class Format:
 
 def _any_blank(*texts: str) -> bool:
     return not all(map(str.strip, texts))
+
+
+def respell(value: Any, change: Callable[[str], str]) -> Any:
+    """A format, or a part of one, with `change` applied to all its literal text."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple(respell(item, change) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        names = [part.name for part in fields(value) if part.name not in ("name", "syntax")]
+        return replace(value, **{name: respell(getattr(value, name), change) for name in names})
+    return value
+
+
+@lru_cache(maxsize=64)
+def literal_text(fmt: Format, *, stops: bool = True) -> str:
+    """All the format's strings, one to a line."""
+    found: list[str] = []
+
+    def collect(text: str) -> str:
+        found.append(text)
+        return text
+
+    respell(fmt if stops else replace(fmt, stops=()), collect)
+    return "\n".join(found)

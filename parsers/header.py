@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from parsers.cursor import Mismatch, Reader, markers
+from parsers.damage.names import CALL_ID, INDEX, sole_name, tool_name
+from parsers.damage.shapes import Shape
 from parsers.format import Code, Envelope, Literal, Tags
-from parsers.grammar import is_markup
-from parsers.names import CALL_ID, INDEX, sole_name, tool_name
 from parsers.pattern import HOLE, match, trigger
+from parsers.read.cursor import Mismatch, Reader, markers
+from parsers.read.grammar import is_markup
 from parsers.source import Source
-from parsers.tolerance import Shape
 
 MAX_HEADER = 200
 

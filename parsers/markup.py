@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
+from parsers.damage.shapes import call_trigger
 from parsers.detect.infer import is_bare
 from parsers.detect.stops import is_ordinary_markup, stray_tokens
-from parsers.format import Format
+from parsers.format import Format, literal_text
 from parsers.pattern import HOLE, MARKER
 from parsers.phases import reasoning_pairs
-from parsers.stop_strings import StopStrings
-from parsers.tolerance import call_trigger, literal_text
+from parsers.read.cursor import StopStrings
 
 __all__ = [
     "MARKER",

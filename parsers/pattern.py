@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from parsers.cursor import Cursor, Mismatch, Reader
+from parsers.read.cursor import Cursor, Mismatch, Reader
 
 # What a special token looks like: <tag>, [TAG], MiniMax's ]~b], or other brackets around a word.
 MARKER = re.compile(

@@ -8,7 +8,6 @@ import re
 
 from parsers.format import Format, Span
 from parsers.pattern import HOLE
-from parsers.tolerance import KNOWN_REASONING
 
 __all__ = [
     "close_reasoning",
@@ -20,6 +19,18 @@ __all__ = [
     "reasoning_pairs",
     "skip_reasoning",
 ]
+
+# Templates that strip past reasoning hide its markers, so these are read for every model.
+KNOWN_REASONING = (
+    Span("<think>", "</think>"),
+    Span("[THINK]", "[/THINK]"),
+    Span("<seed:think>", "</seed:think>"),
+    Span("<mm:think>", "</mm:think>"),
+    Span("<|START_THINKING|>", "<|END_THINKING|>"),
+    Span("<|inner_prefix|>", "<|inner_suffix|>"),
+    Span("<|channel>thought", "<channel|>"),
+    Span("◁think▷", "◁/think▷"),
+)
 
 _TAIL = 256  # no opener is longer
 _NEWLINES = re.compile(r"\n*")

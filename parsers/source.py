@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from parsers.cursor import Cursor, Reader
-from parsers.grammar import Grammar
-from parsers.output import Output
 from parsers.pattern import follows
-from parsers.quoting import Quoting
+from parsers.read.cursor import Cursor, Reader
+from parsers.read.grammar import Grammar
+from parsers.read.markdown import Quoting
+from parsers.read.state import Output
 
 
 @dataclass(frozen=True)

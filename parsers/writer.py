@@ -7,7 +7,7 @@ from typing import Any
 from parsers.arguments import envelope, literal, tags
 from parsers.format import Envelope, Format, Literal, Span, Tags
 from parsers.pattern import fill
-from parsers.spelling import tojson
+from parsers.values import tojson
 
 __all__ = ["Invocation", "write_arguments", "write_calls", "write_opening"]
 

@@ -1,11 +1,11 @@
 """Raw source code, sent to a code interpreter."""
 
-from parsers.arguments.draft import Draft
-from parsers.arguments.values import escape
-from parsers.cursor import Cursor, Mismatch, Reader, markers
+from parsers.arguments.loose_json import escape
+from parsers.arguments.partial import Draft
 from parsers.format import Code
 from parsers.pattern import follows
-from parsers.spelling import tojson
+from parsers.read.cursor import Cursor, Mismatch, Reader, markers
+from parsers.values import tojson
 
 
 def read(cursor: Cursor, syntax: Code, draft: Draft, ends: tuple[str, ...]) -> Reader[None]:

@@ -1,11 +1,11 @@
 """JSON arguments: on their own after a header, or in one object with the tool's name."""
 
-from parsers.arguments.draft import Draft
-from parsers.arguments.values import ValueReader, to_json
-from parsers.cursor import Cursor, Mismatch, Reader, discard, read_all
+from parsers.arguments.loose_json import ValueReader, to_json
+from parsers.arguments.partial import Draft
+from parsers.damage.names import tool_name
 from parsers.format import Envelope
-from parsers.names import tool_name
-from parsers.spelling import tojson
+from parsers.read.cursor import Cursor, Mismatch, Reader, discard, read_all
+from parsers.values import tojson
 
 ARGUMENT_KEYS = ("arguments", "parameters")
 # Any other key might be an argument in the wrong place, which must not vanish.

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from parsers.arguments.draft import Draft
-from parsers.arguments.values import ValueReader
-from parsers.cursor import Cursor, Reader
+from parsers.arguments.loose_json import ValueReader
+from parsers.arguments.partial import Draft
 from parsers.format import Literal
 from parsers.pattern import match
-from parsers.spelling import tojson
+from parsers.read.cursor import Cursor, Reader
+from parsers.values import tojson
 
 
 def read(cursor: Cursor, syntax: Literal, draft: Draft) -> Reader[None]:

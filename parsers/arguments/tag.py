@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from parsers.cursor import Cursor, Mismatch, Reader
 from parsers.format import Tags
 from parsers.pattern import MARKER, match
+from parsers.read.cursor import Cursor, Mismatch, Reader
 from parsers.schema import Schema
 
 

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from parsers.arguments.loose_json import to_json
 from parsers.arguments.tag import Place, Tag, trailing_space
-from parsers.arguments.values import to_json
 from parsers.format import Tags
-from parsers.grammar import resembles
 from parsers.pattern import MARKER, trigger
+from parsers.read.grammar import resembles
 from parsers.schema import Schema
 
 _CLOSING_TAG = re.compile(r"</([^<>{}]+)>")

@@ -17,14 +17,14 @@ own tag open. So it wins only where there is no well-formed reading.
 import sys
 from dataclasses import dataclass, replace
 
-from parsers.arguments.draft import Draft
+from parsers.arguments.partial import Draft
 from parsers.arguments.tag import Place, Tag, leading_space, open_tag, trailing_space
 from parsers.arguments.tag_damage import Suspect, begins_with_opener, ends_with_wreck_of, mirror
-from parsers.closing import Closers, Ending
-from parsers.cursor import Markers, Mismatch, Reader, Sink, markers
+from parsers.damage.closers import Closers, Ending
 from parsers.format import Span, Tags
 from parsers.pattern import fill, follows, skip, trigger
-from parsers.quoting import is_mentioned, is_mid_sentence
+from parsers.read.cursor import Markers, Mismatch, Reader, Sink, markers
+from parsers.read.markdown import is_mentioned, is_mid_sentence
 
 CDATA = Span("<![CDATA[", "]]>")
 

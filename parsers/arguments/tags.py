@@ -4,17 +4,17 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from parsers.arguments.draft import Draft
+from parsers.arguments.loose_json import MAX_DEPTH, escape, to_json
+from parsers.arguments.partial import Draft
 from parsers.arguments.tag import Place, open_tag
 from parsers.arguments.tag_damage import Suspect
 from parsers.arguments.tag_value import CDATA, TagValue
-from parsers.arguments.values import MAX_DEPTH, escape, to_json
-from parsers.closing import Closers
-from parsers.cursor import Mismatch, Reader
+from parsers.damage.closers import Closers
 from parsers.format import Tags
 from parsers.pattern import fill, follows, match, skip
+from parsers.read.cursor import Mismatch, Reader
 from parsers.schema import Schema, type_of
-from parsers.spelling import tojson
+from parsers.values import tojson
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
 _ALSO_READ = (("'", "&apos;"), ("'", "&#39;"), ('"', "&#34;"))

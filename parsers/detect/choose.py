@@ -17,12 +17,11 @@ from parsers.detect.replies import Agreement, RenderedReplies, SampleReply
 from parsers.detect.sentinels import AWKWARD, SENTINEL, TOOLS, squash
 from parsers.detect.stops import around_answers, with_stops
 from parsers.events import Call
-from parsers.format import Code, Envelope, Format, Span
+from parsers.format import Code, Envelope, Format, Span, literal_text, respell
 from parsers.pattern import HOLE
 from parsers.phases import lead, reasoning_pairs
 from parsers.presets import DETECTED, GENERIC, PRESETS, UNASKED
-from parsers.stream import parse
-from parsers.tolerance import literal_text, respell
+from parsers.read.parser import parse
 from parsers.writer import write_arguments, write_calls, write_opening
 
 _NO_EVIDENCE = Evidence()

@@ -27,8 +27,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, get_args, get_type_hints
 
-from parsers.arguments.values import ValueReader
-from parsers.cursor import Cursor, Mismatch, Reader, read_all
+from parsers.arguments.loose_json import ValueReader
+from parsers.damage.shapes import shapes
 from parsers.detect.prose import ProseMarkers, shown_prose
 from parsers.detect.replies import RenderedReplies, SampleReply
 from parsers.detect.sentinels import (
@@ -42,7 +42,7 @@ from parsers.detect.sentinels import (
 )
 from parsers.format import Envelope, Format, Json, Literal, Span, Syntax, Tags
 from parsers.pattern import MARKER
-from parsers.tolerance import shapes
+from parsers.read.cursor import Cursor, Mismatch, Reader, read_all
 
 _INDEX = re.compile(r"(?<![\w.])[0-2](?![\w.])")
 _ARGUMENTS = "\ue000"  # stands where the arguments were

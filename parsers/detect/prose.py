@@ -7,7 +7,7 @@ from parsers.detect.replies import RenderedReplies, SampleReply
 from parsers.detect.sentinels import SAID, SENTINEL, THOUGHT, common_prefix, units
 from parsers.format import Span
 from parsers.pattern import MARKER
-from parsers.tolerance import KNOWN_REASONING
+from parsers.phases import KNOWN_REASONING
 
 _TAG = re.compile(r"([<\[]+)/?([\w:-]+[>\]]+)")
 _REASONING_WORDS = "think|thinking|thought|reasoning"

@@ -24,7 +24,7 @@ from parsers.detect.sentinels import (
 from parsers.events import Call, Malformed, Text
 from parsers.format import Format, Tags
 from parsers.pattern import MARKER
-from parsers.stream import parse
+from parsers.read.parser import parse
 from parsers.writer import Invocation
 
 

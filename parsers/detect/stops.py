@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from parsers.detect.replies import RenderedReplies, SampleReply
 from parsers.detect.sentinels import NEXT, SAID, SENTINEL, common_prefix, units
-from parsers.format import Format
+from parsers.format import Format, literal_text
 from parsers.pattern import MARKER
 from parsers.phases import reasoning_pairs
-from parsers.tolerance import literal_text
 
 _XML_TAG = re.compile(r"</?[a-z][a-z0-9_-]*>")
 _MAX_NOISE = 64

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from parsers import PRESETS, Invocation, Literal, write_calls
+from parsers.format import literal_text
 from parsers.pattern import HOLE, MARKER
 from parsers.schema import type_of
-from parsers.tolerance import literal_text
 from parsers.writer import write_opening
 from tests.parsers.reading import TOOLS, Reply, read
 

@@ -9,8 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from parsers import PRESETS, Call, Invocation, parse, write_calls
+from parsers.format import literal_text
 from parsers.pattern import MARKER
-from parsers.tolerance import literal_text
 from proxy.prompt.guard import BREAK, Guard, Restorer, marker_pattern
 
 MARKERS = ["</tool_call>", "<think>", "[INST]", ">>>", "<<SYS>>", "<<", '<|"|>', "｜DSML｜", "🔧go"]

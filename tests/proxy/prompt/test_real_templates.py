@@ -10,7 +10,7 @@ from parsers import Call, Invocation, parse, write_calls
 from parsers.detect import SampleReply
 from parsers.detect.sentinels import SAID, SENTINEL
 from parsers.pattern import MARKER
-from parsers.spelling import from_json
+from parsers.values import from_json
 from proxy.conversation import Conversation, Tool
 from proxy.prompt import probe
 from proxy.prompt.quirks import Quirk

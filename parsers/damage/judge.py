@@ -6,17 +6,17 @@ so that a flood of openers is not read again and again.
 
 from collections.abc import Callable, Sequence
 
-from parsers.arguments.draft import Draft
-from parsers.calls import CallReader
-from parsers.closing import skip_strays
-from parsers.cursor import Cursor, Reader, discard, markers
+from parsers.arguments.partial import Draft
+from parsers.damage.closers import skip_strays
+from parsers.damage.extent import Wreck
+from parsers.damage.shapes import Shape
 from parsers.events import Event, Malformed
-from parsers.grammar import is_markup
-from parsers.output import Run
 from parsers.pattern import follows
+from parsers.read.calls import CallReader
+from parsers.read.cursor import Cursor, Reader, discard, markers
+from parsers.read.grammar import is_markup
+from parsers.read.state import Run
 from parsers.source import Source
-from parsers.tolerance import Shape
-from parsers.wreck import Wreck
 
 Emit = Callable[[Event], object]
 

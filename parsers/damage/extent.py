@@ -2,19 +2,19 @@
 
 import re
 
-from parsers.arguments.draft import Draft
 from parsers.arguments.envelope import ARGUMENT_KEYS
-from parsers.closing import BRACKETS, skip_strays
-from parsers.cursor import Reader, discard, markers
+from parsers.arguments.partial import Draft
+from parsers.damage.closers import BRACKETS, skip_strays
+from parsers.damage.names import guess_name
+from parsers.damage.shapes import Shape
 from parsers.events import Malformed
 from parsers.format import Envelope, Literal, Tags
-from parsers.grammar import is_markup
 from parsers.header import MAX_HEADER, arguments_opener
-from parsers.names import guess_name
 from parsers.pattern import fill, follows, pieces, skip, trigger
-from parsers.quoting import is_mid_sentence
+from parsers.read.cursor import Reader, discard, markers
+from parsers.read.grammar import is_markup
+from parsers.read.markdown import is_mid_sentence
 from parsers.source import Source
-from parsers.tolerance import Shape
 
 _WORDS_FOLLOW = re.compile(r"[,.;:!?)\"'*`”’]+(?: |$)| +[^\W\d_]+(?:[ ,.]|$)")
 _NAME_IN_JSON = re.compile(r"""name["']?\s*[:=]\s*["']?([\w.:/-]+)""")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property, lru_cache
 
+from parsers.damage.names import words_of
+from parsers.damage.shapes import Shape, common_shapes, shapes
 from parsers.format import Format, Span, Tags
-from parsers.names import words_of
 from parsers.pattern import HOLE, MARKER, pieces
 from parsers.phases import content_markers, reasoning_pairs
-from parsers.tolerance import Shape, common_shapes, shapes
 
 _ELEMENT = re.compile(r"</?[a-z][\w:-]*>")
 _ALIKE = 0.7

@@ -3,13 +3,13 @@
 import re
 from enum import Enum, auto
 
-from parsers.arguments.draft import Draft
-from parsers.cursor import Cursor, Mismatch, Reader, markers
+from parsers.arguments.partial import Draft
+from parsers.damage.shapes import Shape
 from parsers.format import Envelope, Tags
-from parsers.grammar import is_markup, resembles
 from parsers.pattern import fill, follows, match, pieces, skip
+from parsers.read.cursor import Cursor, Mismatch, Reader, markers
+from parsers.read.grammar import is_markup, resembles
 from parsers.source import Source
-from parsers.tolerance import Shape
 
 BRACKETS = ("}", "]", ")", '"', "'")
 

@@ -32,16 +32,16 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from parsers.answer import AnswerReader
-from parsers.channels import ChannelReader, channels_of
-from parsers.cursor import Cursor, Reader
 from parsers.events import Event
 from parsers.format import Format
-from parsers.grammar import grammar_of
-from parsers.output import Output
 from parsers.phases import lead
-from parsers.quoting import Quoting
-from parsers.reasoning import read_preamble
+from parsers.read.answer import AnswerReader
+from parsers.read.channels import ChannelReader, channels_of
+from parsers.read.cursor import Cursor, Reader
+from parsers.read.grammar import grammar_of
+from parsers.read.markdown import Quoting
+from parsers.read.reasoning import read_preamble
+from parsers.read.state import Output
 from parsers.source import Source
 
 

@@ -9,17 +9,17 @@ import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from parsers.answer import AnswerReader
 from parsers.arguments import code, envelope
-from parsers.arguments.draft import Draft
-from parsers.cursor import Mismatch, Reader, Sink, discard, markers
+from parsers.arguments.partial import Draft
+from parsers.damage.judge import marked_calls
+from parsers.damage.names import tool_name, words_of
 from parsers.events import Skipped
 from parsers.format import Channels, Code, Format, Span
-from parsers.grammar import grammar_of, message_grammar
-from parsers.names import tool_name, words_of
 from parsers.pattern import MARKER, NAMESPACE, follows
-from parsers.quoting import is_mentioned
-from parsers.runs import marked_calls
+from parsers.read.answer import AnswerReader
+from parsers.read.cursor import Mismatch, Reader, Sink, discard, markers
+from parsers.read.grammar import grammar_of, message_grammar
+from parsers.read.markdown import is_mentioned
 from parsers.source import Source
 
 _MAX_HEADER = 256

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from parsers.arguments.values import Listener, to_json
+from parsers.arguments.loose_json import Listener, to_json
 from parsers.events import Call, CallStart, Event, Fragment, Malformed
 from parsers.schema import Schema
-from parsers.spelling import tojson
+from parsers.values import tojson
 
 # Keys under which models wrap the arguments once more. Any other key may carry meaning.
 _WRAPPERS = ("arguments", "parameters", "args", "params", "kwargs", "input", "properties")

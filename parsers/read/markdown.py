@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from parsers.cursor import Cursor, Reader, discard, markers
+from parsers.read.cursor import Cursor, Reader, discard, markers
 
 _LINE = 512  # how far to look for the backtick that ends a quotation
 _LEADING_FENCE = re.compile(r"[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}|~{3,})(.?)")

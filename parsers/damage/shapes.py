@@ -1,25 +1,12 @@
 """The shapes in which a format's calls are accepted. The rules are the same for every format."""
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
-from parsers.format import Code, Envelope, Format, Json, Literal, Span, Syntax, Tags
+from parsers.format import Code, Envelope, Format, Json, Literal, Span, Syntax, Tags, respell
 from parsers.pattern import HOLE, MARKER, leading_markers, pieces, trigger
-
-# Templates that strip past reasoning hide its markers, so these are read for every model.
-KNOWN_REASONING = (
-    Span("<think>", "</think>"),
-    Span("[THINK]", "[/THINK]"),
-    Span("<seed:think>", "</seed:think>"),
-    Span("<mm:think>", "</mm:think>"),
-    Span("<|START_THINKING|>", "<|END_THINKING|>"),
-    Span("<|inner_prefix|>", "<|inner_suffix|>"),
-    Span("<|channel>thought", "<channel|>"),
-    Span("◁think▷", "◁/think▷"),
-)
 
 _ID_AFTER_NAME = re.compile(r"(?<=\{name\})[^{]*\{(id|index)\}")
 _COULD_BE_PROSE = re.compile(r"\s*(```(json)?\s*)?(\[\s*)?(\{|<?$|<\{|functions\.)")
@@ -186,28 +173,3 @@ def _without_markers(fmt: Format) -> Iterator[Shape]:
         shape = _exact(plain)
         if shape.bare or shape.trigger != _exact(fmt).trigger:  # or else it is still marked
             yield _as_bare(shape, "missing markers")
-
-
-def respell(value: Any, change: Callable[[str], str]) -> Any:
-    """A format, or a part of one, with `change` applied to all its literal text."""
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, tuple):
-        return tuple(respell(item, change) for item in value)
-    if is_dataclass(value) and not isinstance(value, type):
-        names = [part.name for part in fields(value) if part.name not in ("name", "syntax")]
-        return replace(value, **{name: respell(getattr(value, name), change) for name in names})
-    return value
-
-
-@lru_cache(maxsize=64)
-def literal_text(fmt: Format, *, stops: bool = True) -> str:
-    """All the format's strings, one to a line."""
-    found: list[str] = []
-
-    def collect(text: str) -> str:
-        found.append(text)
-        return text
-
-    respell(fmt if stops else replace(fmt, stops=()), collect)
-    return "\n".join(found)

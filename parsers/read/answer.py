@@ -2,15 +2,15 @@
 
 import re
 
-from parsers.closing import take_tag
-from parsers.cursor import Reader, markers
+from parsers.damage.closers import take_tag
+from parsers.damage.judge import bare_calls, marked_calls
 from parsers.format import Span
-from parsers.grammar import is_element, is_markup, resembles
-from parsers.output import Run
 from parsers.pattern import MARKER, NAMESPACE
-from parsers.quoting import is_mentioned, is_mid_sentence
-from parsers.reasoning import ReasoningReader, closer_comes
-from parsers.runs import bare_calls, marked_calls
+from parsers.read.cursor import Reader, markers
+from parsers.read.grammar import is_element, is_markup, resembles
+from parsers.read.markdown import is_mentioned, is_mid_sentence
+from parsers.read.reasoning import ReasoningReader, closer_comes
+from parsers.read.state import Run
 from parsers.source import Source
 
 _WRAPPER = re.compile(r"<[^\s=/]*(?:tool|call|function)[^\s=]*>", re.IGNORECASE)

@@ -11,8 +11,7 @@ from enum import Enum, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from parsers.cursor import Cursor, Mismatch, Reader, Sink, markers, read_all
-from parsers.spelling import tojson
+from parsers.read.cursor import Cursor, Mismatch, Reader, Sink, markers, read_all
 
 MAX_DEPTH = 200
 
@@ -106,7 +105,7 @@ class ValueReader:
             if key in seen:  # clients disagree on which of the two counts
                 raise Mismatch(f"the key {key!r} is given twice")
             seen.add(key)
-            self._out(tojson(key) + ":" + (yield from cursor.spaces()))
+            self._out(encode_basestring(key) + ":" + (yield from cursor.spaces()))
             yield from self.value(depth + 1)
             listener.end()
             gap = yield from self._separator(separator, close)

@@ -4,17 +4,17 @@ import re
 from collections.abc import Callable
 
 from parsers.arguments import code, envelope, literal
-from parsers.arguments.draft import Draft
+from parsers.arguments.partial import Draft
 from parsers.arguments.tags import TagReader
-from parsers.closing import BRACKETS, Closers, skip_closer, skip_strays
-from parsers.cursor import Mismatch, Reader
+from parsers.damage.closers import BRACKETS, Closers, skip_closer, skip_strays
+from parsers.damage.extent import Wreck
+from parsers.damage.shapes import Shape
 from parsers.events import Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
 from parsers.header import Header, read_header
 from parsers.pattern import follows, match, pieces, skip, trigger
+from parsers.read.cursor import Mismatch, Reader
 from parsers.source import Source
-from parsers.tolerance import Shape
-from parsers.wreck import Wreck
 
 _MAX_NOISE = 80  # characters between a section's opener and its first call
 _WORDS = re.compile(r"[\w ]*")

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from parsers.closing import take_tag
-from parsers.cursor import Reader, discard, markers
+from parsers.damage.closers import take_tag
+from parsers.damage.judge import marked_calls
 from parsers.format import Span
-from parsers.grammar import is_element
-from parsers.output import Run
 from parsers.pattern import MARKER
-from parsers.quoting import is_mentioned
-from parsers.runs import marked_calls
+from parsers.read.cursor import Reader, discard, markers
+from parsers.read.grammar import is_element
+from parsers.read.markdown import is_mentioned
+from parsers.read.state import Run
 from parsers.source import Source
 
 _TURN_HEADER = 64  # characters at the end of a prompt that a model may repeat

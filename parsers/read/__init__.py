@@ -1,0 +1,1 @@
+"""The streaming parser: reasoning, prose, calls and channels."""
