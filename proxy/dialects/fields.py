@@ -101,7 +101,7 @@ class _Thinking(Fields):
         return self.type != "disabled"
 
 
-class Request(Fields):
+class SharedFields(Fields):
     """Fields that no dialect declares are the server's own options."""
 
     model_config = ConfigDict(extra="allow")

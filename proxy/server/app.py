@@ -1,6 +1,7 @@
-"""The ASGI application, put together from its parts."""
+"""The ASGI application, put together from its parts, and the routes that say how it is."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,22 +15,30 @@ from starlette.routing import Route
 from proxy.backends.link import open_client
 from proxy.dialects.chat import CHAT
 from proxy.dialects.messages import MESSAGES
+from proxy.dialects.ollama import OllamaChat
 from proxy.dialects.responses import Responses
+from proxy.dialects.wire import json_response
+from proxy.errors import CallwrightError, NotReadyError
 from proxy.models.registry import ClientFactory, Registry
 from proxy.observe.logs import log_afterwards, log_turn
 from proxy.observe.metrics import Metrics
 from proxy.observe.observers import Observers
 from proxy.pipeline import Pipeline
-from proxy.server import model_list, ollama, status
+from proxy.server import model_list
 from proxy.server.access import origins
 from proxy.server.endpoints import Service, TurnEndpoint
-from proxy.server.front import METRICS, Front
 from proxy.server.inspector import routes as inspector_routes
-from proxy.server.ollama.chat import OllamaChat
+from proxy.server.ollama.routes import ollama_routes
 from proxy.server.relay import Passthrough
+from proxy.server.routing import METRICS, Router
 from proxy.settings import Settings
 from proxy.store.base import Store
 from proxy.store.opening import open_store
+
+log = logging.getLogger("callwright")
+
+_WAIT_SECONDS = 0.5
+_READY_SECONDS = 5
 
 
 def create_app(
@@ -46,7 +55,7 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        waiting = asyncio.create_task(status.await_backend(registry))
+        waiting = asyncio.create_task(_await_backend(registry))
         yield
         waiting.cancel()
         await pipeline.close()
@@ -58,14 +67,14 @@ def create_app(
     ollama_chat = OllamaChat(registry)
     routes = [
         *_conversation_routes(service),
-        *ollama.routes(service, ollama_chat),
+        *ollama_routes(service, ollama_chat),
         *model_list.routes(registry),
-        *status.routes(registry),
+        *_status_routes(registry),
         *_metrics_routes(observers),
         *inspector_routes(registry, observers),
     ]
     error_dialects = {"/api/": ollama_chat, "/v1/messages": MESSAGES, "": CHAT}
-    middleware = [Middleware(Front, settings, routes, error_dialects, observers)]
+    middleware = [Middleware(Router, settings, routes, error_dialects, observers)]
     if allowed := origins(settings):
         cors = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"])
         middleware.insert(0, cors)
@@ -95,3 +104,35 @@ def _metrics_routes(observers: Observers) -> list[Route]:
         return Response(metrics.exposition(), media_type="text/plain; version=0.0.4")
 
     return [Route(METRICS, exposition)]
+
+
+def _status_routes(registry: Registry) -> list[Route]:
+    async def health(_: Request) -> Response:
+        return json_response({"status": "ok"})
+
+    async def ready(_: Request) -> Response:
+        try:
+            await asyncio.wait_for(registry.check(), _READY_SECONDS)
+        except TimeoutError as error:
+            raise NotReadyError("the backend does not answer") from error
+        except CallwrightError as error:
+            raise NotReadyError(error.message) from error
+        return json_response({"status": "ready"})
+
+    return [Route("/health", health), Route("/ready", ready)]
+
+
+async def _await_backend(registry: Registry) -> None:
+    """Say what is there as soon as it is, and each new reason why it is not."""
+    said = ""
+    while True:
+        try:
+            await registry.check()
+        except CallwrightError as error:
+            if error.message != said:
+                said = error.message
+                log.warning("not ready: %s", said)
+            await asyncio.sleep(_WAIT_SECONDS)
+        else:
+            log.info("ready: %s", ", ".join(await registry.names()))
+            return

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 from starlette.requests import Request
 
 from proxy.errors import EncodingError, RequestError, RequestTimeoutError, TooLargeError
-from proxy.server.capacity import Claim
+from proxy.server.limits import Claim
 from proxy.settings import Settings
 
 LARGE_BYTES = 1 << 16  # work on a larger body is done in a thread, so that other streams go on

@@ -1,34 +1,79 @@
-"""uvicorn's HTTP protocol, with the limits that it lacks on a request that is still arriving.
+"""A client's connection: noticing that it has gone, and the limits that uvicorn's protocol lacks.
 
 The application hears of a request only when its headers are whole, so their limits belong here.
 So does the limit on a silent body that is being relayed, or that nobody reads any more.
 """
 
 import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from functools import partial
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from proxy.dialects.chat import CHAT
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError, HeadersTooLargeError, RequestTimeoutError
-from proxy.server.batching import batching
 from proxy.settings import Settings
 
 MAX_HEADER_BYTES = 1 << 17
 
 _ROUTE_FIRST_SECONDS = 1  # our own routes time a body too, and answer in the client's dialect
+_BATCH_BYTES = (
+    1 << 14
+)  # beyond this, the transport has to know, so that it can slow the writer down
+
+
+T = TypeVar("T")
+
+HangUp = Callable[[], None]
+
+
+@asynccontextmanager
+async def while_connected(receive: Receive) -> AsyncIterator[HangUp]:
+    """Ends its block with `ClientDisconnect` when the client leaves, or is hung up on.
+
+    The request's body must have been read.
+    """
+    block = asyncio.timeout(None)
+
+    def hang_up() -> None:
+        if not block.expired():
+            block.reschedule(0)
+
+    async def watch() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        hang_up()
+
+    watching = asyncio.create_task(watch())
+    try:
+        async with block:
+            yield hang_up
+    except TimeoutError:
+        if block.expired():
+            raise ClientDisconnect from None
+        raise
+    finally:
+        watching.cancel()
+
+
+async def until_disconnect(work: Awaitable[T], receive: Receive) -> T:
+    async with while_connected(receive):
+        return await work
 
 
 def protocol(settings: Settings) -> type[asyncio.Protocol]:
     """For uvicorn's option `http`, which only ever calls the class that it is given."""
-    timed = partial(_Connection, request_timeout=settings.request_timeout)
+    timed = partial(_TimedProtocol, request_timeout=settings.request_timeout)
     return cast(type[asyncio.Protocol], timed)
 
 
-class _Connection(HttpToolsProtocol):
+class _TimedProtocol(HttpToolsProtocol):
     def __init__(self, *args: Any, request_timeout: float, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._timeout = request_timeout
@@ -93,3 +138,38 @@ class _Connection(HttpToolsProtocol):
             )
             self.transport.write(head.encode() + body)
         self.transport.close()
+
+
+def batching(transport: asyncio.Transport) -> asyncio.Transport:
+    """Joins what is written to a client in one pass of the event loop.
+
+    A write to a socket costs more than the event that it carries, and a busy proxy finds several
+    tokens waiting at once. Nothing is held back for longer than the proxy has other work at hand.
+    """
+    return cast(asyncio.Transport, _BatchingTransport(transport))
+
+
+class _BatchingTransport:
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._loop = asyncio.get_running_loop()
+        self._batch = b""
+
+    def write(self, data: bytes) -> None:
+        if not self._batch:
+            self._loop.call_soon(self._flush)
+        self._batch += data
+        if len(self._batch) > _BATCH_BYTES:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, b""
+        if batch and not self._transport.is_closing():
+            self._transport.write(batch)

@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -13,8 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.conversation import Conversation
 from proxy.dialects import media
+from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.chat import CHAT
-from proxy.dialects.dialect import Dialect, Reading
+from proxy.dialects.fields import Json
 from proxy.dialects.messages import MESSAGES
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, InternalError, NotReadyError
@@ -23,16 +23,15 @@ from proxy.pipeline import Pipeline
 from proxy.prompt.rendering import off_loop
 from proxy.server import limits
 from proxy.server.body import LARGE_BYTES, Body, read_body
-from proxy.server.capacity import Capacity, Claim
-from proxy.server.exchange import Exchange
-from proxy.server.transport import while_connected
+from proxy.server.connection import while_connected
+from proxy.server.limits import Capacity, Claim
+from proxy.server.responder import Responder
 from proxy.store.base import Store
 
 log = logging.getLogger("callwright")
 
 _LAST_WORDS_SECONDS = 1
 
-Json = dict[str, Any]
 # Sees a request's fields and bytes. If it returns an application, that answers in place of a turn.
 Divert = Callable[[Json, bytes], Awaitable[ASGIApp | None]]
 
@@ -52,11 +51,11 @@ class Service:
         with self.capacity.claim() as claim:
             yield await read_body(request, self.settings, claim)
 
-    async def read(self, dialect: Dialect, body: Body, claim: Claim) -> Reading:
+    async def read(self, dialect: Dialect, body: Body, claim: Claim) -> ParsedRequest:
         limits.check_counts(body.fields, self.settings)
         read = await dialect.reader(body.fields)
 
-        def work() -> Reading:
+        def work() -> ParsedRequest:
             conversation, make_writer = read(body.fields)
             limits.check(conversation, self.settings)
             return media.admit(conversation, self.settings), make_writer
@@ -101,7 +100,7 @@ class TurnEndpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive, send)
-        exchange = Exchange(self.dialect, request, send)
+        responder = Responder(self.dialect, request, send)
         observers = self.service.observers
         with self.service.capacity.claim() as claim:
             try:
@@ -110,28 +109,28 @@ class TurnEndpoint:
                     body.fields.setdefault(name, request.query_params.get(name))
                 other = await self.divert(*body) if self.divert else None
             except (Exception, asyncio.CancelledError) as error:
-                observers.begin(exchange.trace)
-                await self._end(exchange, error)
+                observers.begin(responder.trace)
+                await self._end(responder, error)
                 return
             if other:
                 await other(scope, receive, send)
                 return
             if self.service.settings.inspector:
-                exchange.keep_copies(body.raw)
-            observers.begin(exchange.trace)
+                responder.keep_copies(body.raw)
+            observers.begin(responder.trace)
             try:
                 claim.take_turn()
                 async with while_connected(receive) as hang_up:
                     conversation, make_writer = await self.service.read(self.dialect, body, claim)
                     del body  # a turn can be long, and need not hold its request twice
                     writer = make_writer(conversation)
-                    await exchange.run(self.service.pipeline, conversation, writer, hang_up)
+                    await responder.run(self.service.pipeline, conversation, writer, hang_up)
             except (Exception, asyncio.CancelledError) as error:
-                await self._end(exchange, error)
+                await self._end(responder, error)
             else:
-                observers.end(exchange.trace)
+                observers.end(responder.trace)
 
-    async def _end(self, exchange: Exchange, error: BaseException) -> None:
+    async def _end(self, responder: Responder, error: BaseException) -> None:
         """Tell the client what ended its turn, if it is still there and reading."""
         patience = self.service.settings.backend_timeout
         try:
@@ -141,10 +140,10 @@ class TurnEndpoint:
                 error = NotReadyError("callwright is shutting down")
                 patience = _LAST_WORDS_SECONDS
             elif not isinstance(error, CallwrightError):
-                log.error("turn %s failed", exchange.trace.id, exc_info=error)
+                log.error("turn %s failed", responder.trace.id, exc_info=error)
                 error = InternalError()
             with suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    await exchange.fail(error)
+                    await responder.fail(error)
         finally:
-            self.service.observers.end(exchange.trace)
+            self.service.observers.end(responder.trace)

@@ -15,7 +15,7 @@ from proxy.backends.link import Link
 from proxy.backends.server import Server
 from proxy.errors import NotFoundError, RequestError
 from proxy.models.registry import Registry
-from proxy.server.transport import until_disconnect
+from proxy.server.connection import until_disconnect
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from proxy.conversation import Conversation, Message, Role, Tool, ToolCall
-from proxy.dialects.chat.writer import ReplyShape
+from proxy.dialects.chat.writer import ChatReplyShape
 from proxy.dialects.content import (
     as_object,
     first_text,
@@ -24,7 +24,7 @@ from proxy.dialects.fields import (
     Fields,
     Json,
     ReasoningOptions,
-    Request,
+    SharedFields,
     reply_limit,
     response_schema,
     validate,
@@ -123,7 +123,7 @@ class _CustomToolDefinition(Fields):
     format: Json = Field(default_factory=dict)
 
 
-class ChatRequest(Request):
+class ChatRequest(SharedFields):
     messages: list[ChatMessage] = Field(min_length=1)
     tools: list[Json] = Field(default_factory=list)
     functions: list[Json] = Field(default_factory=list)
@@ -194,10 +194,10 @@ class ChatRequest(Request):
             return replace(conversation, reasoning_budget=0)
         return conversation
 
-    def reply_shape(self) -> ReplyShape:
+    def reply_shape(self) -> ChatReplyShape:
         custom = (entry["custom"]["name"] for entry in self.tools if entry.get("type") == "custom")
         with_usage = bool(self.stream_options.get("include_usage"))
-        return ReplyShape(self._is_legacy(), with_usage, frozenset(custom))
+        return ChatReplyShape(self._is_legacy(), with_usage, frozenset(custom))
 
     def _is_legacy(self) -> bool:
         return bool(self.functions) and not self.tools

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from proxy.backends.base import Usage
 from proxy.conversation import Conversation
+from proxy.dialects.base import Block, Writer, new_id, sse
 from proxy.dialects.fields import Json
 from proxy.dialects.openai import custom_input, logprob_entries, openai_error
 from proxy.dialects.wire import dumps
-from proxy.dialects.writer import Block, Writer, new_id, sse
 from proxy.errors import CallwrightError
 from proxy.events import ChoiceEnd, Done, Reason, ScoredText
 
@@ -16,14 +16,14 @@ _CHUNK = "chat.completion.chunk"
 
 
 @dataclass(frozen=True)
-class ReplyShape:
+class ChatReplyShape:
     legacy: bool  # the request had `functions`, so a call goes out as `function_call`
     with_usage: bool
     custom_tools: frozenset[str]
 
 
 class ChatWriter(Writer):
-    def __init__(self, conversation: Conversation, *, shape: ReplyShape) -> None:
+    def __init__(self, conversation: Conversation, *, shape: ChatReplyShape) -> None:
         super().__init__(conversation)
         self._shape = shape
         self._id = new_id("chatcmpl-")

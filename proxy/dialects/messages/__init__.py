@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from proxy.dialects.dialect import Dialect, Reading
+from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.fields import Json, validate
 from proxy.dialects.messages.request import MessagesRequest
 from proxy.dialects.messages.writer import NO_THREADS, MessagesWriter, error_body
@@ -10,7 +10,7 @@ __all__ = ["MESSAGES"]
 
 
 class Messages(Dialect):
-    def read(self, body: Json) -> Reading:
+    def read(self, body: Json) -> ParsedRequest:
         if body.get("thread") is not None:
             raise RequestError("callwright keeps no threads. Send every message", code=NO_THREADS)
         return validate(MessagesRequest, body).as_conversation(), MessagesWriter

@@ -21,7 +21,7 @@ from proxy.dialects.content import (
     read_text,
     type_of,
 )
-from proxy.dialects.fields import ANY_CASE, Fields, Json, Request, reply_limit, response_schema
+from proxy.dialects.fields import ANY_CASE, Fields, Json, SharedFields, reply_limit, response_schema
 from proxy.dialects.messages.tools import read_tool, read_tools
 from proxy.dialects.notes import Notes
 from proxy.dialects.toolbox import Toolbox
@@ -168,7 +168,7 @@ class _OutputConfig(Fields):
     effort: str = ""
 
 
-class MessagesRequest(Request):
+class MessagesRequest(SharedFields):
     messages: list[AnthropicMessage] = Field(min_length=1)
     system: Any = None
     max_tokens: int | None = Field(None, ge=0)

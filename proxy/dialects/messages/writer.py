@@ -3,9 +3,9 @@
 import orjson
 
 from proxy.backends.base import Usage
+from proxy.dialects.base import Block, Writer, new_id, sse
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
-from proxy.dialects.writer import Block, Writer, new_id, sse
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done
 

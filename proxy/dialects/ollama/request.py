@@ -25,7 +25,7 @@ from proxy.dialects.fields import (
     MOST_LOGPROBS,
     Fields,
     Json,
-    Request,
+    SharedFields,
     refuse_infinite,
     validate,
 )
@@ -144,7 +144,7 @@ class _OllamaOptions(Fields):
         return options
 
 
-class OllamaRequest(Request):
+class OllamaRequest(SharedFields):
     messages: list[OllamaMessage] = Field(min_length=1)
     tools: list[Json] = []
     format: Any = ""

@@ -10,10 +10,10 @@ import orjson
 
 from proxy.backends.base import Logprob
 from proxy.conversation import Conversation
+from proxy.dialects.base import Block, Writer
 from proxy.dialects.fields import Json
 from proxy.dialects.notes import quoted
 from proxy.dialects.wire import dumps
-from proxy.dialects.writer import Block, Writer
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.events import Done, ScoredText
 

@@ -7,12 +7,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from proxy.dialects.dialect import Dialect, Reading
+from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.fields import Json, validate
 from proxy.dialects.notes import Notes
 from proxy.dialects.openai import openai_error
-from proxy.dialects.responses.archive import Archive, Recalled
 from proxy.dialects.responses.request import ResponsesRequest
+from proxy.dialects.responses.store import ResponseStore, StoredHistory
 from proxy.dialects.responses.tools import ToolReader
 from proxy.dialects.responses.writer import ResponsesWriter
 from proxy.dialects.wire import json_response
@@ -27,23 +27,23 @@ class Responses(Dialect):
     query_fields = ("truncation",)  # Codex can be given a query, but no further fields
 
     def __init__(self, store: Store | None, settings: Settings) -> None:
-        self._archive = Archive(store, settings.max_body_bytes)
+        self._responses = ResponseStore(store, settings.max_body_bytes)
 
-    async def reader(self, body: Json) -> Callable[[Json], Reading]:
-        recalled = await self._archive.recall(body)
+    async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
+        recalled = await self._responses.recall(body)
         return self.read if recalled is None else partial(self._read, recalled=recalled)
 
-    def read(self, body: Json) -> Reading:
-        return self._read(body, Recalled())
+    def read(self, body: Json) -> ParsedRequest:
+        return self._read(body, StoredHistory())
 
-    def _read(self, body: Json, recalled: Recalled) -> Reading:
+    def _read(self, body: Json, recalled: StoredHistory) -> ParsedRequest:
         request = validate(ResponsesRequest, body)
-        items = self._archive.resolve(request.items(), recalled)
+        items = self._responses.resolve(request.items(), recalled)
         tools = ToolReader(Notes())
         conversation = request.as_conversation(recalled.earlier_items(), items, tools)
-        filing = self._archive.filing(recalled, items) if request.store else None
-        form = request.reply_form(tools.origins)
-        return conversation, partial(ResponsesWriter, form=form, filing=filing)
+        pending = self._responses.pending(recalled, items) if request.store else None
+        shape = request.response_shape(tools.declared)
+        return conversation, partial(ResponsesWriter, shape=shape, pending=pending)
 
     def error(self, error: CallwrightError) -> Json:
         return openai_error(error)
@@ -54,8 +54,8 @@ class Responses(Dialect):
     async def _stored(self, request: Request) -> Response:
         response_id = request.path_params["id"]
         if request.method == "DELETE":
-            await self._archive.delete(response_id)
+            await self._responses.delete(response_id)
             return json_response({"id": response_id, "object": "response", "deleted": True})
         if request.query_params.get("stream", "").lower() == "true":
             raise RequestError("a stored response cannot be streamed again", param="stream")
-        return json_response(await self._archive.fetch(response_id))
+        return json_response(await self._responses.fetch(response_id))

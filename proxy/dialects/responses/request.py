@@ -25,16 +25,22 @@ from proxy.dialects.fields import (
     Fields,
     Json,
     ReasoningOptions,
-    Request,
+    SharedFields,
     reply_limit,
     response_schema,
     validate,
 )
 from proxy.dialects.notes import quoted
 from proxy.dialects.openai import arguments_text, custom_arguments, read_tool_choice
-from proxy.dialects.responses import reasoning
-from proxy.dialects.responses.tools import BUILTINS, Origin, ToolReader, chosen_name, qualified
-from proxy.dialects.responses.writer import ReplyForm
+from proxy.dialects.responses.store import unpack
+from proxy.dialects.responses.tools import (
+    BUILTINS,
+    DeclaredTool,
+    ToolReader,
+    chosen_name,
+    qualified,
+)
+from proxy.dialects.responses.writer import ResponseShape
 from proxy.errors import RequestError
 
 # Where the calls of hosted tools keep what the model asked for.
@@ -157,7 +163,7 @@ class _ItemReader:
 
     def _reasoning(self, item: Json) -> None:
         text = read_text(item.get("content"), self._notes)
-        text = text or reasoning.unpack(item.get("encrypted_content"))
+        text = text or unpack(item.get("encrypted_content"))
         text = text or read_text(item.get("summary"), self._notes)
         if text:
             self.messages.add_reasoning(text)
@@ -246,7 +252,7 @@ class _TextOptions(Fields):
     format: Json = Field(default_factory=lambda: {"type": "text"})
 
 
-class ResponsesRequest(Request):
+class ResponsesRequest(SharedFields):
     input: str | list[Json] = Field(default_factory=list)
     instructions: str | None = None
     tools: list[Json] = Field(default_factory=list)
@@ -296,7 +302,7 @@ class ResponsesRequest(Request):
         )
         return tools.toolbox.equip(conversation)
 
-    def reply_form(self, origins: Mapping[str, Origin]) -> ReplyForm:
+    def response_shape(self, declared: Mapping[str, DeclaredTool]) -> ResponseShape:
         echo = {
             "instructions": self.instructions,
             "max_output_tokens": self.max_output_tokens,
@@ -311,7 +317,7 @@ class ResponsesRequest(Request):
             "truncation": self.truncation,
         }
         packs_reasoning = "reasoning.encrypted_content" in self.include or not self.store
-        return ReplyForm(echo, origins, packs_reasoning)
+        return ResponseShape(echo, declared, packs_reasoning)
 
     def _refuse_unsupported(self) -> None:
         if self.conversation:

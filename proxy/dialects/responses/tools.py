@@ -113,7 +113,7 @@ BUILTINS = {
 
 
 @dataclass(frozen=True)
-class Origin:
+class DeclaredTool:
     """What a tool was before it became a plain function."""
 
     name: str
@@ -150,13 +150,13 @@ class ToolReader:
     def __init__(self, notes: Notes) -> None:
         self.notes = notes
         self.toolbox = Toolbox(notes)
-        self.origins: dict[str, Origin] = {}
+        self.declared: dict[str, DeclaredTool] = {}
 
     def read_listed(self, entries: list[Json]) -> None:
         for at, entry in enumerate(entries):
-            for tool, origin in self._read(entry, f"tools.{at}"):
+            for tool, declared_as in self._read(entry, f"tools.{at}"):
                 self.toolbox.add(tool)
-                self.origins[tool.name] = origin
+                self.declared[tool.name] = declared_as
 
     def read_from_history(self, entries: object, *, deferred: bool) -> tuple[str, ...]:
         """Gives the tools' names. `deferred` tools are shown at their place in the history."""
@@ -167,20 +167,22 @@ class ToolReader:
             except RequestError:
                 self.notes.add("a tool in the history cannot be read, and is left out")
                 continue
-            for tool, origin in tools:
+            for tool, declared_as in tools:
                 self.toolbox.add_from_history(replace(tool, deferred=deferred))
-                self.origins.setdefault(tool.name, origin)
+                self.declared.setdefault(tool.name, declared_as)
                 names.append(tool.name)
         return tuple(names)
 
     def can_search(self) -> bool:
-        return "tool_search" in self.origins
+        return "tool_search" in self.declared
 
-    def _read(self, entry: Json, where: str, namespace: str = "") -> Iterator[tuple[Tool, Origin]]:
+    def _read(
+        self, entry: Json, where: str, namespace: str = ""
+    ) -> Iterator[tuple[Tool, DeclaredTool]]:
         kind = type_of(entry, "function")
         if kind not in _NAMED:
             if _runs_on_the_client(kind, entry):
-                yield _builtin(kind, entry, where), Origin(kind, builtin=BUILTINS[kind])
+                yield _builtin(kind, entry, where), DeclaredTool(kind, builtin=BUILTINS[kind])
             else:
                 self.toolbox.leave_out(kind)
             return
@@ -195,16 +197,16 @@ class ToolReader:
             tool = Tool.of(name, given.description, given.parameters, given.strict)
         if given.defer_loading:
             tool = replace(tool, deferred=True)
-        yield tool, Origin(given.name, namespace, custom=kind == "custom")
+        yield tool, DeclaredTool(given.name, namespace, custom=kind == "custom")
 
     def _read_namespace(
         self, given: _ResponsesTool, where: str, name: str
-    ) -> Iterator[tuple[Tool, Origin]]:
+    ) -> Iterator[tuple[Tool, DeclaredTool]]:
         """Its description, such as an MCP server's instructions, stands with its first tool."""
         about = given.description
         for at, inner in enumerate(given.tools):
-            for tool, origin in self._read(inner, f"{where}.tools.{at}", name):
-                yield _described_further(tool, about), origin
+            for tool, declared_as in self._read(inner, f"{where}.tools.{at}", name):
+                yield _described_further(tool, about), declared_as
                 about = None
 
 

@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
 
+import orjson
+
 from proxy.conversation import Conversation
+from proxy.dialects.base import Block, Writer, sse
 from proxy.dialects.fields import Json
-from proxy.dialects.openai import logprob_entries, openai_error
-from proxy.dialects.responses import ids, reasoning
-from proxy.dialects.responses.archive import Filing
-from proxy.dialects.responses.items import call_item, text_item, text_part
-from proxy.dialects.responses.tools import Origin
+from proxy.dialects.openai import arguments_object, custom_input, logprob_entries, openai_error
+from proxy.dialects.responses.store import (
+    PendingResponse,
+    item_id,
+    new_response_id,
+    pack,
+    token_of_response,
+)
+from proxy.dialects.responses.tools import DeclaredTool
 from proxy.dialects.wire import dumps
-from proxy.dialects.writer import Block, Writer, sse
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done, ScoredText
 from proxy.store.base import StoreError
@@ -32,32 +38,32 @@ _DELTA_FIELDS: dict[str, Json] = {
 
 
 @dataclass(frozen=True)
-class ReplyForm:
+class ResponseShape:
     echo: Json  # the request's fields that a response repeats
-    origins: Mapping[str, Origin]
+    declared: Mapping[str, DeclaredTool]
     packs_reasoning: bool
 
 
 class ResponsesWriter(Writer):
     def __init__(
-        self, conversation: Conversation, *, form: ReplyForm, filing: Filing | None
+        self, conversation: Conversation, *, shape: ResponseShape, pending: PendingResponse | None
     ) -> None:
         super().__init__(conversation)
-        self._form = form
-        self._filing = filing
-        self._id = ids.new_response_id()
-        self._token = ids.token_of_response(self._id)
+        self._shape = shape
+        self._pending = pending
+        self._id = new_response_id()
+        self._token = token_of_response(self._id)
         self._created = int(time.time())
         self._sequence = count()
         self._before_delta = b""  # empty while the open block goes out only whole
 
     async def settle(self, done: Done) -> None:
-        if self._filing is None:
+        if self._pending is None:
             return
         try:
-            await self._filing.keep(self._token, self.reply(done))
+            await self._pending.keep(self._token, self.reply(done))
         except StoreError as error:
-            self._filing = None  # the reply is good all the same, and says `store: false`
+            self._pending = None  # the reply is good all the same, and says `store: false`
             self.troubles.append(f"the response was not stored: {error.message}")
 
     def start(self) -> bytes:
@@ -72,14 +78,14 @@ class ResponsesWriter(Writer):
         self._before_delta = b""
         if block.kind != "call":
             self._prepare_deltas(block)
-            added = self._added(block, text_item(block, []))
+            added = self._added(block, _text_item(block, []))
             return added + self._part_event("response.content_part.added", block)
-        origin = self._origin(block)
-        if origin.builtin:  # its item is valid only with its arguments
+        declared_as = self._declared(block)
+        if declared_as.builtin:  # its item is valid only with its arguments
             return b""
-        if not origin.custom:  # a custom tool's text is inside a JSON string
+        if not declared_as.custom:  # a custom tool's text is inside a JSON string
             self._prepare_deltas(block)
-        return self._added(block, call_item(block, origin))
+        return self._added(block, _call_item(block, declared_as))
 
     def delta(self, block: Block, text: str) -> bytes:
         if not self._before_delta:
@@ -136,24 +142,24 @@ class ResponsesWriter(Writer):
             "output": [],
             "error": None,
             "incomplete_details": None,
-            "store": self._filing is not None,
-            **self._form.echo,
+            "store": self._pending is not None,
+            **self._shape.echo,
         }
 
-    def _origin(self, block: Block) -> Origin:
-        return self._form.origins.get(block.name) or Origin(block.name)
+    def _declared(self, block: Block) -> DeclaredTool:
+        return self._shape.declared.get(block.name) or DeclaredTool(block.name)
 
     def _item_id(self, block: Block, index: int) -> str:
-        return ids.item_id(_ID_PREFIXES[block.kind], self._token, index)
+        return item_id(_ID_PREFIXES[block.kind], self._token, index)
 
     def _item(self, block: Block, index: int) -> Json:
         status = "completed" if block.whole else "incomplete"
         item = {"id": self._item_id(block, index), "status": status}
         if block.kind == "call":
-            return item | call_item(block, self._origin(block))
-        if block.kind == "reasoning" and self._form.packs_reasoning:
-            item["encrypted_content"] = reasoning.pack(block.text)
-        return item | text_item(block, [text_part(block)])
+            return item | _call_item(block, self._declared(block))
+        if block.kind == "reasoning" and self._shape.packs_reasoning:
+            item["encrypted_content"] = pack(block.text)
+        return item | _text_item(block, [_text_part(block)])
 
     def _event(self, kind: str, **fields: object) -> bytes:
         return sse({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)
@@ -166,7 +172,7 @@ class ResponsesWriter(Writer):
         return self._event(kind, **self._place(block), **fields)
 
     def _part_event(self, kind: str, block: Block) -> bytes:
-        return self._item_event(kind, block, content_index=0, part=text_part(block))
+        return self._item_event(kind, block, content_index=0, part=_text_part(block))
 
     def _added(self, block: Block, item: Json) -> bytes:
         index = len(self.blocks) - 1
@@ -187,10 +193,10 @@ class ResponsesWriter(Writer):
         return done + self._part_event("response.content_part.done", block)
 
     def _end_call(self, block: Block, item: Json) -> bytes:
-        origin = self._origin(block)
-        if origin.builtin:
+        declared_as = self._declared(block)
+        if declared_as.builtin:
             return self._added(block, item)
-        if origin.custom:
+        if declared_as.custom:
             kind = "response.custom_tool_call_input"
             delta = self._item_event(f"{kind}.delta", block, delta=item["input"])
             return delta + self._item_event(f"{kind}.done", block, input=item["input"])
@@ -209,3 +215,44 @@ def _usage(done: Done) -> Json:
         "output_tokens_details": {"reasoning_tokens": 0},
         "total_tokens": given + usage.completion,
     }
+
+
+def _text_part(block: Block) -> Json:
+    if block.kind == "reasoning":
+        return {"type": "reasoning_text", "text": block.text}
+    logprobs = logprob_entries(block.logprobs)
+    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": logprobs}
+
+
+def _text_item(block: Block, content: list[Json]) -> Json:
+    if block.kind == "reasoning":
+        return {"type": "reasoning", "summary": [], "content": content}
+    return {"type": "message", "role": "assistant", "content": content}
+
+
+def _call_item(block: Block, declared_as: DeclaredTool) -> Json:
+    """A call in the shape of its tool.
+
+    Arguments that do not make a built-in tool's item go out as a function's, just as they were
+    written, so that the client can tell the model what is wrong.
+    """
+    if fields := _builtin_fields(block.text, declared_as):
+        return {"type": f"{declared_as.name}_call", "call_id": block.call_id} | fields
+    item = {"call_id": block.call_id, "name": declared_as.name}
+    if declared_as.namespace:
+        item["namespace"] = declared_as.namespace
+    if declared_as.custom:
+        return item | {"type": "custom_tool_call", "input": custom_input(block.text)}
+    return item | {"type": "function_call", "arguments": block.text}
+
+
+def _builtin_fields(text: str, declared_as: DeclaredTool) -> Json | None:
+    builtin = declared_as.builtin
+    arguments = arguments_object(text) if builtin else None
+    if builtin is None or arguments is None:
+        return None
+    fields = builtin.fields(arguments)
+    if fields and not builtin.fixed:
+        # As written, so that no number changes, but on one line, as an event's data must be.
+        fields[builtin.key] = orjson.Fragment(text.replace("\n", " ").replace("\r", " "))
+    return fields

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from proxy.errors import BusyError
-from proxy.server.capacity import Capacity
+from proxy.server.limits import Capacity
 from proxy.settings import Settings
 from tests.fake_server import Reply
 from tests.samples import user

@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import Mock, call
 
-from proxy.server.batching import batching
+from proxy.server.connection import batching
 
 
 def writes(scenario):

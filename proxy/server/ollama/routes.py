@@ -1,56 +1,48 @@
-"""`POST /api/chat`: which requests are turns, and what a Modelfile adds to them."""
+"""Ollama's routes, and which requests to `/api/chat` are no turn of ours."""
 
 import json
-from collections.abc import Callable
-from functools import partial
 
+from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from proxy.backends.base import ServedModel
-from proxy.dialects.dialect import Dialect, Reading
 from proxy.dialects.fields import Json
-from proxy.dialects.ollama.request import ModelDefaults, read_chat, uses_rare_features
-from proxy.dialects.ollama.writer import OllamaWriter, error_record, record
+from proxy.dialects.ollama import OllamaChat, model_name
+from proxy.dialects.ollama.request import uses_rare_features
+from proxy.dialects.ollama.writer import record
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError
 from proxy.models.registry import Registry, Target
+from proxy.server.endpoints import Service, TurnEndpoint
+from proxy.server.ollama.listing import ModelRoutes
 from proxy.server.ollama.upstream import Upstream, find_upstream, is_ours
 from proxy.server.relay import Passthrough
 
 
-class OllamaChat(Dialect):
+def ollama_routes(service: Service, chat: OllamaChat) -> list[Route]:
+    if service.settings.passthrough_ollama_chat:
+        return []  # the other routes would promise abilities that the relayed chat lacks
+    models = ModelRoutes(service)
+    diversion = _ChatDiversion(service.pipeline.registry)
+    ours = [
+        Route("/api/chat", TurnEndpoint(service, chat, diversion.divert), methods=["POST"]),
+        Route("/api/tags", models.tags),
+        Route("/api/ps", models.ps),
+        Route("/api/show", models.show, methods=["POST"]),
+        Route("/api/version", models.version),
+    ]
+    relay = Passthrough(service.pipeline.registry)
+    other_methods = [Route(route.path, relay) for route in ours]
+    return [*ours, *other_methods]
+
+
+class _ChatDiversion:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._relay = Passthrough(registry)
-        # By server and model, beside the listing that they were read for.
-        self._defaults: dict[tuple[str, str], tuple[ServedModel | None, ModelDefaults | None]] = {}
-
-    def error(self, error: CallwrightError) -> Json:
-        return error_record(error)
-
-    def read(self, body: Json, defaults: ModelDefaults | None = None) -> Reading:
-        return read_chat(body, defaults or ModelDefaults()), OllamaWriter
-
-    async def reader(self, body: Json) -> Callable[[Json], Reading]:
-        target = await self._registry.resolve(_model_name(body))
-        defaults = await self._model_defaults(target)
-        return partial(self.read, defaults=defaults) if defaults else self.read
-
-    async def _model_defaults(self, target: Target) -> ModelDefaults | None:
-        """Ollama's own chat route applies these, and its raw route does not."""
-        link = target.server.link
-        if link is None or not target.backend.ollama_api:
-            return None
-        _, models = await target.server.current()
-        key, served = (link.url, target.model), models.get(target.model)
-        if key not in self._defaults or self._defaults[key][0] != served:
-            shown = await link.json("/api/show", {"model": target.model}, slow=True)
-            self._defaults[key] = served, ModelDefaults.of(shown)
-        return self._defaults[key][1]
 
     async def divert(self, body: Json, raw: bytes) -> ASGIApp | None:
         """What answers a request that is no turn of ours."""
-        name = _model_name(body)
+        name = model_name(body)
         upstream = await find_upstream(self._registry)
         if upstream and await self._needs_ollama(upstream, name, body):
             return self._relay.sending(raw)
@@ -71,11 +63,6 @@ class OllamaChat(Dialect):
         except CallwrightError:  # such as a model in its cloud, or one with no template for us
             return True
         return target.server is upstream.server and uses_rare_features(body)
-
-
-def _model_name(body: Json) -> str:
-    name = body.get("model")
-    return name if isinstance(name, str) else ""
 
 
 def _unloads(body: Json) -> bool:

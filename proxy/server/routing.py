@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from proxy.dialects.dialect import Dialect
+from proxy.dialects.base import Dialect
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, InternalError, MethodError
 from proxy.observe.observers import Observers
@@ -22,13 +22,13 @@ log = logging.getLogger("callwright")
 METRICS = "/metrics"
 
 
-class _Found(NamedTuple):
+class _RouteMatch(NamedTuple):
     path: str  # as the routes spell it
     routes: Sequence[Route]  # one for each set of methods
     parameters: dict[str, Any]
 
 
-class Routes:
+class _RouteTable:
     """Forgives doubled and final slashes, letter case, and a `/v1` too many or too few."""
 
     def __init__(self, routes: Sequence[Route]) -> None:
@@ -47,7 +47,7 @@ class Routes:
             if route.path.startswith("/v1/") and route.methods == {"POST"}
         )
 
-    def find(self, requested: str) -> _Found | None:
+    def find(self, requested: str) -> _RouteMatch | None:
         path = re.sub("/+", "/", requested).rstrip("/")
         if found := self._match(path):
             return found
@@ -56,17 +56,17 @@ class Routes:
                 return self._match(corrected)
         return None
 
-    def _match(self, path: str) -> _Found | None:
+    def _match(self, path: str) -> _RouteMatch | None:
         plain = path.lower()
         if plain in self._by_path and plain not in self._patterns:
-            return _Found(plain, self._by_path[plain], {})
+            return _RouteMatch(plain, self._by_path[plain], {})
         for spelling, pattern in self._patterns.items():
             if match := pattern.match(path):
-                return _Found(spelling, self._by_path[spelling], match.groupdict())
+                return _RouteMatch(spelling, self._by_path[spelling], match.groupdict())
         return None
 
 
-class Front:
+class Router:
     def __init__(
         self,
         app: ASGIApp,
@@ -78,7 +78,7 @@ class Front:
         """`app` gets what no route takes. An error's dialect is the first that begins its path."""
         self._app = app
         self._settings = settings
-        self._routes = Routes(routes)
+        self._routes = _RouteTable(routes)
         self._dialects = dialects
         self._observers = observers
 
@@ -88,7 +88,7 @@ class Front:
             return
         found = self._routes.find(scope["path"])
         path = found.path if found else scope["path"]
-        reply = _Reply(send)
+        reply = _WatchedSend(send)
         try:
             self._admit(found, scope)
             app = _choose(found, scope) if found else self._app
@@ -101,7 +101,7 @@ class Front:
             log.exception("a request failed")
             await self._fail(InternalError(), path, reply, scope, receive)
 
-    def _admit(self, found: _Found | None, scope: Scope) -> None:
+    def _admit(self, found: _RouteMatch | None, scope: Scope) -> None:
         route = found.path if found else ""
         try:
             check_access(self._settings, route, Headers(scope=scope))
@@ -112,7 +112,12 @@ class Front:
             raise
 
     async def _fail(
-        self, error: CallwrightError, path: str, reply: "_Reply", scope: Scope, receive: Receive
+        self,
+        error: CallwrightError,
+        path: str,
+        reply: "_WatchedSend",
+        scope: Scope,
+        receive: Receive,
     ) -> None:
         if reply.started:  # the server then breaks the connection, so no client takes it for whole
             log.warning("a relayed reply broke off: %s", error.message)
@@ -125,7 +130,7 @@ class Front:
         await json_response(dialect.error(error), error.status, headers)(scope, receive, reply.send)
 
 
-def _choose(found: _Found, scope: Scope) -> ASGIApp:
+def _choose(found: _RouteMatch, scope: Scope) -> ASGIApp:
     for route in found.routes:
         if route.methods is None or scope["method"] in route.methods:
             scope["path_params"] = found.parameters
@@ -136,7 +141,7 @@ def _choose(found: _Found, scope: Scope) -> ASGIApp:
     raise MethodError(f"{found.path} takes {', '.join(methods)}")
 
 
-class _Reply:
+class _WatchedSend:
     def __init__(self, send: Send) -> None:
         self._send = send
         self.started = False

@@ -1,6 +1,7 @@
-"""One turn's reply, whole or streamed, and its end in an error."""
+"""Sends one turn's reply: whole, or as a stream with keep-alives, or its end in an error."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Iterable
 from functools import partial
 
@@ -8,16 +9,92 @@ from starlette.requests import Request
 from starlette.types import Message, Send
 
 from proxy.conversation import Conversation
-from proxy.dialects.dialect import Dialect, Writer
+from proxy.dialects.base import Dialect, Writer
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError
 from proxy.events import Done, Heading, TurnEvent
 from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
-from proxy.server.transport import EventStream, HangUp
+from proxy.server.connection import HangUp
 
 
-class Exchange:
+class EventStream:
+    """Begins with the first thing to say, so that a quick failure keeps its HTTP status."""
+
+    def __init__(self, send: Send, writer: Writer, request_id: str) -> None:
+        self.started = False
+        self._send = send
+        self._writer = writer
+        self._request_id = request_id
+        self._pending: list[bytes] = []
+        self._headers_sent = False
+        self._sending = False
+        self._ended = False
+        self._last_sent = time.monotonic()
+
+    def add(self, event: TurnEvent) -> None:
+        """What is added between two flushes goes out in one write."""
+        if not self.started:
+            self._start()
+        self._pending.append(self._writer.write(event))
+
+    async def flush(self, *, last: bool = False) -> None:
+        data = b"".join(self._pending)
+        self._pending.clear()
+        if not data and not last:
+            return
+        self._sending = True
+        self._ended = last
+        if not self._headers_sent:
+            await self._send_headers()
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        self._sending = False
+        self._last_sent = time.monotonic()
+
+    async def fail(self, error: CallwrightError) -> None:
+        if not self.started:
+            self._start()
+        self._pending.append(self._writer.failure(error))
+        await self.flush(last=True)
+
+    async def watch(self, interval: float, patience: float, hang_up: HangUp) -> None:
+        """Fill silences, and hang up on a client that has read nothing for `patience` seconds."""
+        while True:
+            silence = time.monotonic() - self._last_sent
+            if self._sending and silence > patience:
+                hang_up()
+                return
+            if self._sending or self._ended or not interval:
+                await asyncio.sleep(interval or patience)
+            elif silence < interval:
+                await asyncio.sleep(interval - silence)
+            else:
+                await self._keep_alive()
+
+    async def _keep_alive(self) -> None:
+        if not self.started:
+            self._start()
+        if not any(self._pending):  # a stream's own opening does as well
+            self._pending.append(self._writer.keep_alive())
+        self._last_sent = time.monotonic()
+        await self.flush()
+
+    def _start(self) -> None:
+        self.started = True
+        self._pending.append(self._writer.start())
+
+    async def _send_headers(self) -> None:
+        self._headers_sent = True
+        headers = [
+            (b"content-type", self._writer.content_type.encode()),
+            (b"cache-control", b"no-cache"),
+            (b"x-accel-buffering", b"no"),
+            (b"x-request-id", self._request_id.encode()),
+        ]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+
+
+class Responder:
     def __init__(self, dialect: Dialect, request: Request, send: Send) -> None:
         self.trace = Trace(request.scope["path"])
         self._dialect = dialect

@@ -1,9 +1,12 @@
-"""What every dialect's writer does: it folds a turn's events into blocks."""
+"""What a client dialect is: a reader of requests, and a writer of replies and errors."""
 
 import secrets
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
+
+from starlette.routing import Route
 
 from parsers import CallStart, Fragment, Reasoning, Text
 from proxy.backends.base import Logprob
@@ -159,3 +162,24 @@ class Writer(ABC):
     def streams_error(self, error: CallwrightError) -> bool:
         """Whether clients expect this error inside a stream, even before it has begun."""
         return False
+
+
+ParsedRequest = tuple[Conversation, Callable[[Conversation], Writer]]
+
+
+class Dialect(ABC):
+    query_fields: tuple[str, ...] = ()  # may stand in the URL, where the body leaves them out
+
+    async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
+        """Fetch whatever `body` refers to. What is returned reads it, and may run in a thread."""
+        return self.read
+
+    @abstractmethod
+    def read(self, body: Json) -> ParsedRequest: ...
+
+    @abstractmethod
+    def error(self, error: CallwrightError) -> Json: ...
+
+    def routes(self) -> list[Route]:
+        """Its routes besides the one that runs a turn."""
+        return []
