@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from parsers import Fragment, Reasoning, Text
+from proxy.commands.discovery import resolve_backend
 from proxy.commands.in_process import InProcessTurn, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
@@ -75,8 +76,8 @@ class TerminalChat:
 
     async def reply(self) -> None:
         """Cancelled by Ctrl-C. What the model had said by then stays in the conversation."""
-        target = await find_target(self.registry)
-        conversation = Conversation(tuple(self.messages), target.model, self._tools)
+        await find_target(self.registry)
+        conversation = Conversation(tuple(self.messages), "", self._tools)
         turn = InProcessTurn(self._pipeline, conversation)
         if self._show_prompt:
             prompt = (await self._pipeline.prompt(conversation)).text
@@ -102,7 +103,7 @@ class TerminalChat:
 def run(settings: Settings, *, system: str | None, tools: str | None, show_prompt: bool) -> int:
     configure_logging(as_json=False, level=logging.WARNING)
     offered = load_tools(Path(tools).expanduser()) if tools else ()
-    chat = TerminalChat(settings, offered, show_prompt)
+    chat = TerminalChat(resolve_backend(settings, needs_model=True), offered, show_prompt)
     if system:
         chat.messages.append(Message("system", (system,)))
     with asyncio.Runner() as runner:

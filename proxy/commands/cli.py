@@ -29,6 +29,7 @@ _AGENTS = {
     "codex": ("--help", "--model", "--config", "--url"),
     "opencode": ("--help", "--model", "--port", "--format", "--url", "--no-replay", "--replay"),
 }
+_MODEL_SETTINGS = [*ModelSettings.model_fields, "search_ports"]
 _SERVICE_SETTINGS = [name for name in Settings.model_fields if name != "models"]
 
 # As a shell reports a program that SIGINT or SIGPIPE has ended.
@@ -152,21 +153,27 @@ def _add_settings(parser: argparse.ArgumentParser, names: Iterable[str]) -> None
 
 def _define_inspect(parser: argparse.ArgumentParser) -> None:
     about = Settings.model_fields["template"].description
-    parser.add_argument("template", metavar="SOURCE", help=about)
+    parser.add_argument(
+        "template", metavar="SOURCE", nargs="?", default=argparse.SUPPRESS, help=about
+    )
+    _add_flags(parser, ("backend", "backend_kind", "backend_api_key", "model", "search_ports"))
     _add_flags(parser, ("format", "bos_token", "eos_token", "replay", "keep_reasoning"))
     parser.add_argument("--print-format", action="store_true", help="print only a format file")
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
 def _define_chat(parser: argparse.ArgumentParser) -> None:
-    _add_settings(parser, ModelSettings.model_fields)
+    _add_settings(parser, _MODEL_SETTINGS)
     parser.add_argument("--system", help="the system prompt")
     parser.add_argument("--tools", metavar="FILE", help="a JSON list of tools, in OpenAI's form")
     parser.add_argument("--show-prompt", action="store_true", help="print what each turn adds")
 
 
 def _define_doctor(parser: argparse.ArgumentParser) -> None:
-    _add_settings(parser, ModelSettings.model_fields)
+    _add_settings(parser, _MODEL_SETTINGS)
+    parser.add_argument(
+        "--all-models", action="store_true", help="load and check each model in turn"
+    )
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
@@ -200,7 +207,7 @@ def build_parser() -> argparse.ArgumentParser:
 def _take_settings(command: str, flags: dict[str, Any]) -> Settings:
     """What remains in `flags` is the command's own."""
     given = {key: flags.pop(key) for key in (*Settings.model_fields, "config") if key in flags}
-    if command == "inspect":  # it describes its source, whatever the environment says
+    if command == "inspect" and "template" in given:  # the source is described as it is
         return load_settings(given, {})
     return load_settings(given)
 

@@ -4,7 +4,7 @@ import asyncio
 import json as json_module
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 
@@ -13,6 +13,7 @@ from parsers.phases import enter_answer
 from parsers.values import load
 from parsers.writer import write_opening
 from proxy.backends.base import Completion, Token, Usage
+from proxy.commands.discovery import chat_models, resolve_backend
 from proxy.commands.in_process import InProcessTurn, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
@@ -62,7 +63,8 @@ class CheckResult:
 
 
 class ModelChecks:
-    def __init__(self, target: Target, pipeline: Pipeline) -> None:
+    def __init__(self, target: Target, pipeline: Pipeline, name: str) -> None:
+        self._name = name  # as a client would ask for it, which brings its table's settings
         self._target = target
         self._profile = target.profile
         self._pipeline = pipeline
@@ -160,9 +162,7 @@ class ModelChecks:
         )
 
     async def _ask(self, conversation: Conversation) -> InProcessTurn:
-        return await InProcessTurn(
-            self._pipeline, replace(conversation, model=self._target.model)
-        ).run()
+        return await InProcessTurn(self._pipeline, replace(conversation, model=self._name)).run()
 
     async def call(self) -> CheckResult:
         turn = await self._ask(_ASKED)
@@ -227,43 +227,89 @@ class ModelChecks:
         )
 
 
-ReportCheck = Callable[[str, CheckResult], None]
-
 _SECONDS = 50  # for all the checks that generate
 _SLOW = "Run the doctor again once the model is loaded, or give the server more threads or a GPU."
 
 
-async def examine(settings: Settings, tell: ReportCheck) -> None:
+class ModelReport:
+    """The results for one model, which are shown as they come unless it is `quiet`."""
+
+    def __init__(self, model: str, quiet: bool) -> None:
+        self.model = model
+        self._quiet = quiet
+        self._results: dict[str, CheckResult] = {}
+        if model and not quiet:
+            show(f"\n{model}", style="bold")
+
+    def add(self, name: str, result: CheckResult) -> None:
+        self._results[name] = result
+        if self._quiet:
+            return
+        show(f"{result.status:5} {name:18} {result.detail}")
+        if result.fix:
+            show(f"{'':25}fix: {result.fix}")
+
+    @property
+    def passed(self) -> bool:
+        return all(result.status is not CheckStatus.FAIL for result in self._results.values())
+
+    def as_json(self) -> dict[str, object]:
+        checks = [{"name": name, **asdict(result)} for name, result in self._results.items()]
+        return {"ok": self.passed, "checks": checks}
+
+
+async def _examine(settings: Settings, all_models: bool, quiet: bool) -> list[ModelReport]:
     registry = Registry(settings)
+    pipeline = Pipeline(registry)
+    reports = []
     try:
-        if target := await _reach(registry, tell):
-            await _run_checks(ModelChecks(target, Pipeline(registry)), tell)
+        for name in await _model_names(registry) if all_models else [""]:
+            reports.append(report := ModelReport(name, quiet))
+            if target := await _reach(registry, report):
+                await _run_checks(ModelChecks(target, pipeline, name), report)
     finally:
         await registry.close()
+    return reports
 
 
-async def _reach(registry: Registry, tell: ReportCheck) -> Target | None:
+async def _model_names(registry: Registry) -> list[str]:
+    """Each model that can chat, once. If none can be listed, the default's check says why."""
+    settings = registry.settings
+    names = list(settings.models)
+    if settings.backend:
+        with suppress(CallwrightError):
+            server = registry.relay_server
+            assert server is not None
+            names += await chat_models(*await server.current())
+            return list(dict.fromkeys(names)) or [""]
+        names.append("")
+    return names or [""]
+
+
+async def _reach(registry: Registry, report: ModelReport) -> Target | None:
     try:
-        target = await find_target(registry)
+        target = await find_target(registry, report.model)
     except (ConfigError, NotFoundError) as error:
-        at_fault = "model"
+        at_fault, fix = "model", error.message
         if registry.link:
-            tell("reachable", CheckResult(CheckStatus.OK, registry.link.url))
+            report.add("reachable", CheckResult(CheckStatus.OK, registry.link.url))
             if isinstance(error, ConfigError):
                 at_fault = "template"
-        tell(at_fault, CheckResult(CheckStatus.FAIL, "it cannot be used", error.message))
+        if isinstance(error, NotFoundError) and not report.model:
+            fix = f"{fix.rstrip('.')}. To check them all, add --all-models."
+        report.add(at_fault, CheckResult(CheckStatus.FAIL, "it cannot be used", fix))
         return None
     except CallwrightError as error:
         fix = "Start the server, or correct --backend."
-        tell("reachable", CheckResult(CheckStatus.FAIL, error.message, fix))
+        report.add("reachable", CheckResult(CheckStatus.FAIL, error.message, fix))
         return None
     inputs = ", ".join(["text", *sorted(target.profile.builder.sight.kinds)])
     detail = f"{target.backend.kind}, model {target.model}, which takes {inputs}"
-    tell("reachable", CheckResult(CheckStatus.OK, detail))
+    report.add("reachable", CheckResult(CheckStatus.OK, detail))
     return target
 
 
-async def _run_checks(checks: ModelChecks, tell: ReportCheck) -> None:
+async def _run_checks(checks: ModelChecks, report: ModelReport) -> None:
     deadline = asyncio.get_running_loop().time() + _SECONDS
     for name, check in checks.by_name().items():
         try:
@@ -273,23 +319,19 @@ async def _run_checks(checks: ModelChecks, tell: ReportCheck) -> None:
             result = CheckResult(CheckStatus.FAIL, f"no result within {_SECONDS} s in all", _SLOW)
         except CallwrightError as error:
             result = CheckResult(CheckStatus.FAIL, error.message, "See the server's own log.")
-        tell(name, result)
+        report.add(name, result)
 
 
-def run(settings: Settings, *, json: bool) -> int:
+def run(settings: Settings, *, json: bool, all_models: bool) -> int:
     configure_logging(as_json=False, level=logging.ERROR)
-    results: dict[str, CheckResult] = {}
-
-    def tell(name: str, result: CheckResult) -> None:
-        results[name] = result
-        if not json:
-            show(f"{result.status:5} {name:18} {result.detail}")
-            if result.fix:
-                show(f"{'':25}fix: {result.fix}")
-
-    asyncio.run(examine(settings, tell))
-    passed = all(result.status is not CheckStatus.FAIL for result in results.values())
-    if json:
-        checks = [{"name": name, **asdict(result)} for name, result in results.items()]
-        show(json_module.dumps({"ok": passed, "checks": checks}, indent=2))
-    return 0 if passed else 1
+    settings = resolve_backend(settings, needs_model=not all_models)
+    reports = asyncio.run(_examine(settings, all_models, quiet=json))
+    failed = [report.model for report in reports if not report.passed]
+    if json and all_models:
+        models = [{"model": report.model} | report.as_json() for report in reports]
+        show(json_module.dumps({"ok": not failed, "models": models}, indent=2))
+    elif json:
+        show(json_module.dumps(reports[0].as_json(), indent=2))
+    elif all_models:
+        show(f"\n{len(reports) - len(failed)} of {len(reports)} models passed.", style="bold")
+    return 1 if failed else 0

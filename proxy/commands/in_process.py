@@ -12,11 +12,11 @@ from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
 
 
-async def find_target(registry: Registry) -> Target:
+async def find_target(registry: Registry, name: str = "") -> Target:
     """Waits while the embedded engine loads. A server that is not ready is an error."""
     while True:
         try:
-            return await registry.resolve("")
+            return await registry.resolve(name)
         except NotReadyError:
             if registry.link:
                 raise

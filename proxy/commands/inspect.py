@@ -1,15 +1,20 @@
-"""`callwright inspect`: what callwright makes of a template."""
+"""`callwright inspect`: what callwright makes of a template, a file's or a running server's."""
 
+import asyncio
 import json as json_module
 import textwrap
 from typing import Any
 
 from parsers import Invocation, write_calls
 from proxy.cache.dry_run import DryRun, dry_run
+from proxy.commands.discovery import resolve_backend
+from proxy.commands.in_process import find_target
 from proxy.commands.terminal import show
+from proxy.errors import ConfigError
 from proxy.models.format_file import dump_format
 from proxy.models.info import ModelInfo
 from proxy.models.profile import Profile, build_profile
+from proxy.models.registry import Registry
 from proxy.settings import ModelSettings, Settings
 
 
@@ -56,8 +61,25 @@ def _cache_notes(played: DryRun, settings: ModelSettings) -> list[str]:
     return notes
 
 
+def _report_of(settings: Settings) -> dict[str, Any]:
+    if settings.backend or settings.models:
+        return asyncio.run(_report_of_server(resolve_backend(settings, needs_model=True)))
+    if not settings.template:
+        raise ConfigError("name a template's source, or a running server with --backend")
+    return report(build_profile(ModelInfo(), settings, settings.render_timeout), settings)
+
+
+async def _report_of_server(settings: Settings) -> dict[str, Any]:
+    registry = Registry(settings)
+    try:
+        target = await find_target(registry)
+    finally:
+        await registry.close()
+    return report(target.profile, target.settings)
+
+
 def run(settings: Settings, *, json: bool, print_format: bool) -> int:
-    found = report(build_profile(ModelInfo(), settings, settings.render_timeout), settings)
+    found = _report_of(settings)
     if json or print_format:
         value = found["definition"] if print_format else found
         show(json_module.dumps(value, indent=2, ensure_ascii=False))

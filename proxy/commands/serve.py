@@ -19,6 +19,7 @@ import uvicorn
 from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
+from proxy.commands.discovery import resolve_backend
 from proxy.errors import ConfigError
 from proxy.models.registry import Registry
 from proxy.observe.logs import configure_logging
@@ -41,6 +42,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000  # Python's 700 are fewer than a few reque
 
 def run(settings: Settings) -> int:
     configure_logging(settings.log_format == "json")
+    settings = resolve_backend(settings, needs_model=False)
     Registry(settings).check_settings()
     open_store(settings)  # a mistake in its URL is reported here, and not by each worker
     listener = _listen(settings.host, settings.port)

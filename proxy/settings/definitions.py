@@ -8,20 +8,37 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    field_validator,
     model_validator,
 )
 
 from proxy.conversation import Effort
 from proxy.settings import values
 from proxy.settings.migration import from_version_1
-from proxy.settings.values import LOCAL_STORE, server_root
+from proxy.settings.values import AUTO_BACKEND, LOCAL_STORE
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 Kind = Literal[
-    "auto", "llamacpp", "ollama", "vllm", "sglang", "tgi", "koboldcpp", "tabbyapi", "openai"
+    "auto",
+    "llamacpp",
+    "ollama",
+    "vllm",
+    "sglang",
+    "tgi",
+    "koboldcpp",
+    "tabbyapi",
+    "llamaswap",
+    "lmstudio",
+    "docker",
+    "lemonade",
+    "mlx",
+    "openai",
 ]
 Names = Annotated[tuple[str, ...], BeforeValidator(values.comma_separated)]
+Ports = Annotated[
+    tuple[Annotated[int, Field(gt=0, le=65535)], ...], BeforeValidator(values.comma_separated)
+]
 Size = Annotated[int, BeforeValidator(values.size)]
 Table = Annotated[dict[str, Any], BeforeValidator(values.json_text)]
 _ANY_CASE = BeforeValidator(values.any_case)
@@ -36,8 +53,8 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    backend: Annotated[str, AfterValidator(server_root)] | None = _setting(
-        None, "URL of the completion server; without one, the model runs in this process"
+    backend: Annotated[str, AfterValidator(values.backend_place)] | None = _setting(
+        None, "URL of the completion server, or auto to find one; with none, the model runs here"
     )
     backend_kind: Annotated[Kind, _ANY_CASE] = _setting("auto", "which server it is")
     backend_api_key: Annotated[str, AfterValidator(values.backend_key)] | None = _setting(
@@ -86,8 +103,18 @@ class ModelSettings(BaseModel):
 class NamedModel(ModelSettings):
     aliases: Names = ()
 
+    @field_validator("backend")
+    @classmethod
+    def _is_an_address(cls, backend: str | None) -> str | None:
+        if backend == AUTO_BACKEND:
+            raise ValueError("only the top level can be auto. Leave it out here, to inherit that")
+        return backend
+
 
 class Settings(ModelSettings):
+    search_ports: Ports = _setting(
+        (), "ports on which to look for a server, in place of the usual ones, comma-separated"
+    )
     host: str = _setting("127.0.0.1", "address to listen on")
     port: int = _setting(8484, "port to listen on", ge=0, le=65535)
     workers: int = _setting(1, "number of processes", gt=0)

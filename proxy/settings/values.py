@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
+AUTO_BACKEND = "auto"
 LOCAL_STORE = "local"
 NO_STORE = "off"
 
@@ -49,11 +50,15 @@ def size(value: object) -> object:
 def comma_separated(value: object) -> object:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
-    return value
+    return [value] if isinstance(value, int) else value
 
 
 def json_text(value: object) -> object:
     return json.loads(value) if isinstance(value, str) else value
+
+
+def backend_place(text: str) -> str:
+    return AUTO_BACKEND if any_case(text) == AUTO_BACKEND else server_root(text)
 
 
 def server_root(url: str) -> str:

@@ -3,11 +3,12 @@
 import json
 import os
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from proxy.commands.launch.claude_permissions import permission_flags
 from proxy.errors import ConfigError
 
 KEY_VARIABLE = "CALLWRIGHT_AGENT_KEY"  # so that the key is in no file and on no command line
@@ -47,17 +48,32 @@ _MODEL_VARIABLES = (
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
     "CLAUDE_CODE_SUBAGENT_MODEL",
 )
-_OTHER_PROVIDERS = (
+_CLAUDE_CLOUD_VARIABLES = (
+    # Other providers, and other ways to one.
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_SMALL_FAST_MODEL",
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_RUNNER_MODEL_SOCKET",
     "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
     "CLAUDE_CODE_USE_BEDROCK",
     "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_GATEWAY",
+    "CLAUDE_CODE_USE_GATEWAY_AUTH",
+    "CLAUDE_CODE_USE_MANTLE",
     "CLAUDE_CODE_USE_VERTEX",
+    # Telemetry that quotes the conversation.
+    "BETA_TRACING_ENDPOINT",
+    "OTEL_LOG_ASSISTANT_RESPONSES",
+    "OTEL_LOG_RAW_API_BODIES",
+    "OTEL_LOG_SYSTEM_PROMPTS",
+    "OTEL_LOG_TOOL_CONTENT",
+    "OTEL_LOG_TOOL_DETAILS",
+    "OTEL_LOG_USER_PROMPTS",
 )
 
 
-def _claude_setup(connection: AgentConnection) -> AgentSetup:
+def _claude_setup(connection: AgentConnection, arguments: Sequence[str]) -> AgentSetup:
     variables = {
         "ANTHROPIC_BASE_URL": connection.url,
         "ANTHROPIC_AUTH_TOKEN": connection.key,
@@ -68,14 +84,23 @@ def _claude_setup(connection: AgentConnection) -> AgentSetup:
     if connection.context:
         variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = str(connection.context)
         variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = str(connection.output)
-    return AgentSetup(variables, unset=_OTHER_PROVIDERS)
+    return AgentSetup(variables, permission_flags(arguments), _CLAUDE_CLOUD_VARIABLES)
 
 
+_CODEX_CLOUD_VARIABLES = (
+    # A remote machine would run the model's commands, and a hosted model would review them.
+    "CODEX_EXEC_SERVER_NOISE_AUTH_TOKEN",
+    "CODEX_EXEC_SERVER_NOISE_CHATGPT_ACCOUNT_ID",
+    "CODEX_EXEC_SERVER_NOISE_ENVIRONMENT_ID",
+    "CODEX_EXEC_SERVER_NOISE_REGISTRY_URL",
+    "CODEX_EXEC_SERVER_URL",
+    "CODEX_GUARDIAN_DECISIONS_API_KEY",
+)
 _CATALOG_SECONDS = 10
 _SHARE_TO_COMPACT_AT = 0.8  # of the context, so that a summary comes before any message is left out
 
 
-def _codex_setup(connection: AgentConnection) -> AgentSetup:
+def _codex_setup(connection: AgentConnection, _: Sequence[str]) -> AgentSetup:
     config: dict[str, str | int] = {
         "model": connection.model,
         "model_provider": "callwright",
@@ -91,7 +116,7 @@ def _codex_setup(connection: AgentConnection) -> AgentSetup:
         # After an overflow, Codex takes a long conversation for an empty one, and never compacts
         # it again. So the step is answered without its oldest messages, and Codex compacts next.
         config["model_providers.callwright.query_params.truncation"] = "auto"
-    return AgentSetup({KEY_VARIABLE: connection.key}, _codex_flags(config))
+    return AgentSetup({KEY_VARIABLE: connection.key}, _codex_flags(config), _CODEX_CLOUD_VARIABLES)
 
 
 def _codex_flags(config: dict[str, str | int]) -> tuple[str, ...]:
@@ -148,10 +173,11 @@ def _takes_plain_calls(entry: dict[str, Any]) -> bool:
     return bool(entry.get("supports_search_tool")) and not entry.get("tool_mode")
 
 
-_OPENCODE_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_OPENCODE_CONFIG = "OPENCODE_CONFIG_CONTENT"  # it lays this over the user's own files
+_OPENCODE_CLOUD_VARIABLES = ("OPENCODE_AUTO_SHARE", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
-def _opencode_setup(connection: AgentConnection) -> AgentSetup:
+def _opencode_setup(connection: AgentConnection, _: Sequence[str]) -> AgentSetup:
     # It sends images only to a model that declares them.
     inputs = ["text", "image"] if connection.sees else ["text"]
     model: dict[str, Any] = {"modalities": {"input": inputs, "output": ["text"]}}
@@ -165,7 +191,11 @@ def _opencode_setup(connection: AgentConnection) -> AgentSetup:
     config = _inherited_config()
     config["provider"] = config.get("provider", {}) | {"callwright": provider}
     config["model"] = config["small_model"] = f"callwright/{connection.model}"
-    return AgentSetup({_OPENCODE_CONFIG: json.dumps(config), KEY_VARIABLE: connection.key})
+    # The user's files can give an agent or a command a hosted model, and upload every session.
+    config["enabled_providers"] = ["callwright"]
+    config["share"] = "disabled"
+    variables = {_OPENCODE_CONFIG: json.dumps(config), KEY_VARIABLE: connection.key}
+    return AgentSetup(variables, unset=_OPENCODE_CLOUD_VARIABLES)
 
 
 def _inherited_config() -> dict[str, Any]:
@@ -184,7 +214,7 @@ class Agent:
     command: str
     package: str  # on npm
     least_context: int  # below this, its own prompt and its reserves leave too little for work
-    setup: Callable[[AgentConnection], AgentSetup]
+    setup: Callable[[AgentConnection, Sequence[str]], AgentSetup]  # given the user's arguments
     # Flags that need the installed program, and a folder that lasts as long as the agent runs.
     local_flags: Callable[[str, AgentConnection, Path], tuple[str, ...]] | None = None
 

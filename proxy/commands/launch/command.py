@@ -1,5 +1,6 @@
 """`callwright launch`: start a coding agent against callwright, and the proxy too if need be."""
 
+import math
 import os
 import shlex
 import shutil
@@ -10,12 +11,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from proxy.commands.launch.agents import AGENTS, Agent, AgentConnection, AgentSetup
-from proxy.commands.launch.proxy_client import address, ask_connection, find_proxy, tell
-from proxy.commands.terminal import show
+from proxy.commands.launch.proxy_client import address, ask_connection, find_proxy
+from proxy.commands.terminal import show, tell
 from proxy.errors import ConfigError
 from proxy.settings import Settings
+from proxy.settings.values import AUTO_BACKEND
 
 _KEY_IN_A_SHELL = '"$CALLWRIGHT_API_KEY"'
 _KILLED_BY_SIGNAL = 128  # a shell adds the signal's number to this
@@ -35,17 +38,35 @@ def run(
         )
     with (
         tempfile.TemporaryDirectory(prefix="callwright-launch-") as folder,
-        find_proxy(settings, url, Path(folder)) as proxy,
+        find_proxy(settings, url) as proxy,
     ):
         connection = ask_connection(proxy, settings)
         if proxy.child:
             tell(f"started a proxy at {proxy.url}, which logs to {proxy.child.log}")
         _warn_of_context(chosen, connection)
-        setup = chosen.setup(connection)
+        setup = _setup(chosen, connection, arguments)
         flags = list(setup.flags)
         if chosen.local_flags:
             flags += chosen.local_flags(program, connection, Path(folder))
-        return _run_agent([program, *flags, *arguments], setup)
+        status = _run_agent([program, *flags, *arguments], setup)
+        if proxy.child:
+            proxy.child.keeps_log = status != 0
+        return status
+
+
+def _setup(agent: Agent, connection: AgentConnection, arguments: list[str]) -> AgentSetup:
+    setup = agent.setup(connection, arguments)
+    return replace(setup, variables=setup.variables | _web_proxy_exception(connection.url))
+
+
+def _web_proxy_exception(url: str) -> dict[str, str]:
+    """Agents obey HTTP_PROXY even for loopback, and would send the conversation that way."""
+    if not any(name.upper().endswith("_PROXY") for name in os.environ):
+        return {}
+    exceptions = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if exceptions != "*":  # which means every host only if it stands alone
+        exceptions = ",".join(filter(None, (exceptions, urlsplit(url).hostname)))
+    return dict.fromkeys(("NO_PROXY", "no_proxy"), exceptions)
 
 
 def _warn_of_context(agent: Agent, connection: AgentConnection) -> None:
@@ -58,7 +79,8 @@ def _warn_of_context(agent: Agent, connection: AgentConnection) -> None:
         tell(
             f"warning: a context of {connection.context} tokens is too small for {agent.title}, "
             f"which needs {agent.least_context} or more. Raise it on the server "
-            "(llama-server -c, vLLM --max-model-len), or for Ollama with --context-size"
+            "(llama-server -c, vLLM --max-model-len), or for Ollama with "
+            f"--context-size {math.ceil(agent.least_context / 32_768) * 32}k"
         )
 
 
@@ -66,16 +88,15 @@ def _print_settings(
     agent: Agent, settings: Settings, url: str | None, arguments: list[str]
 ) -> None:
     """As one command for a POSIX shell."""
-    with (
-        tempfile.TemporaryDirectory(prefix="callwright-launch-") as folder,
-        find_proxy(settings, url, Path(folder)) as proxy,
-    ):
+    with find_proxy(settings, url) as proxy:
         connection = ask_connection(proxy, settings)
     _warn_of_context(agent, connection)
     if proxy.child:
         connection = replace(connection, url=address(settings.host, settings.port))
-        show(f"# First start `callwright serve` with the same settings, at {connection.url}")
-    setup = agent.setup(connection)
+        found = proxy.child.backend if settings.backend in (None, AUTO_BACKEND) else None
+        flags = f" --backend {found}" if found else ""
+        show(f"# First start `callwright serve{flags}` with the same settings, at {connection.url}")
+    setup = _setup(agent, connection, arguments)
     lines = ["env" + "".join(f" -u {name}" for name in setup.unset)]
     for name, value in setup.variables.items():
         shown = _KEY_IN_A_SHELL if value == settings.api_key else shlex.quote(value)

@@ -1,26 +1,26 @@
 """Finds a running proxy or starts one, and asks it about the model."""
 
+import shlex
 import socket
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from proxy.commands.discovery import discover_for_agent
 from proxy.commands.launch.agents import AgentConnection
 from proxy.commands.launch.child_proxy import ChildProxy
-from proxy.commands.terminal import visible
+from proxy.commands.terminal import choose, tell
 from proxy.errors import ConfigError, NotFoundError, NotReadyError
 from proxy.settings import Settings, server_root
 from proxy.settings.values import reachable_host
 
 # These make sense for a proxy that is already running. Any other setting describes a new one.
-_FOR_A_CLIENT = {"host", "port", "api_key", "model", "context_size"}
+_FOR_A_CLIENT = {"host", "port", "api_key", "model", "context_size", "search_ports"}
 _PROBE_SECONDS = 10
 _POLL_SECONDS = 0.1
 _NO_KEY = "none"  # agents insist on one
@@ -32,17 +32,12 @@ class RunningProxy:
     child: ChildProxy | None = None  # if it was started for this agent
 
 
-def tell(text: str) -> None:
-    """Standard output belongs to the agent."""
-    print("callwright:", visible(text), file=sys.stderr)
-
-
 def address(host: str, port: int) -> str:
     return str(httpx.URL(scheme="http", host=reachable_host(host), port=port))
 
 
 @contextmanager
-def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[RunningProxy]:
+def find_proxy(settings: Settings, url: str | None) -> Iterator[RunningProxy]:
     for_a_new_one = sorted(settings.model_fields_set - _FOR_A_CLIENT)
     names_a_port = "port" in settings.model_fields_set
     usual = address(settings.host, settings.port)
@@ -57,8 +52,8 @@ def find_proxy(settings: Settings, url: str | None, folder: Path) -> Iterator[Ru
         return
     # On the usual port, another agent could take it for a proxy that stays.
     port = _free_port(settings.host, settings.port if names_a_port else 0)
-    settings = settings.model_copy(update={"port": port})
-    with ChildProxy(settings, folder / "proxy.log") as child:
+    settings = discover_for_agent(settings).model_copy(update={"port": port})
+    with ChildProxy(settings) as child:
         yield RunningProxy(address(settings.host, settings.port), child)
 
 
@@ -130,9 +125,12 @@ def _await_model(client: httpx.Client, proxy: RunningProxy, settings: Settings) 
     """Waits while the proxy starts and while its model loads, and says each new reason."""
     deadline = time.monotonic() + settings.backend_timeout
     reason = "the proxy does not answer"
+    name = settings.model
     while time.monotonic() < deadline:
         try:
-            return _load_model(client, settings.model)
+            entries = _listed_models(client)
+            name = name or _choose_model(entries)
+            return _load_model(client, name)
         except NotReadyError as error:
             if error.message != reason:
                 reason = error.message
@@ -153,11 +151,8 @@ def _explained(error: Exception, url: str) -> ConfigError:
     return ConfigError(f"cannot reach callwright at {url}: {error}")
 
 
-def _load_model(client: httpx.Client, name: str | None) -> dict[str, Any]:
+def _load_model(client: httpx.Client, name: str) -> dict[str, Any]:
     """The model's entry in `/v1/models`, under the name that the agent is to use."""
-    entries = _listed_models(client)
-    if name is None:
-        name = _default_model(entries)["id"]
     # A render fails now if the model has no template. A router loads the model for it,
     # and only then knows the context size.
     greeting = {"model": name, "messages": [{"role": "user", "content": "Hello."}]}
@@ -165,9 +160,7 @@ def _load_model(client: httpx.Client, name: str | None) -> dict[str, Any]:
     try:
         return _ask(client, "/v1/models/" + quote(name, safe=""))
     except NotFoundError:  # since the render worked, the default model answers to this name
-        with suppress(NotFoundError):
-            return _default_model(_listed_models(client)) | {"id": name}
-    return {"id": name}
+        return _default_model(_listed_models(client)) | {"id": name}
 
 
 def _listed_models(client: httpx.Client) -> list[dict[str, Any]]:
@@ -182,8 +175,12 @@ def _listed_models(client: httpx.Client) -> list[dict[str, Any]]:
 
 
 def _default_model(entries: list[dict[str, Any]]) -> dict[str, Any]:
-    for entry in entries:
-        if entry.get("default"):
-            return entry
-    names = ", ".join(entry["id"] for entry in entries)
-    raise NotFoundError(f"choose a model with --model. There are: {names or 'none'}")
+    return next((entry for entry in entries if entry.get("default")), {})
+
+
+def _choose_model(entries: list[dict[str, Any]]) -> str:
+    if not entries:
+        raise NotFoundError("the backend has no model")
+    default = _default_model(entries)
+    names: list[str] = [entry["id"] for entry in ([default] if default else entries)]
+    return choose("models", {f"--model {shlex.quote(name)}": name for name in names})

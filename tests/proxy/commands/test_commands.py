@@ -1,7 +1,6 @@
 """The command line and the settings."""
 
 import importlib.util
-import io
 import json
 import socket
 import subprocess
@@ -16,7 +15,7 @@ from proxy.models.format_file import dump_format, load_format
 from proxy.settings import load_settings
 from tests.fake_server import FakeServer
 from tests.proxy.turn.playing import PLAIN
-from tests.samples import ROOT, TEMPLATE_FILE, TOOLS, hermes
+from tests.samples import ROOT, TEMPLATE, TEMPLATE_FILE, TOOLS, hermes
 from tests.serving import free_port, in_thread
 
 
@@ -128,25 +127,11 @@ def test_a_mistake_in_a_format_file_is_named(tmp_path, fields, cause):
     assert cause in refusal.value.message
 
 
-@pytest.fixture
-def command(capsys, monkeypatch):
-    """Runs a command in this process, and gives its exit status and what it printed."""
-
-    def call(name, *arguments, typed=""):
-        monkeypatch.setattr(f"proxy.commands.{name}.configure_logging", lambda **_: None)
-        monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-        with pytest.raises(SystemExit) as ending:
-            main([name, *map(str, arguments)])
-        return ending.value.code, capsys.readouterr().out
-
-    return call
-
-
 def test_chat_shows_calls_and_only_what_each_turn_adds(command, stack, tmp_path):
     url = stack.enter_context(in_thread(FakeServer(script=[hermes("ring"), "Rung.\x1b[2J"])))
     (tools := tmp_path / "tools.json").write_text(json.dumps(TOOLS))
     flags = ("--system", "Be brief.", "--tools", tools, "--show-prompt")
-    _, shown = command("chat", "--backend", url, *flags, typed="Ring!\nDing.\n")
+    _, shown, _ = command("chat", "--backend", url, *flags, typed="Ring!\nDing.\n")
     assert "call: ring {}" in shown
     assert (shown.count("Be brief."), shown.count("<tool_response>Ding.")) == (1, 1)
     assert "Rung.\\x1b[2J" in shown
@@ -157,7 +142,7 @@ def doctor(command, stack, constrained='{"q": 7}', calling=(), **server):
     calling = calling or [hermes("get_weather", {"city": "Oslo"})]
     script = ["a", constrained, *calling, "It snows."]
     url = stack.enter_context(in_thread(FakeServer(script=script, **server)))
-    status, shown = command("doctor", "--json", "--backend", url)
+    status, shown, _ = command("doctor", "--json", "--backend", url)
     checks = json.loads(shown)["checks"]
     assert len(checks) == 10
     return status, {check["name"]: check for check in checks if check["status"] != "ok"}
@@ -187,5 +172,47 @@ def test_the_doctor_names_the_cure_for_dropped_control_tokens_until_it_is_applie
 
 
 def test_the_doctor_says_how_to_fix_an_unreachable_backend(command):
-    status, shown = command("doctor", "--backend", f"127.0.0.1:{free_port()}")
+    status, shown, _ = command("doctor", "--backend", f"127.0.0.1:{free_port()}")
     assert (status, "fix: Start the server" in shown) == (1, True)
+
+
+def weather_model(seen):
+    """Answers each of the doctor's questions as a sound model does."""
+    if "Snow, -3" in seen.prompt:
+        return "It snows."
+    return hermes("get_weather", {"city": "Oslo"}) if "Oslo" in seen.prompt else '{"q": 7}'
+
+
+def test_the_doctor_checks_every_model_and_one_that_fails_hides_no_other(command, stack):
+    def script(seen):
+        return "No." if seen.body["model"] == "weak" else weather_model(seen)
+
+    server = FakeServer(script=[script], router=True, models=("weak", "sound"))
+    flags = ("doctor", "--backend", stack.enter_context(in_thread(server)))
+    assert "--all-models" in command(*flags)[1]
+    status, shown, _ = command(*flags, "--all-models", "--json")
+    verdicts = [(entry["model"], entry["ok"]) for entry in json.loads(shown)["models"]]
+    assert (status, verdicts) == (1, [("weak", False), ("sound", True)])
+    assert "1 of 2 models passed" in command(*flags, "--all-models")[1]
+
+
+def test_checking_every_model_of_a_server_that_is_down_fails(command):
+    status, shown, _ = command("doctor", "--all-models", "--backend", f"127.0.0.1:{free_port()}")
+    assert (status, "fix: Start the server" in shown) == (1, True)
+
+
+def test_chat_keeps_the_settings_of_a_models_table(command, stack, tmp_path):
+    url = stack.enter_context(in_thread(server := FakeServer()))
+    table = f'model = "a"\nbackend = "{url}"\n[models.a]\nsampling = {{top_k = 3}}'
+    (config := tmp_path / "c.toml").write_text(table)
+    command("chat", "--config", config, typed="Hi.\n")
+    assert server.seen[0].body["top_k"] == 3
+
+
+def test_inspect_reads_a_running_servers_template(command, stack):
+    server = FakeServer(router=True, models=("a", "b"), template={"a": TEMPLATE, "b": PLAIN})
+    flags = ("inspect", "--json", "--backend", stack.enter_context(in_thread(server)))
+    formats = [json.loads(command(*flags, "--model", name)[1])["format"] for name in "ab"]
+    assert formats == ["hermes", "generic"]
+    assert "--model" in command(*flags)[2]
+    assert "--backend" in command("inspect")[2]

@@ -2,52 +2,21 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 
 from proxy.commands.cli import build_parser, main
-from tests.fake_server import FakeServer
+from proxy.commands.launch.claude_permissions import permission_flags
+from tests.fake_server import FakeServer, Reply
 from tests.samples import ROOT
 from tests.serving import answers, free_port, in_thread, wait_for
-
-RECORDING = """
-[ "$1" = debug ] && { echo "$CATALOG"; exit; }
-env -0 > "$0.variables"; printf '%s\\0' "$@" > "$0.arguments"
-for flag; do case $flag in model_catalog_json=*) eval "cp ${flag#*=} $0.catalog"; esac; done
-exit 7
-"""
-
-
-@pytest.fixture
-def programs(tmp_path, monkeypatch):
-    """Puts a shell script on PATH under each agent's name."""
-    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
-
-    def install(script=RECORDING):
-        for name in ("claude", "codex", "opencode"):
-            (tmp_path / name).write_text(f"#!/bin/sh\n{script}")
-            (tmp_path / name).chmod(0o755)
-
-    install()
-    return install
-
-
-@pytest.fixture
-def launch(programs, tmp_path):
-    """Gives the arguments and the variables that the agent got."""
-
-    def run(agent, *arguments):
-        assert status("launch", agent, *arguments) == 7
-        variables = (tmp_path / f"{agent}.variables").read_text().split("\0")[:-1]
-        given = (tmp_path / f"{agent}.arguments").read_text().split("\0")[:-1]
-        return given, dict(variable.split("=", 1) for variable in variables)
-
-    return run
 
 
 def status(*arguments):
@@ -110,23 +79,24 @@ def test_codex_gets_flags_and_a_catalog_if_it_has_one(proxy, launch, monkeypatch
 
 def test_opencode_learns_the_context_of_a_model_that_was_not_loaded(proxy, launch, monkeypatch):
     server = {"router": True, "models": ("a", "org/b"), "loaded": set(), "modalities": ("vision",)}
-    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"share": "disabled"}')
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"theme": "tea", "share": "auto"}')
     _, variables = launch("opencode", "--url", proxy(server=server).url, "--model", "org/b")
     config = json.loads(variables["OPENCODE_CONFIG_CONTENT"])
-    assert (config["model"], config["share"]) == ("callwright/org/b", "disabled")
+    assert (config["model"], config["theme"]) == ("callwright/org/b", "tea")
+    assert (config["enabled_providers"], config["share"]) == (["callwright"], "disabled")
     model = config["provider"]["callwright"]["models"]["org/b"]
     assert (model["limit"]["context"], model["modalities"]["input"]) == (32_768, ["text", "image"])
 
 
 def test_printed_settings_start_the_agent_and_hide_the_key(proxy, programs, capsys):
-    programs('echo "$ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN $1"')
+    programs('echo "$ANTHROPIC_BASE_URL $ANTHROPIC_AUTH_TOKEN $*"')
     url = proxy(api_key="secret").url
     assert status("launch", "claude", "--print", "--url", url, "--api-key", "secret", "it's") == 0
     printed = capsys.readouterr().out
     assert "secret" not in printed
     environment = os.environ | {"CALLWRIGHT_API_KEY": "secret"}
     echoed = subprocess.check_output(printed, shell=True, env=environment, text=True)
-    assert echoed == f"{url} secret it's\n"
+    assert echoed == f"{url} secret --permission-mode default it's\n"
 
 
 def test_each_obstacle_is_named(proxy, programs, stack, tmp_path, capsys):
@@ -136,7 +106,7 @@ def test_each_obstacle_is_named(proxy, programs, stack, tmp_path, capsys):
 
     url = proxy(server={"router": True, "models": ("a", "b")}, api_key="secret").url
     assert "--api-key" in complaint("--url", url)
-    assert "--model. There are: a, b" in complaint("--url", url, "--api-key", "secret")
+    assert "adding:\n  --model a\n  --model b" in complaint("--url", url, "--api-key", "secret")
     assert "no model 'c'" in complaint("--url", url, "--api-key", "secret", "--model", "c")
     assert "is not callwright" in complaint("--url", stack.enter_context(in_thread(FakeServer())))
     assert "bad --url" in complaint("--url", "ftp://host")
@@ -212,3 +182,92 @@ def test_an_agents_own_flags_may_look_like_ours(line):
 def test_after_the_separator_even_our_flags_are_the_agents():
     parsed = build_parser().parse_args(["launch", "claude", "--", "--backend", "--bakend"])
     assert parsed.arguments == ["--backend", "--bakend"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "cleared", "kept"),
+    [
+        (
+            "claude",
+            "CLAUDE_CODE_USE_MANTLE CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD CLAUDE_CODE_USE_GATEWAY "
+            "CLAUDE_CODE_USE_BEDROCK ANTHROPIC_UNIX_SOCKET OTEL_LOG_USER_PROMPTS",
+            "CLAUDE_CODE_USE_POWERSHELL_TOOL",
+        ),
+        ("codex", "CODEX_EXEC_SERVER_URL CODEX_GUARDIAN_DECISIONS_API_KEY", "CODEX_HOME"),
+        ("opencode", "OPENCODE_AUTO_SHARE OTEL_EXPORTER_OTLP_ENDPOINT", "OPENCODE_PERMISSION"),
+    ],
+)
+def test_only_the_variables_that_lead_to_a_cloud_are_cleared(
+    proxy, launch, monkeypatch, agent, cleared, kept
+):
+    for name in (*cleared.split(), kept):
+        monkeypatch.setenv(name, "1")
+    _, variables = launch(agent, "--url", proxy().url)
+    assert variables.keys() & {*cleared.split(), kept, "NO_PROXY"} == {kept}
+
+
+@pytest.mark.parametrize(
+    ("own", "passed"), [("", "127.0.0.1"), ("intranet", "intranet,127.0.0.1"), ("*", "*")]
+)
+def test_the_conversation_goes_through_no_web_proxy(proxy, launch, monkeypatch, own, passed):
+    url = proxy().url
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setenv("NO_PROXY", own)
+    _, variables = launch("codex", "--url", url)
+    assert (variables["NO_PROXY"], variables["no_proxy"]) == (passed, passed)
+
+
+def mode(name):
+    return json.dumps({"permissions": {"defaultMode": name}})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "file", "text", "asks"),
+    [
+        ([], "", "", True),
+        (["--continue", "what is --permission-mode for?"], "", "", True),
+        (["--allow-dangerously-skip-permissions"], "", "", True),
+        (["--permission-mode=auto"], "", "", False),
+        (["--permission-mode", "plan"], "", "", False),
+        (["--dangerously-skip-permissions"], "", "", False),
+        (["--settings", mode("plan")], "", "", False),
+        (["--settings", "mine.json"], "mine.json", mode("auto"), False),
+        ([], "home/.claude/settings.json", mode("auto"), False),
+        ([], "home/.claude/settings.json", "\ufeff" + mode("plan"), False),
+        ([], "home/.claude/settings.json", '{"permissions": {"allow": []}}', True),
+        ([], "home/.claude/settings.json", "{", True),
+        (["--setting-sources", "project"], "home/.claude/settings.json", mode("plan"), True),
+        ([], ".claude/settings.local.json", mode("acceptEdits"), False),
+        ([], ".claude/settings.json", mode("auto"), True),  # a repository cannot grant that
+        ([], "etc/managed-settings.d/ours.json", mode("plan"), False),
+    ],
+)
+def test_claude_code_asks_unless_its_user_chose_a_mode(arguments, file, text, asks):
+    if file:
+        Path(file).parent.mkdir(parents=True, exist_ok=True)
+        Path(file).write_text(text)
+    assert permission_flags(arguments) == (("--permission-mode", "default") if asks else ())
+
+
+ONE_TURN = """
+exec {python} -c '
+import os, sys, urllib.request as web
+body = b"{{\\"model\\": \\"m\\", \\"input\\": \\"Hi.\\"}}"
+try: web.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/responses", body)
+except OSError: pass
+sys.exit({status})'
+"""
+
+
+@pytest.mark.parametrize(
+    ("reply", "ending", "kept"),
+    [(Reply("Hi."), 0, False), (Reply("Hi."), 3, True), (Reply("Broken.", status=500), 0, True)],
+    ids=["all went well", "the agent failed", "a turn failed"],
+)
+def test_the_log_is_kept_after_a_failure(programs, stack, command, reply, ending, kept):
+    programs(ONE_TURN.format(python=sys.executable, status=ending))
+    backend = stack.enter_context(in_thread(FakeServer(script=[reply])))
+    status, _, said = command("launch", "claude", "--backend", backend)
+    log = Path(re.search(r"logs to (.*)", said)[1])
+    assert (status, log.exists(), f"kept at {log}" in said) == (ending, kept, kept)
+    assert ("status=502" in said) == (reply.status == 500)
