@@ -71,6 +71,7 @@ class Usage:
     prompt: int = 0  # cached tokens included
     completion: int = 0
     cached: int = 0
+    reasoning: int = 0  # of the completion; callwright counts them, and no backend does
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,6 +36,7 @@ _ABILITIES = Abilities(
     counts_cached=True,
     personal=True,
     keeps_prompts=True,
+    no_empty_reply=(("grammar", r"root ::= [ \t\r\n]{0,4} [^ \t\r\n] .*"),),
 )
 _MODALITIES: dict[str, MediaKind] = {"vision": "image", "audio": "audio"}
 _OLD_MARKER = "<__media__>"  # before each process drew its own

@@ -29,6 +29,7 @@ _ABILITIES = Abilities(
     counts_cached=True,
     max_stops=32,
     keeps_prompts=True,
+    no_empty_reply=(("min_tokens", 1),),
 )
 
 

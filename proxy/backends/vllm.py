@@ -21,7 +21,13 @@ _OWN_OPTIONS = {
     *("bad_words", "repetition_detection", "cache_salt", "priority", "vllm_xargs"),
 }
 _OPTIONS = Options(USUAL | _OWN_OPTIONS, AS_REPETITION_PENALTY)
-_ABILITIES = Abilities(constraints=True, logprobs=True, max_stops=4, keeps_prompts=True)
+_ABILITIES = Abilities(
+    constraints=True,
+    logprobs=True,
+    max_stops=4,
+    keeps_prompts=True,
+    no_empty_reply=(("min_tokens", 1),),
+)
 _MOST_ALTERNATIVES = 20
 _MEDIA_PATH = "/inference/v1/generate"
 _BLIND = re.compile(r"multi-?modal|at most 0 image", re.IGNORECASE)

@@ -18,3 +18,5 @@ class Abilities:
     reserved: tuple[str, ...] = ()  # spellings that the server acts on, so a client's are broken
     personal: bool = False  # it usually serves one user, so its idle time costs nobody anything
     keeps_prompts: bool = False  # another conversation's request leaves this one's prompt cached
+    # Options under which the model cannot end its turn before it has written something.
+    no_empty_reply: tuple[tuple[str, str | int], ...] = ()
