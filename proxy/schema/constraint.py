@@ -18,6 +18,11 @@ _LARGEST = {
     **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), _MAX_COUNT),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), _MAX_BOUND),
 }
+_ENFORCED_LIMITS = {
+    "string": ("minLength", "maxLength"),
+    "array": ("minItems", "maxItems"),
+    "integer": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+}
 _STRUCTURE: tuple[str, ...] = ("type", "enum", "const", "required")
 _FORMATS = ("date", "time", "date-time", "uuid")
 
@@ -136,3 +141,34 @@ def _any_of(choices: list[dict[str, Any]]) -> dict[str, Any]:
     if len(choices) == 1:
         return choices[0]
     return {"anyOf": choices}
+
+
+def is_fully_enforced(schema: Any) -> bool:
+    """Whether all that a server may write under the constraint for `schema` is valid."""
+    root = dict(standard(schema).schema)
+    waiting = [*root.pop("$defs", {}).values(), root]
+    while waiting:
+        node = waiting.pop()
+        if node is True:
+            continue
+        if node is False or not _is_enforced(node):
+            return False
+        waiting += [*node.get("properties", {}).values(), *node.get("anyOf", ())]
+        waiting += [node[key] for key in ("items", "additionalProperties") if node.get(key)]
+    return True
+
+
+def _is_enforced(node: dict[str, Any]) -> bool:
+    """Only what the grammars of llama.cpp, xgrammar and llguidance all have, and not in pairs."""
+    keywords = node.keys() - {"format"}
+    if keywords & {"$ref", "anyOf"}:
+        return len(keywords) == 1
+    if keywords & {"enum", "const"}:
+        return keywords <= {"type", "enum", "const"}
+    if not node.get("properties", {}).keys() >= set(node.get("required", ())):
+        return False
+    limits = keywords - {"type", "properties", "required", "items", "additionalProperties"}
+    if "format" in node and limits:
+        return False
+    enforced = _ENFORCED_LIMITS.get(str(node.get("type")), ())
+    return all(key in enforced and abs(node[key]) <= _LARGEST[key] for key in limits)
