@@ -1,15 +1,21 @@
 """One completion on its way to the client: tokens in, checked events out, and then an outcome."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from parsers import Call, CallStart, Event, Fragment, Malformed, Parser, Reasoning, Skipped, Text
 from parsers.markup import StopStrings
 from proxy.backends.base import Token
+from proxy.events import ScoredText, TurnEvent
 from proxy.prompt.guard import Restorer
 from proxy.turn.admission import Admission, Item
 from proxy.turn.logprobs import LogprobQueue
+from proxy.turn.loops import TextLoop
 from proxy.turn.outcome import Outcome, StopCause
-from proxy.turn.steps import Note, Read
+from proxy.turn.steps import Count, Note, Read
+
+_FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
+_RECENT = 256  # characters
 
 
 class Gate:
@@ -35,11 +41,17 @@ class Gate:
         self._tokens: list[Token] = []
         self._withheld: list[str] = []
         self._spans: list[tuple[int, int, str]] = []
+        self._held_back: list[TurnEvent] = []
+        self._loop = TextLoop(turn.settings.loop_seconds) if turn.settings.loop_guard else None
+        self._in_call = False
+        self._has_new_prose = False  # since the latest sign of a loop
         self._has_text = False
         self._text_after_calls = False
         self._skipped = False
-        self._token_count = 0
+        self._pieces = 0
+        self._reasoning_pieces = 0
         self._reasoning_since: int | None = None  # the parser's `reasoning_end` at the last thought
+        self._kept_reasoning = ""  # the reply without its repeats, if its reasoning looped
         self._ending: StopCause | None = None
 
     @property
@@ -54,11 +66,14 @@ class Gate:
         if self._scores:
             self._keep(self._scores, token)
         text, self._unfed = self._unfed + token.text, ""
+        self._pieces += 1
         items = self._pass(self._parser.feed(text))
-        self._token_count += 1
-        if self._is_out_of_budget():
-            items += self._end_reasoning()
-        return items
+        budget = self._step.reasoning_budget
+        if budget is not None and self._pieces >= budget:
+            items += self._at_budget(budget)
+        if self._loop and self._loop.feed(text):
+            items += self._at_repetition(self._loop)
+        return self._hold_back(items) if self._turn.holds_back else items
 
     def finish(self, *, cut: bool) -> list[Item]:
         items: list[Item] = []
@@ -69,16 +84,16 @@ class Gate:
         if self._ending in (StopCause.LIMIT, StopCause.LOOP):
             items += self._calls.drop_repeats()
         items += self._flush()
-        return items
+        return self._hold_back(items) if self._turn.holds_back else items
 
     def outcome(self) -> Outcome:
         parser, calls = self._parser, self._calls
-        reply = parser.written()
+        reply = self._kept_reasoning or parser.written()
         return Outcome(
             self._step.prompt,
             reply,
             parser.lead,
-            len(reply) if self._ending is StopCause.BUDGET else parser.reasoning_end,
+            len(reply) if self._ending is StopCause.REASONING_CUT else parser.reasoning_end,
             self._ending or StopCause.NATURAL,
             tuple(calls.passed),
             tuple(calls.held),
@@ -89,11 +104,20 @@ class Gate:
             stop_string=self._stops.matched,
             refused=calls.refused,
             left_out=calls.left_out or self._skipped,
+            held_back=tuple(self._held_back),
+            pieces=self._pieces,
+            reasoning_pieces=self._reasoning_pieces,
         )
+
+    def written(self) -> str:
+        """The model's own text so far."""
+        return self._parser.written()[self._shift() :]
 
     def spans(self) -> list[tuple[int, int, str]]:
         """Where the reasoning and the calls stand in the text that the model wrote."""
-        found = [(0, self.outcome().reasoning_end, "reasoning"), *self._spans]
+        is_all_reasoning = self._ending is StopCause.REASONING_CUT
+        end = len(self._parser.written()) if is_all_reasoning else self._parser.reasoning_end
+        found = [(0, end, "reasoning"), *self._spans]
         shift = self._shift()
         return [(max(a - shift, 0), b - shift, kind) for a, b, kind in found if b > shift]
 
@@ -125,6 +149,8 @@ class Gate:
 
     def _reasoning(self, text: str) -> Iterator[Item]:
         self._reasoning_since = self._parser.reasoning_end
+        self._reasoning_pieces = self._pieces
+        self._has_new_prose = True
         if not self._step.second_try:
             yield Reasoning(self._restore_reasoning(text))
 
@@ -136,23 +162,67 @@ class Gate:
         has_reopened = self._turn.format.channels is not None
         return not is_closed and (has_reopened or not self._parser.reasoning_end)
 
-    def _is_out_of_budget(self) -> bool:
-        budget = self._step.reasoning_budget
-        if budget is None or self.halted or self._token_count < budget:
-            return False
-        return self._is_reasoning()
+    def _at_budget(self, budget: int) -> Iterator[Item]:
+        if self.halted or self._calls.has_calls or not self._is_reasoning():
+            return
+        yield from self._cut_reasoning()
+        if budget:  # with none at all, it has been closed before
+            yield Note("long_reasoning_closed", f"the reasoning was closed after {budget} tokens")
 
-    def _end_reasoning(self) -> Iterator[Item]:
-        self._ending = StopCause.BUDGET
+    def _at_repetition(self, loop: TextLoop) -> Iterator[Item]:
+        in_value = self._is_in_value()
+        self._has_new_prose = False
+        if self.halted or not loop.is_endless(in_value=in_value):
+            return
+        may_go_on = not (self._step.second_try or self._calls.has_calls)
+        if may_go_on and self._is_reasoning():
+            # With its repeats before it, the model would go on repeating in the answer.
+            self._kept_reasoning = loop.without_repeats(self._parser.written())
+            yield from self._cut_reasoning()
+            yield Note("reasoning_loop_closed", "the reasoning repeated itself, so it was closed")
+        else:
+            yield from self._pass(self._parser.finish("length"))
+            self._ending = StopCause.LOOP
+            yield Note("loop_cut", "the model repeated itself without end")
+
+    def _is_in_value(self) -> bool:
+        """Whether the model is writing data: an argument, a formatted answer or a code block."""
+        if self._in_call:
+            return True
+        reply = self._parser.written()
+        if not self._has_new_prose:  # the parser holds a call whose name is still to come
+            return not reply[-_RECENT:].isspace()
+        if self._is_reasoning():
+            return False
+        if self._turn.conversation.response_schema is not None:
+            return True
+        return len(_FENCE.findall(reply[self._parser.reasoning_end :])) % 2 == 1
+
+    def _cut_reasoning(self) -> Iterator[Item]:
+        self._ending = StopCause.REASONING_CUT
         for event in self._parser.finish("length"):  # what it held back as a possible marker
             if isinstance(event, Reasoning):
                 yield from self._reasoning(event.text)
+
+    def _hold_back(self, items: Iterable[Item]) -> list[Item]:
+        passed: list[Item] = []
+        for item in items:
+            if isinstance(item, Note | Count) or self._may_go_ahead(item):
+                passed.append(item)
+            else:
+                self._held_back.append(item)
+        return passed
+
+    def _may_go_ahead(self, event: TurnEvent) -> bool:
+        is_before_calls = not self._held_back and isinstance(event, Text | ScoredText | Reasoning)
+        return is_before_calls and self._turn.holds_back == "calls"
 
     def _call(self, event: CallStart | Fragment | Call | Malformed) -> Iterator[Item]:
         self._reasoning_since = None
         if isinstance(event, Fragment):
             yield from self._calls.fragment(event)
             return
+        self._in_call = isinstance(event, CallStart)
         yield from self._flush()
         if self._stops.matched:
             return
@@ -165,11 +235,12 @@ class Gate:
 
     def _text(self, text: str) -> Iterable[Item]:
         self._reasoning_since = None
+        self._has_new_prose = True
         if self._step.after_reasoning and not self._has_text:
             text = text.lstrip("\n")
         if self._calls.has_calls:
             self._text_after_calls = True
-        elif self._turn.forced:
+        elif self._turn.forced or self._step.until_answer:
             self._ending = StopCause.NO_CALL
             return ()
         if self._turn.conversation.response_schema is not None:
@@ -183,7 +254,7 @@ class Gate:
 
     def _send(self, text: str) -> Iterator[Item]:
         if text:
-            self._has_text = True
+            self._has_text = self._has_text or not text.isspace()
             yield self._scores.take(text, self._text_offset()) if self._scores else Text(text)
         if stop := self._stops.matched:
             self._ending = StopCause.STOP_STRING

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from parsers import Format
 from proxy.conversation import Conversation, Message, Tool
@@ -14,10 +14,8 @@ from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard, Restorer
 from proxy.settings import Settings
 
-# The room that reasoning leaves for a call or an answer that the request demands.
-_ROOM_SHARE = 1 / 4
-_LEAST_ROOM = 256  # tokens, unless that is most of the limit
-_LARGEST_ROOM_SHARE = 2 / 3
+_USUAL_RESERVE = 256  # tokens that reasoning leaves for what follows it, where the limit allows
+_SMALLEST_SHARED_LIMIT = 64  # a part of less would hold no answer
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,8 @@ class Turn:
     profile: Profile
     settings: Settings
     led: bool = False
+    # What a gate keeps in its outcome, for the plan to send if it takes this reply.
+    holds_back: Literal["calls", "everything"] | None = None
 
     @property
     def format(self) -> Format:
@@ -96,14 +96,19 @@ class Turn:
 
     @property
     def reasoning_budget(self) -> int | None:
-        conversation = self.conversation
-        budget, limit = conversation.reasoning_budget, conversation.max_tokens
-        is_demanded = self.forced or conversation.response_schema is not None
-        if limit is None or not is_demanded:
+        """The client's own, or what its limit on tokens leaves beside a reserve for the answer."""
+        budget, limit = self.conversation.reasoning_budget, self.conversation.max_tokens
+        if limit is None or not (reserve := self._reserve(limit)):
             return budget
-        room = min(max(limit * _ROOM_SHARE, _LEAST_ROOM), limit * _LARGEST_ROOM_SHARE)
-        spare = int(limit - room)
+        spare = int(limit - reserve)
         return spare if budget is None else min(budget, spare)
+
+    def _reserve(self, limit: int) -> float:
+        if self.forced or self.conversation.response_schema is not None:  # it has to fit whole
+            return min(max(limit / 4, _USUAL_RESERVE), limit * 2 / 3)
+        if limit < _SMALLEST_SHARED_LIMIT:
+            return 0
+        return min(max(limit / 10, _USUAL_RESERVE), limit / 2)
 
     def restored(self, json_text: str) -> str:
         """The model's JSON with the client's own spelling of any markers that it copied."""

@@ -82,7 +82,7 @@ def after_results(turn: Turn) -> Plan[Turn]:
     if conversation.messages[-1].role != "tool" or turn.forced:
         return turn
     if settings.loop_guard and _rounds(conversation) >= settings.max_repeats:
-        yield from Note("stopped", "the model has had its rounds of calls, so it has to answer")
+        yield from Note("loop_cut", "the model has had its rounds of calls, so it has to answer")
         conversation = replace(conversation, tool_choice="none")
     if conversation.response_schema is None:
         conversation = with_request(conversation, _SUM_UP)
@@ -118,10 +118,11 @@ def _wanted_tools(turn: Turn) -> Plan[list[Tool]]:
     for tool in tools:
         weight |= yield from _weigh(turn, [tool])
     weights = ", ".join(f"{name} {share:.0%}" for name, share in weight.items())
-    yield from Note("continued", f"the model weighed the tools: {weights}")
     best = max(weight.values())
     if best < _ENOUGH_WEIGHT and not turn.forced:
+        yield from Note("led_to_no_tool", f"the model weighed no tool highly enough: {weights}")
         return []
+    yield from Note("led", f"the model weighed the tools: {weights}")
     return [
         tool for tool in _ranked(turn, weight) if weight[tool.name] >= best * _CLOSE_TO_THE_BEST
     ]
@@ -165,7 +166,7 @@ def _is_greeting(turn: Turn) -> Plan[bool]:
     written = yield from Poll("label the message", prompt, 1)
     if probability_of([_GREETING], written) <= probability_of([_REQUEST], written):
         return False
-    yield from Note("continued", "the model takes the message for a greeting, so it replies freely")
+    yield from Note("led_to_no_tool", "the model took the message for a greeting")
     return True
 
 
@@ -237,11 +238,12 @@ class CallList:
                 self._keep(event)
 
     def _add_call(self, call: Call) -> None:
-        if identity(call) in self._seen:
+        key = identity(call.name, call.arguments)
+        if key in self._seen:
             self.repeats += 1
             self._repeats_in_a_row += 1
             return
-        self._seen.add(identity(call))
+        self._seen.add(key)
         self._repeats_in_a_row = 0
         self._keep(call)
 

@@ -1,13 +1,18 @@
-"""Notices a model that repeats itself without end."""
+"""Notices a model that repeats itself: in its text, in a reply's calls, or from step to step."""
 
 import json
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from parsers import Call
+from proxy.conversation import Message, Part
 
 _WINDOW = 4096  # bytes that have to repeat exactly before anything is suspected
-_LONGEST_RUN = 32768  # bytes of exact repetition that count as a loop, however fast they came
+_LONGEST_IN_PROSE = 32 << 10  # bytes of exact repetition that are a loop, however fast they came
+_LONGEST_IN_A_VALUE = 128 << 10
 _LOOK_EVERY = 256
 _LONGEST_CYCLE = 4
 _PATIENCE = 5  # times the allowed number of repeats
@@ -18,19 +23,18 @@ class TextLoop:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._unseen: list[str] = []
-        self._unseen_size = 0
+        self._unseen = ""
         self._tail = b""
+        self._period = 0
         self._run = 0
         self._since = 0.0
 
     def feed(self, text: str) -> bool:
-        self._unseen.append(text)
-        self._unseen_size += len(text)
-        if self._unseen_size < _LOOK_EVERY:
+        """Says, every so often, that the end of the text repeats itself."""
+        self._unseen += text
+        if len(self._unseen) < _LOOK_EVERY:
             return False
-        new = "".join(self._unseen).encode(errors="replace")
-        self._unseen, self._unseen_size = [], 0
+        new, self._unseen = self._unseen.encode(errors="replace"), ""
         tail = self._tail = (self._tail + new)[-_WINDOW:]
         period = tail.find(tail[: _WINDOW // 2], 1) if len(tail) == _WINDOW else -1
         if period < 0 or tail[period:] != tail[:-period]:
@@ -39,7 +43,22 @@ class TextLoop:
         if not self._run:
             self._run, self._since = _WINDOW, time.monotonic()
         self._run += min(len(new), _WINDOW)
-        return self._run > _LONGEST_RUN or time.monotonic() - self._since > self._seconds
+        self._period = period
+        return True
+
+    def is_endless(self, *, in_value: bool) -> bool:
+        """A slow model takes long over a file of equal rows, so time says nothing in a value."""
+        if in_value:
+            return self._run > _LONGEST_IN_A_VALUE
+        return self._run > _LONGEST_IN_PROSE or time.monotonic() - self._since > self._seconds
+
+    def without_repeats(self, text: str) -> str:
+        """`text`, which ends in the loop, with only the loop's first round."""
+        data, size = text.encode(errors="replace"), self._period
+        end = len(data)
+        while end >= 2 * size and data[end - size : end] == data[end - 2 * size : end - size]:
+            end -= size
+        return data[:end].decode(errors="ignore")
 
 
 class CallLoop:
@@ -50,7 +69,7 @@ class CallLoop:
         self._calls: list[Hashable] = []
 
     def add(self, call: Call) -> None:
-        self._calls.append(identity(call))
+        self._calls.append(identity(call.name, call.arguments))
 
     def is_at_limit(self) -> bool:
         return self._exceeds(self._limit - 1)
@@ -70,7 +89,48 @@ class CallLoop:
         return False
 
 
-def identity(call: Call) -> Hashable:
+@dataclass(frozen=True)
+class _Round:
+    """A reply with calls, and all that the model was told after it."""
+
+    reply: Message
+    results: tuple[tuple[Part, ...], ...]
+
+    @cached_property
+    def calls(self) -> list[Hashable]:
+        return [identity(call.name, call.arguments) for call in self.reply.calls]
+
+    def repeats(self, other: "_Round") -> bool:
+        return self.results == other.results and self.calls == other.calls
+
+
+def spinning_calls(messages: Sequence[Message], times: int) -> frozenset[Hashable]:
+    """The calls of a cycle that ends the history `times` over, with the same results each time."""
+    rounds = list(islice(_latest_rounds(messages), _LONGEST_CYCLE * max(times, 2)))
+    for size in range(1, _LONGEST_CYCLE + 1):
+        length = size * max(times, 2)
+        if length <= len(rounds) and all(map(_Round.repeats, rounds, rounds[size:length])):
+            return frozenset(call for each in rounds[:size] for call in each.calls)
+    return frozenset()
+
+
+def _latest_rounds(messages: Sequence[Message]) -> Iterator[_Round]:
+    """From the last one back to the model's last answer in words."""
+    results: list[tuple[Part, ...]] = []
+    for message in reversed(messages):
+        if message.role != "assistant":
+            results.append(message.parts)
+        elif message.calls:
+            yield _Round(message, tuple(results))
+            results = []
+        else:
+            return
+
+
+def identity(name: str, arguments: str) -> Hashable:
     """Equal for calls that differ only in spacing and in the order of their keys."""
-    exact = json.loads(call.arguments, parse_float=lambda digits: [digits, None])
-    return call.name, json.dumps(exact, sort_keys=True)
+    try:
+        exact = json.loads(arguments or "{}", parse_float=lambda digits: [digits, None])
+        return name, json.dumps(exact, sort_keys=True)
+    except (ValueError, RecursionError):  # a history may hold anything
+        return name, arguments

@@ -6,16 +6,19 @@ from enum import Enum, auto
 from parsers import Call, Format, Malformed
 from parsers.phases import close_reasoning, closed_reasoning
 from proxy.backends.base import Token
+from proxy.events import TurnEvent
 from proxy.prompt.builder import Prompt
+
+_NEARLY_ONE = 1.2  # tokens in a piece, on average; with more, characters are the better measure
 
 
 class StopCause(Enum):
     NATURAL = auto()  # the model ended its turn
     LIMIT = auto()  # of tokens, of the context or of output
     LOOP = auto()
-    BUDGET = auto()  # of the reasoning
+    REASONING_CUT = auto()  # it looped, or had used its budget
     STOP_STRING = auto()  # one of the client's
-    NO_CALL = auto()  # a call was demanded, and the model began something else
+    NO_CALL = auto()  # the model began prose, where a call or a formatted answer has to come
     ENOUGH = auto()  # one call was allowed, and the model began another
 
 
@@ -47,6 +50,9 @@ class Outcome:
     stop_string: str | None = None
     refused: str | None = None  # the latest tool that the model called and may not
     left_out: bool = False  # some part of the reply, other than markup, reached nobody
+    held_back: tuple[TurnEvent, ...] = ()  # checked, but not sent: see `Turn.holds_back`
+    pieces: int = 0  # of the completion, which are nearly always tokens
+    reasoning_pieces: int = 0
 
     @property
     def cut(self) -> bool:
@@ -60,6 +66,16 @@ class Outcome:
     def is_blank(self) -> bool:
         """The client has had nothing but reasoning, and nothing else is waiting for it."""
         return not (self.has_calls or self.has_text or self.withheld or self.stop_string)
+
+    def reasoning_tokens(self, tokens: int) -> int:
+        """How many of the completion's `tokens` were reasoning. No server counts those for us."""
+        if not self.reasoning_pieces:
+            return 0
+        if tokens <= self.pieces * _NEARLY_ONE:
+            return min(self.reasoning_pieces, tokens)
+        lead = len(self.lead)
+        reasoning_end = self.reasoning_end or len(self.reply)
+        return round(tokens * (reasoning_end - lead) / max(len(self.reply) - lead, 1))
 
     def up_to(self, offset: int | None = None) -> Prompt:
         """The prompt and the reply up to `offset`."""

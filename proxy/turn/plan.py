@@ -15,9 +15,10 @@ from proxy.turn.job import Turn
 from proxy.turn.leading import after_results, lead_into_calls
 from proxy.turn.logprobs import scored
 from proxy.turn.outcome import Outcome, StopCause
-from proxy.turn.response_format import formatted_answer
+from proxy.turn.response_format import formatted_answer, is_streamed
 from proxy.turn.rewriting import final_form, opening
 from proxy.turn.settling import Settled, Settling
+from proxy.turn.stalls import has_declined, past_stall, without_spinning
 from proxy.turn.steps import (
     Ask,
     BuildPrompt,
@@ -43,13 +44,18 @@ class Ended:
 def plan_turn(turn: Turn) -> Plan[Ended]:
     if turn.led:
         turn = yield from after_results(turn)
-    outcome = yield from _reply(turn)
-    if turn.forced:
-        outcome = yield from _force(turn, outcome)
+    turn, outcome = yield from without_spinning(turn, _attempt)
     settled = yield from Settling(turn, outcome).run()
     if settled.calls or settled.as_text or settled.cut or turn.forced:
         return _ended(turn, outcome, settled)
     return (yield from _answer(turn, replace(outcome, held=(), left_out=_lost_any(outcome))))
+
+
+def _attempt(turn: Turn) -> Plan[Outcome]:
+    outcome = yield from _reply(turn)
+    if turn.forced:
+        return (yield from _force(turn, outcome))
+    return outcome
 
 
 def _reply(turn: Turn) -> Plan[Outcome]:
@@ -64,8 +70,11 @@ def _reply(turn: Turn) -> Plan[Outcome]:
     if _is_bound(turn) and not (thinks and budget != 0):
         begun = lead(fmt, prompt.text)
         return Outcome(prompt, begun, begun)
-    outcome = yield from Read(turn, "reply", prompt, reasoning_budget=budget)
-    return (yield from _past_reasoning(turn, outcome))
+    step = Read(turn, "reply", prompt, reasoning_budget=budget, until_answer=is_streamed(turn))
+    outcome = yield from step
+    if _is_bound(turn):
+        return outcome
+    return (yield from past_stall(turn, outcome))
 
 
 def _is_bound(turn: Turn) -> bool:
@@ -77,30 +86,6 @@ def _is_bound(turn: Turn) -> bool:
     return turn.conversation.response_schema is not None and not is_free
 
 
-def _past_reasoning(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
-    """Close reasoning that is out of budget or was never closed, and let the model go on."""
-    fmt = turn.format
-    if _is_bound(turn):
-        return outcome
-    start = outcome.after_reasoning(fmt)
-    if outcome.ending is StopCause.BUDGET:
-        yield from Note("continued", "the reasoning reached its budget, so it was closed")
-        outcome = yield from Read(turn, "go on", start, reasoning_budget=0, after_reasoning=True)
-    elif _ended_in_reasoning(outcome, start):
-        yield from Note("continued", "the reply ended inside its reasoning, so that was closed")
-        outcome = yield from Read(turn, "go on", start, after_reasoning=True)
-    if outcome.ending is StopCause.BUDGET:  # it began to reason again
-        start = continued(start, enter_answer(fmt, start.text))
-        outcome = yield from Read(turn, "answer", start, after_reasoning=True, second_try=True)
-    return outcome
-
-
-def _ended_in_reasoning(outcome: Outcome, closed: Prompt) -> bool:
-    if outcome.ending is not StopCause.NATURAL or not outcome.is_blank or outcome.left_out:
-        return False
-    return not outcome.up_to().text.startswith(closed.text.rstrip())
-
-
 def _force(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
     """Write a call's opening, and let the model go on."""
     if outcome.has_calls or outcome.cut:
@@ -108,7 +93,7 @@ def _force(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
     start = outcome.after_reasoning(turn.format)
     start = continued(start, enter_calls(turn.format, start.text))
     tools = list(turn.tools.values())
-    yield from Note("continued", "tool_choice demands a call, so its opening was written")
+    yield from Note("call_forced", "tool_choice demands a call, so its opening was written")
     outcome = yield from _open_call(turn, start, tools[0] if len(tools) == 1 else None)
     if not (_names_a_tool(turn, outcome) or outcome.cut):
         tool = yield from _choose_tool(turn, start, outcome.refused or "")
@@ -149,15 +134,13 @@ def _answer(turn: Turn, outcome: Outcome) -> Plan[Ended]:
     if (schema := turn.conversation.response_schema) is not None:
         answer = yield from formatted_answer(turn, schema, outcome)
         return Ended("length" if answer.cut else "stop", said=answer.said)
-    # The generic prompt shows a list of calls, and some models answer with an empty one.
-    declined = turn.profile.generic and bool(turn.tools and outcome.reply.strip())
-    if outcome.is_blank and not outcome.cut and (outcome.left_out or declined):
+    if outcome.is_blank and not outcome.cut and (outcome.left_out or has_declined(turn, outcome)):
         return (yield from _answer_without_calls(turn))
     return _ended(turn, outcome, Settled(()))
 
 
 def _answer_without_calls(turn: Turn) -> Plan[Ended]:
-    yield from Note("continued", "the model gave no answer, so it was asked for one")
+    yield from Note("asked_for_answer", "the model gave no answer, so it was asked for one")
     without_tools = replace(turn.conversation, tool_choice="none")
     prompt = yield from BuildPrompt(with_request(without_tools, wording.NO_CALLS))
     outcome = yield from Read(turn, "answer", prompt, second_try=True)

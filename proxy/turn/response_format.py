@@ -1,16 +1,25 @@
-"""An answer that has to fit a response format. It is validated, and then goes out whole."""
+"""An answer that has to fit a response format.
 
+It is streamed if the server's constraint enforces all of the format. Otherwise it may have to be
+asked for again, so it is validated first, and then goes out whole.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from parsers import Text
 from parsers.phases import enter_answer
 from parsers.values import ValueEnd, to_json
 from proxy.backends.base import Token
 from proxy.errors import GuaranteeError
+from proxy.events import TurnEvent
 from proxy.prompt.builder import Prompt
+from proxy.prompt.guard import Restorer
+from proxy.schema.constraint import is_fully_enforced
 from proxy.schema.validation import Fault
 from proxy.turn.job import Turn
-from proxy.turn.logprobs import scored
+from proxy.turn.logprobs import LogprobQueue, scored
 from proxy.turn.outcome import Outcome
 from proxy.turn.steps import Ask, Check, Note, Plan, Send, ask_value, continued, relaxations
 
@@ -25,6 +34,41 @@ class Formatted:
     said: Prompt | None  # the prompt and the reply, if `text` is what the model wrote
     tokens: tuple[Token, ...]
     cut: bool
+    is_sent: bool = False
+
+
+class _Relay:
+    """Passes a JSON value on as it is written, without the whitespace around it."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.sent: list[str] = []
+        self._unsent = ""
+        self._restore = Restorer(turn.prompt.guarded, in_json=True)
+        self._logprobs = None if turn.conversation.logprobs is None else LogprobQueue()
+
+    def __call__(self, token: Token) -> Iterator[TurnEvent]:
+        if self._logprobs:
+            self._logprobs.add(token)
+        self._unsent += self._restore(token.text)
+        if not self.sent:
+            self._unsent = self._unsent.lstrip()
+            if not self._unsent.startswith(("{", "[")):  # the server ignores its constraint
+                return
+        if text := self._unsent.rstrip():
+            self._unsent = self._unsent[len(text) :]
+            self.sent.append(text)
+            yield self._logprobs.take(text) if self._logprobs else Text(text)
+
+
+def is_streamed(turn: Turn) -> bool:
+    """Whether there is a response format, and its answer can go out as it is written."""
+    conversation = turn.conversation
+    if conversation.response_schema is None or not conversation.stream:
+        return False
+    # No constraint binds a model that may also call, or that goes on from a prefill.
+    if turn.tools or conversation.prefill or not turn.constrains:
+        return False
+    return is_fully_enforced(conversation.response_schema)
 
 
 def formatted_answer(turn: Turn, schema: dict[str, Any], outcome: Outcome) -> Plan[Formatted]:
@@ -36,6 +80,8 @@ def formatted_answer(turn: Turn, schema: dict[str, Any], outcome: Outcome) -> Pl
         answer = yield from _ask(turn, schema, outcome, answer)
     if answer.fault and not answer.cut:
         raise GuaranteeError(f"the answer does not fit the response format at {answer.fault}")
+    if answer.is_sent:
+        return answer
     if not answer.text.startswith(prefill):
         raise GuaranteeError("no answer in the response format went on from the prefill")
     if text := answer.text.removeprefix(prefill):
@@ -58,9 +104,13 @@ def _ask(
         attempts += 1
     for number in range(attempts):
         step = Ask("answer", start, logprobs=turn.conversation.logprobs)
+        relay = _Relay(turn) if is_streamed(turn) else None
+        if has_tried or number:
+            yield from Note("asked_again", "the model was asked for its answer again")
         if turn.constrains:
             constraints = relaxations(lambda to: to.value(schema), answer.fault)
-            written = yield from ask_value(replace(step, retry=max(number - 1, 0)), constraints)
+            step = replace(step, retry=max(number - 1, 0), relay=relay)
+            written = yield from ask_value(step, constraints)
             text = written.text
         else:
             opener = _OPENERS.get(str(schema.get("type")), "") if has_tried or number else ""
@@ -69,6 +119,8 @@ def _ask(
             began_again = opener == "{" and written.text.lstrip().startswith("{")
             text = written.text if began_again else opener + written.text
         unjudged = Formatted(text, None, continued(start, text), written.tokens, written.cut)
+        if relay and relay.sent:
+            return (yield from _judge_sent(schema, replace(unjudged, text="".join(relay.sent))))
         answer = yield from _judge(turn, schema, unjudged)
         if answer.fault is None or answer.cut:
             break
@@ -89,6 +141,15 @@ def _judge(turn: Turn, schema: dict[str, Any], answer: Formatted) -> Plan[Format
     keeps_prefill = checked.json.startswith(turn.conversation.prefill) or checked.changes
     text = checked.json if keeps_prefill else written
     return Formatted(text, checked.fault, said, answer.tokens, answer.cut and bool(checked.fault))
+
+
+def _judge_sent(schema: dict[str, Any], answer: Formatted) -> Plan[Formatted]:
+    """It can no longer be put right, but the client must not take a faulty one for valid."""
+    checked = yield from Check(schema, answer.text, strict=True)
+    fault = checked.fault
+    if checked.changes and not fault:
+        fault = Fault((), "", f"it would need this change: {checked.changes[0]}")
+    return replace(answer, fault=fault, cut=answer.cut and bool(fault), is_sent=True)
 
 
 def _json_in(text: str) -> str | None:

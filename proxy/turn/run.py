@@ -32,6 +32,9 @@ from proxy.turn.steps import Ask, BuildPrompt, Check, Count, Generated, Note, Po
 
 _RETRY_TEMPERATURE = 0.7
 _RIVALS = 20  # the most that every server gives
+_MOST_CAPS = 16  # of our own that one text may pass: some servers would never fill their context
+_RANDOM_SEED = 0xFFFFFFFF  # how llama.cpp's clients may spell -1
+_ENDED, _CUT = Finish("stop"), Finish("length")
 _SUMMED = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted")
 
 # Takes a completion's next token, and says whether that was the last one of any use.
@@ -56,7 +59,11 @@ async def run_turn(job: Job, trace: Trace, emit: Emit) -> Result:
             await emit([ChoiceEnd(ended.reason)])
     meters = [driver.meter for driver in drivers]
     prompt = meters[0].prompt if meters[0].prompt.prompt else await _count_prompt(job, trace)
-    trace.usage = usage = replace(prompt, completion=sum(meter.tokens for meter in meters))
+    trace.usage = usage = replace(
+        prompt,
+        completion=sum(meter.tokens for meter in meters),
+        reasoning=sum(meter.reasoning for meter in meters),
+    )
     timings = _total_timings([each for meter in meters for each in meter.timings])
     first_token = meters[0].first_token or began
     done = Done(
@@ -89,22 +96,19 @@ class Meter:
 
     def __init__(self, max_tokens: int | None, max_chars: int) -> None:
         self.tokens = 0
+        self.reasoning = 0  # of those tokens
         self.chars = 0
+        self.max_chars = max_chars
         self.prompt = Usage()  # counted once: clients take it for the size of their conversation
         self.timings: list[Mapping[str, float]] = []
         self.first_token: float | None = None  # by the monotonic clock
         self._max_tokens = max_tokens
-        self._max_chars = max_chars
 
     @property
     def tokens_left(self) -> int | None:
         if self._max_tokens is None:
             return None
         return max(self._max_tokens - self.tokens, 0)
-
-    @property
-    def has_too_many_chars(self) -> bool:
-        return self.chars > self._max_chars
 
     def add(self, usage: Usage) -> None:
         self.tokens += usage.completion
@@ -185,13 +189,19 @@ class _Driver:
                 await self._deliver(items)
             return gate.halted
 
-        request = self._request(step.prompt, step.opening)
+        request = self._request(step.prompt, step.opening, step.retry)
         request = replace(request, logprobs=self._job.conversation.logprobs)
-        cut = await self._complete(step.purpose, request, self.meter, consume)
+        if step.must_write:
+            options = {**dict(request.abilities.no_empty_reply), **request.options}
+            request = replace(request, options=options)
+        first_step, tokens_before = len(self._trace.steps), self.meter.tokens
+        cut = await self._complete(step.purpose, request, self.meter, consume, gate.written)
         await self._deliver(gate.finish(cut=cut))
-        if spans := gate.spans():
-            self._trace.steps[-1].spans = spans
-        return gate.outcome()
+        for record in self._trace.steps[first_step : first_step + 1]:
+            record.spans = gate.spans()
+        outcome = gate.outcome()
+        self.meter.reasoning += outcome.reasoning_tokens(self.meter.tokens - tokens_before)
+        return outcome
 
     async def _ask(self, step: Ask) -> Generated:
         request = self._request(step.prompt, retry=step.retry)
@@ -211,45 +221,77 @@ class _Driver:
 
     async def _collect(self, step: Ask | Poll, request: Completion, meter: Meter) -> Generated:
         tokens: list[Token] = []
+        relay = step.relay if isinstance(step, Ask) else None
+        settings = self._job.settings
+        loop = TextLoop(settings.loop_seconds) if settings.loop_guard else None
+        has_looped = False
 
         async def consume(token: Token) -> bool:
+            nonlocal has_looped
             tokens.append(token)
+            if relay:
+                await self._deliver(relay(token))
+            if loop and loop.feed(token.text) and loop.is_endless(in_value=True):
+                has_looped = True
+                self._trace.note("loop_cut", "the model repeated itself without end")
+                return True
             return step.until is not None and step.until(token.text)
 
-        cut = await self._complete(step.purpose, request, meter, consume)
-        return Generated(tuple(tokens), cut)
+        def written() -> str:
+            return "".join(token.text for token in tokens)
+
+        cut = await self._complete(step.purpose, request, meter, consume, written)
+        return Generated(tuple(tokens), cut or has_looped)
 
     def _request(self, prompt: Prompt, opening: str = "", retry: int = 0) -> Completion:
         job = self._job
         options = job.target.options(job.conversation)
         if retry:
             options["temperature"] = max(options.get("temperature", 0), _RETRY_TEMPERATURE)
-        if "seed" in options:  # no two tries and no two choices may share one
+        if _is_fixed(options.get("seed")):  # no two tries and no two choices may share one
             options["seed"] += retry * job.conversation.choices + self._index
         request = job.target.completion(prompt.text + opening, prompt.media)
         return replace(request, max_tokens=self.meter.tokens_left, options=options)
 
     async def _complete(
-        self, purpose: str, request: Completion, meter: Meter, consume: Consumer
+        self,
+        purpose: str,
+        request: Completion,
+        meter: Meter,
+        consume: Consumer,
+        written: Callable[[], str],
     ) -> bool:
-        """Run one completion, and say whether a limit cut it."""
+        """Have the model write, past any cap that only we set, and say whether a limit cut it."""
+        finish = await self._complete_once(purpose, request, meter, consume)
+        for _ in range(_MOST_CAPS):
+            if not finish.own_cap:
+                break
+            self._trace.note("own_limit_continued", "the model went on past callwright's own cap")
+            # A constraint cannot begin halfway.
+            rest = replace(request, prompt=request.prompt + written(), schema=None)
+            finish = await self._complete_once("go on", rest, meter, consume)
+        return finish.reason == "length"
+
+    async def _complete_once(
+        self, purpose: str, request: Completion, meter: Meter, consume: Consumer
+    ) -> Finish:
         if meter.tokens_left == 0:
-            return True
+            return _CUT
         trace, server = self._trace, self._job.target.server
         record = trace.begin_step(purpose, request)
         server.active += 1
         try:
             # In a task of its own, a token does not resume every coroutine above this one.
-            cut = await asyncio.create_task(self._stream(request, meter, consume, record))
+            finish = await asyncio.create_task(self._stream(request, meter, consume, record))
             record.finish = record.finish or "ours"
             if counted := self.meter.prompt.prompt:
                 await self._emit([Heading(self._job.target.model, counted)])
-            return cut
+            return finish
         except ContextOverflowError:
             if not meter.chars:
                 raise
             trace.note("stopped", "the turn's own output filled the context")
-            return True
+            return _CUT
         except (BackendError, NotFoundError, NotReadyError):
             server.doubt()
             raise
@@ -259,11 +301,9 @@ class _Driver:
 
     async def _stream(
         self, request: Completion, meter: Meter, consume: Consumer, record: StepRecord
-    ) -> bool:
-        settings, trace = self._job.settings, self._trace
-        watches_loops = settings.loop_guard and request.max_tokens is None
-        loop = TextLoop(settings.loop_seconds) if watches_loops else None
-        usage, received, cut = Usage(), 0, False
+    ) -> Finish:
+        trace = self._trace
+        usage, received, finish = Usage(), 0, _ENDED
         started = first_token = time.monotonic()
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
@@ -272,7 +312,7 @@ class _Driver:
                         usage = piece
                     elif isinstance(piece, Finish):
                         record.finish = piece.reason
-                        cut = piece.reason == "length"
+                        finish = piece
                         meter.add_timings(piece.timings)
                     else:
                         if not received:
@@ -282,11 +322,11 @@ class _Driver:
                         trace.add_output(piece.text)
                         meter.chars += len(piece.text)
                         if await consume(piece):
-                            return False
-                        if cause := _overrun(meter, loop, piece.text):
-                            trace.note("stopped", cause)
-                            return True
-            return cut
+                            return _ENDED
+                        if meter.chars > meter.max_chars:
+                            trace.note("stopped", "the output passed max_output_chars")
+                            return _CUT
+            return finish
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.
             used = replace(usage, completion=usage.completion or received)
@@ -306,12 +346,9 @@ def _clocked(usage: Usage, started: float, first_token: float) -> dict[str, floa
     }
 
 
-def _overrun(meter: Meter, loop: TextLoop | None, text: str) -> str | None:
-    if meter.has_too_many_chars:
-        return "the output passed max_output_chars"
-    if loop and loop.feed(text):
-        return "the model repeated itself without end"
-    return None
+def _is_fixed(seed: object) -> bool:
+    """A negative seed asks for a random one."""
+    return isinstance(seed, int) and seed >= 0 and seed != _RANDOM_SEED
 
 
 def _total_timings(timings: list[Mapping[str, float]]) -> Mapping[str, float]:

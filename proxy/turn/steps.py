@@ -1,6 +1,6 @@
 """What a plan can ask of its driver. `yield from` a step to carry it out and get its result."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
@@ -42,6 +42,9 @@ class Read(Step[Outcome]):
     reasoning_budget: int | None = None
     after_reasoning: bool = False  # the prompt ends with this reply's own reasoning
     second_try: bool = False  # the client has had the reasoning of the first
+    until_answer: bool = False  # only the reasoning is wanted
+    must_write: bool = False  # the server is to hold back the end of the turn, if it can
+    retry: int = 0  # above 0 it is sampled anew, to come out differently
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Generated:
 
 @dataclass(frozen=True)
 class Ask(Step[Generated]):
-    """A completion that only the plan gets to see."""
+    """A completion that only the plan gets to see, unless `relay` makes events of its tokens."""
 
     purpose: str
     prompt: Prompt
@@ -64,6 +67,7 @@ class Ask(Step[Generated]):
     until: Watcher | None = None
     retry: int = 0  # above 0 it is sampled anew, to come out differently
     logprobs: int | None = None
+    relay: Callable[[Token], Iterable[TurnEvent]] | None = None
 
 
 @dataclass(frozen=True)
@@ -131,6 +135,7 @@ def ask_value(step: Ask, constraints: Sequence[Constraint]) -> Plan[Generated]:
             return (yield from replace(step, constraint=constraint))
         except RefusedError as error:
             yield from Note("rejected", f"the server refused a constraint: {error.message}")
+            step = replace(step, relay=None)  # a weaker constraint vouches for less
     return (yield from step)
 
 

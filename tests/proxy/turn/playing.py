@@ -165,6 +165,8 @@ class _Player:
     def _ask(self, step):
         tokens, cut = self._completion(step)
         for count, token in enumerate(tokens, 1):
+            if relay := getattr(step, "relay", None):
+                self._deliver(relay(token))
             if step.until and step.until(token.text):
                 return Generated(tuple(tokens[:count]), False)
         return Generated(tuple(tokens), cut)

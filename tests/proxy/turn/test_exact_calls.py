@@ -59,7 +59,8 @@ def test_a_generic_model_may_poll():
     status = ("job_status", {"id": 7})
     polls = [each for n in "abcdef" for each in (called((n, *status)), result(n, "running"))]
     fields = {"messages": [user("Wait for job 7."), *polls], "tools": [tool("job_status")]}
-    assert play(hermes(*status), template=PLAIN, abilities=BARE, **fields).calls == [status]
+    script = [hermes(*status)] * 2  # it is told of the repeat, and insists
+    assert play(*script, template=PLAIN, abilities=BARE, **fields).calls == [status]
 
 
 def test_a_generic_model_that_writes_an_empty_list_is_asked_for_its_answer():

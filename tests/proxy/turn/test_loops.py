@@ -32,7 +32,7 @@ def test_a_loop_inside_an_argument_is_cut_but_a_long_table_is_not(proxy):
 
 def test_a_slow_loop_is_cut_by_time():
     loop = TextLoop(seconds=0)
-    assert any(loop.feed("la ") for _ in range(2000))
+    assert any(loop.feed("la ") and loop.is_endless(in_value=False) for _ in range(2000))
 
 
 def test_streamed_arguments_do_not_tighten_the_loop_guard(proxy):

@@ -25,7 +25,7 @@ FORMATTED = Answer(json.dumps(MINT), finish="stop")
 
 
 def test_a_response_format_is_shown_constrained_and_validated(proxy, stream):
-    client = proxy('{"tea": "mint"}', json.dumps(MINT))
+    client = proxy("Mint." if stream else '{"tea": "mint"}', json.dumps(MINT))
     assert client.chat(tools=[], response_format=FORMAT, stream=stream) == FORMATTED
     assert '"cups": {"type": "integer"}' in client.backend.seen[0].prompt
     assert all(seen.schema for seen in client.backend.seen)

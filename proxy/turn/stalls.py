@@ -1,0 +1,133 @@
+"""A model that would leave an agent with nothing, or would send it round in a circle.
+
+Each remedy is tried once, within the client's limit on tokens. If it does not help, the client
+gets what the server alone would have given it.
+"""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+
+from parsers import Call, Reasoning, Text
+from parsers.phases import enter_answer
+from proxy.conversation import Conversation
+from proxy.errors import CallwrightError
+from proxy.events import ScoredText
+from proxy.turn.job import Turn
+from proxy.turn.logprobs import scored
+from proxy.turn.loops import identity, spinning_calls
+from proxy.turn.outcome import Outcome, StopCause
+from proxy.turn.steps import BuildPrompt, Note, Plan, Read, Send, continued
+
+_REMARK = (
+    "[You have made this call at least {times} times, and the result was the same each time."
+    " Unless you are waiting for a change, do something else, or tell the user what is in the way.]"
+)
+
+
+def past_stall(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
+    """Let the model go on, if it has written nothing, or nothing but reasoning."""
+    if _is_silent(turn, outcome):
+        outcome = yield from _break_silence(turn, outcome)
+    if outcome.ending is not StopCause.REASONING_CUT:
+        return outcome
+    start = outcome.after_reasoning(turn.format)
+    step = Read(turn, "go on", start, reasoning_budget=0, after_reasoning=True, must_write=True)
+    outcome = yield from step
+    if outcome.ending is not StopCause.REASONING_CUT:
+        return outcome
+    start = continued(start, enter_answer(turn.format, start.text))  # it began to reason again
+    return (yield from Read(turn, "answer", start, after_reasoning=True, second_try=True))
+
+
+def has_declined(turn: Turn, outcome: Outcome) -> bool:
+    """The generic prompt shows a list of calls, and some models answer with an empty one."""
+    answer = outcome.reply[outcome.reasoning_end or len(outcome.lead) :]
+    return turn.profile.generic and bool(turn.tools and answer.strip())
+
+
+def _is_silent(turn: Turn, outcome: Outcome) -> bool:
+    if outcome.ending is not StopCause.NATURAL or not outcome.is_blank or outcome.left_out:
+        return False
+    if turn.conversation.prefill.strip() and not outcome.reasoning_pieces:  # it was the answer
+        return False
+    return not has_declined(turn, outcome)
+
+
+def _break_silence(turn: Turn, silent: Outcome) -> Plan[Outcome]:
+    start = silent.after_reasoning(turn.format)
+    if silent.reasoning_pieces:
+        yield from Note("open_reasoning_closed", "the model reasoned and ended, so it went on")
+    else:
+        yield from Note("empty_reply_continued", "the model wrote nothing, so it went on")
+    budget = turn.reasoning_budget
+    if budget is not None:
+        budget = max(budget - silent.pieces, 0)
+    # Where the server cannot hold back the end of the turn, the same text would end the same way.
+    is_same_text = silent.up_to().text.startswith(start.text.rstrip())
+    would_end_again = is_same_text and not turn.profile.abilities.no_empty_reply
+    return (
+        yield from Read(
+            turn,
+            "go on",
+            start,
+            reasoning_budget=budget,
+            after_reasoning=True,
+            must_write=True,
+            retry=int(would_end_again),
+        )
+    )
+
+
+def without_spinning(
+    turn: Turn, attempt: Callable[[Turn], Plan[Outcome]]
+) -> Plan[tuple[Turn, Outcome]]:
+    """The outcome of `attempt`, or of a second one if the first only repeats the last steps."""
+    settings, messages = turn.settings, turn.conversation.messages
+    spinning = spinning_calls(messages, settings.max_repeats) if settings.loop_guard else ()
+    if not spinning:
+        return turn, (yield from attempt(turn))
+    outcome = yield from attempt(replace(turn, holds_back="calls"))
+    if _only_repeats(turn, outcome, spinning):
+        yield from Note("told_of_repeat", "the model repeated a call whose result does not change")
+        try:
+            told = yield from _told_of_repeat(turn)
+            second = yield from attempt(replace(told, holds_back="everything"))
+        except CallwrightError as error:
+            yield from Note("rejected", f"the model could not be asked again: {error.message}")
+        else:
+            if not (second.cut or second.is_blank or _only_repeats(told, second, spinning)):
+                yield from _send_after(turn, outcome, second)
+                return told, second
+            yield from Note("rejected", "the model chose nothing else, so its call goes out")
+    yield from Send(outcome.held_back)
+    return turn, outcome
+
+
+def _only_repeats(turn: Turn, outcome: Outcome, spinning: Collection[Hashable]) -> bool:
+    calls = [identity(call.name, call.arguments) for call in outcome.passed]
+    for call in outcome.held:
+        if not isinstance(call, Call):
+            return False
+        calls.append(identity(call.name, turn.restored(call.arguments)))
+    return bool(calls) and all(call in spinning for call in calls)
+
+
+def _told_of_repeat(turn: Turn) -> Plan[Turn]:
+    conversation = _with_remark(turn.conversation, _REMARK.format(times=turn.settings.max_repeats))
+    prompt = yield from BuildPrompt(conversation)
+    return replace(turn, conversation=conversation, prompt=prompt)
+
+
+def _with_remark(conversation: Conversation, remark: str) -> Conversation:
+    """It joins the last result. After a new user message, many templates rewrite the history."""
+    *earlier, last = conversation.messages
+    last = replace(last, parts=(*last.parts, "\n" + remark))
+    return replace(conversation, messages=(*earlier, last))
+
+
+def _send_after(turn: Turn, first: Outcome, second: Outcome) -> Plan[None]:
+    """The client has had the reasoning of the first reply, and its prose up to the call."""
+    events = [event for event in second.held_back if not isinstance(event, Reasoning)]
+    if first.has_text and any(isinstance(event, Text | ScoredText) for event in events):
+        events.insert(0, scored("\n\n", (), turn.conversation.logprobs is not None))
+    yield from Send(tuple(events))
