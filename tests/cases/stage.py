@@ -14,8 +14,10 @@ from tests.serving import Answer, events, fold
 CHAT = "/v1/chat/completions"
 CONTEXT = 262144
 _TOKEN = 3  # characters, so that every marker is split
+_LONG, _LONG_PIECE = 20_000, 61  # a long output comes in larger pieces, to save time
 _LEAST_OVERLAP = 5
 _LOOP_SIZE = 300_000
+_FINISHES = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length"}
 
 
 def shared_template(name):
@@ -109,6 +111,8 @@ class Stage:
         if loop := case.get("loop"):
             first += loop * (_LOOP_SIZE // len(loop))
         later = {"again": case.get("again"), "resume": case.get("resume", "")}
+        if len(first) + len(later["again"] or "") > _LONG:
+            later["piece"] = _LONG_PIECE
         return self.play(case["request"], first, route=case["route"], stream=stream, **later)
 
     def play(self, request, first, again=None, *, route=CHAT, stream=False, **script):
@@ -121,7 +125,9 @@ class Stage:
 
 def _messages(response, stream):
     blocks = _streamed_blocks(response) if stream else response.json()["content"]
+    end = events(response)[-2].get("delta", {}) if stream else response.json()
     return Answer(
+        finish=_FINISHES.get(end.get("stop_reason")),
         text="".join(block.get("text", "") for block in blocks),
         reasoning="".join(block.get("thinking", "") for block in blocks),
         calls=[(block["name"], block["input"]) for block in blocks if "input" in block],
@@ -143,17 +149,41 @@ def _streamed_blocks(response):
 
 
 def _responses(response, stream):
-    items = (events(response)[-1]["response"] if stream else response.json())["output"]
+    whole = events(response)[-1]["response"] if stream else response.json()
+    items = whole["output"]
+    thoughts = [part for item in items if item["type"] == "reasoning" for part in item["content"]]
     parts = [part for item in items if item["type"] == "message" for part in item["content"]]
     calls = [item for item in items if item["type"] == "function_call"]
     return Answer(
         text="".join(part["text"] for part in parts),
         calls=[(call["name"], json.loads(call["arguments"])) for call in calls],
+        reasoning="".join(part["text"] for part in thoughts),
+        finish=_finish(calls, is_cut=whole["status"] == "incomplete"),
     )
+
+
+def _ollama(response, _):
+    records = [json.loads(line) for line in response.content.splitlines()]
+    messages = [record["message"] for record in records]
+    calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+    return Answer(
+        text="".join(message["content"] for message in messages),
+        reasoning="".join(message.get("thinking", "") for message in messages),
+        calls=[(call["name"], call["arguments"]) for call in calls],
+        finish=_finish(calls, is_cut=records[-1]["done_reason"] == "length"),
+    )
+
+
+def _finish(calls, *, is_cut):
+    """In Chat's words, for a dialect that has none for a reply with calls."""
+    if is_cut:
+        return "length"
+    return "tool_calls" if calls else "stop"
 
 
 _READERS = {
     CHAT: lambda response, _: fold(response),
     "/v1/messages": _messages,
     "/v1/responses": _responses,
+    "/api/chat": _ollama,
 }
