@@ -60,6 +60,17 @@ TurnEvent = (
 Emit = Callable[[Iterable[TurnEvent]], Awaitable[None]]
 
 
+@dataclass(frozen=True)
+class SentCall:
+    """A call in the shape that its dialect gives it, where that is not a plain function's."""
+
+    id: str
+    name: str
+    arguments: str  # or a custom tool's text
+    type: str = ""
+    namespace: str = ""
+
+
 class TextBuffer:
     """Text that comes a token at a time. A list of the tokens would take ten times the memory."""
 

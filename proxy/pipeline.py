@@ -160,7 +160,9 @@ class Pipeline:
         """The reply is stored before it ends, since the next step may reach any worker."""
         result = await run_turn(job, trace, emit)
         if broken := job.replayed.broken:
-            trace.reread = broken.reread(result.done.usage)
+            trace.reread = reread = broken.reread(result.done.usage)
+            if reread and reread.cause == "history" and job.attempt.truncated:
+                trace.reread = replace(reread, cause="truncation")
         await self._replayer.remember(job.replayed, result.replies)
         return result
 

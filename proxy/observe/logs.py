@@ -60,6 +60,10 @@ def log_turn(trace: Trace) -> None:
         fields |= {"reread_tokens": trace.reread.tokens, "reread_cause": trace.reread.cause}
     if trace.unseen:
         fields["unseen_media"] = trace.unseen
+    if trace.no_call:
+        fields["no_call"] = trace.no_call[0].cause
+    if waited := sum(note.seconds for note in trace.notes if note.seconds):
+        fields["waited"] = round(waited, 3)
     if interventions := trace.interventions():
         fields["interventions"] = _listed(interventions)
     level = logging.WARNING if trace.status >= 500 else logging.INFO

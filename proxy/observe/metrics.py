@@ -32,6 +32,7 @@ class Metrics:
         self._completion = counter("completion_tokens", "Generated tokens")
         calls = counter("tool_calls", "Tool calls, by what became of them", "outcome")
         self._calls = {outcome: calls.labels(outcome) for outcome in ("parsed", "mended", "failed")}
+        self._no_call = counter("turns_without_call", "Turns that ended with no call", "cause")
         done = counter("interventions", "What callwright did unasked", "kind")
         self._interventions = {kind: done.labels(kind) for kind in sorted(INTERVENTIONS)}
         self._first_token = histogram(
@@ -50,6 +51,8 @@ class Metrics:
             self._reread[trace.reread.cause].inc(trace.reread.tokens)
         for outcome, count in trace.calls.items():
             self._calls[outcome].inc(count)
+        if trace.no_call:
+            self._no_call.labels(trace.no_call[0].cause).inc()
         for note in trace.notes:
             self.record_note(trace, note)
         if trace.first_token is not None:

@@ -30,8 +30,6 @@ Intervention = Literal[
 ]
 Observation = Literal[
     "request",  # a part of the request that was read as something else, or left out
-    "hosted_tool_left_out",
-    "tool_choice_ignored",
     "prompt",  # the history was adapted to the template or the server
     "waited",  # for something other than the turn's own completions
     "faulty",  # what is wrong with a call or an answer

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from proxy.errors import CallwrightError
+from proxy.observe.no_call import why_no_call
 from proxy.observe.notes import Annotation
 from proxy.observe.trace import Trace
 
@@ -31,6 +32,7 @@ class Observers:
 
     def end(self, trace: Trace) -> None:
         trace.seconds = trace.elapsed()
+        trace.no_call = why_no_call(trace)
         _tell(self.at_end, trace)
         trace.afterwards = partial(_tell, self.afterwards)
 

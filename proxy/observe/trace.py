@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from proxy.backends.base import Completion, Usage
-from proxy.conversation import Conversation
-from proxy.events import Reason, Received, TextBuffer
+from proxy.conversation import Conversation, ToolCall
+from proxy.events import Reason, Received, SentCall, TextBuffer
 from proxy.observe.notes import INTERVENTIONS, Annotation, NoteKind
 
 MAX_REPLY_BYTES = 2 << 20  # a stream takes some 200 bytes for each token
 
-RereadCause = Literal["template", "system", "tools", "history"]
+RereadCause = Literal["template", "system", "tools", "history", "truncation"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class Reread:
 
     tokens: int
     cause: RereadCause
+
+
+@dataclass(frozen=True)
+class NoCall:
+    cause: str  # for the log and the metrics: one of the few words that `no_call.py` has
+    sentence: str  # for the inspector
 
 
 @dataclass
@@ -46,6 +52,7 @@ class StepRecord:
     seconds: float | None = None  # None while it runs
     finish: Literal["stop", "length", "ours"] | None = None  # None if it broke off
     usage: Usage = field(default_factory=Usage)
+    given_up: bool = False  # the turn began again after it, with another prompt
     guessed: bool = False  # the server reported no count, so `usage` is our own
     output: TextBuffer = field(default_factory=TextBuffer)
     spans: list[tuple[int, int, str]] = field(default_factory=list)  # of the output, by kind
@@ -79,6 +86,8 @@ class Trace:
     received: list[Received] = field(default_factory=list)  # what the client got, by choice
     reasons: list[Reason] = field(default_factory=list)  # why each of those ended
     finish: str = ""  # why the last one ended, in the dialect's own word
+    as_sent: Callable[[ToolCall], SentCall] | None = None
+    no_call: tuple[NoCall, ...] = ()  # set at the end, the chief cause first
     calls: Counter[str] = field(default_factory=Counter)  # parsed, mended, failed
     usage: Usage = field(default_factory=Usage)
     guessed: bool = False  # the prompt's count is our own, since the server reported none
@@ -100,10 +109,13 @@ class Trace:
         if self.afterwards:
             self.afterwards(self, Annotation(kind, text))
             return
-        is_begun = bool(self.steps) and self.steps[-1].choice == self._choice
+        is_begun = bool(self.received and self.steps) and self.steps[-1].choice == self._choice
         step = len(self.steps) - 1 if is_begun else None
         call = self.received[-1].ended_calls if self.received else 0
         self.notes.append(Annotation(kind, text, step, self._choice, call, seconds))
+
+    def first_note(self, kind: NoteKind) -> str:
+        return next((note.text for note in self.notes if note.kind == kind), "")
 
     def interventions(self) -> Counter[str]:
         return Counter(note.kind for note in self.notes if note.kind in INTERVENTIONS)
@@ -112,6 +124,8 @@ class Trace:
         """The server refused the prompt. What was noted of it is untrue of the next one."""
         self.notes.clear()
         self.received.clear()
+        for step in self.steps:
+            step.given_up = True
 
     def begin_step(self, purpose: str, request: Completion) -> StepRecord:
         start = self.prompt if request.prompt.startswith(self.prompt) else ""

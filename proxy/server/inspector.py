@@ -13,7 +13,14 @@ from proxy.dialects.wire import dumps
 from proxy.errors import NotFoundError
 from proxy.models.registry import Registry
 from proxy.observe.inspector.masking import Mask
-from proxy.observe.inspector.shelf import MAX_BYTES, MAX_TURNS, Shelf, Texts, Turn
+from proxy.observe.inspector.recent_turns import (
+    MAX_BYTES,
+    MAX_TURNS,
+    KeptTurn,
+    LongTexts,
+    RecentTurns,
+    Snapshot,
+)
 from proxy.observe.observers import Observers
 from proxy.server.access import INSPECTOR
 
@@ -28,6 +35,7 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
 }
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_MOST_WORDS = 8
 _BELOW = INSPECTOR + "/{rest:path}"  # no such path may be relayed to the backend
 _TURN = INSPECTOR + "/turns/{turn}"
 
@@ -36,13 +44,15 @@ def routes(registry: Registry, observers: Observers) -> list[Route]:
     if not registry.settings.inspector:
         return [Route(INSPECTOR, _is_off), Route(_BELOW, _is_off)]
     inspector = _Inspector(registry)
-    observers.at_beginning.append(inspector.shelf.begin)
-    observers.at_end.append(inspector.shelf.end)
+    observers.at_beginning.append(inspector.recent.begin)
+    observers.at_end.append(inspector.recent.end)
+    observers.afterwards.append(inspector.recent.note)
     return [
         Route(INSPECTOR, inspector.page),
         Route(INSPECTOR + "/page/{name}", inspector.file),
         Route(INSPECTOR + "/models", inspector.models),
         Route(INSPECTOR + "/turns", inspector.turns),
+        Route(INSPECTOR + "/search", inspector.search),
         Route(_TURN, inspector.turn),
         Route(_TURN + "/prompts/{step}", inspector.prompt),
         Route(_TURN + "/request", inspector.request),
@@ -75,7 +85,7 @@ class _Inspector:
         self._process = secrets.token_hex(4)  # revisions start again with each process
         folder = files("proxy.observe.inspector") / "page"
         self._files = {file.name: file.read_bytes() for file in folder.iterdir()}
-        self.shelf = Shelf(self._mask)
+        self.recent = RecentTurns(self._mask)
 
     async def page(self, request: Request) -> Response:
         """Its links are relative, so that it also works under another proxy's prefix."""
@@ -101,9 +111,9 @@ class _Inspector:
         """
         process, _, revision = request.query_params.get("after", "").partition("-")
         known = _number(revision) if process == self._process else 0
-        turns = self.shelf.turns()
+        turns = self.recent.turns()
         listing = {
-            "cursor": f"{self._process}-{self.shelf.revision}",
+            "cursor": f"{self._process}-{self.recent.revision}",
             "ids": [turn.id for turn in turns],
             "rows": [turn.row() for turn in turns if not 0 < turn.revision <= known],
             "service": {
@@ -115,15 +125,33 @@ class _Inspector:
         }
         return _respond(dumps(listing))
 
+    async def search(self, request: Request) -> Response:
+        """For each of `words`, the turns whose conversation or output holds it."""
+        words = request.query_params.get("words", "").split()[:_MOST_WORDS]
+        snapshots = {turn.id: turn.snapshot() for turn in self.recent.turns()}
+        return _respond(dumps(await asyncio.to_thread(self._search, words, snapshots)))
+
+    def _search(self, words: list[str], snapshots: dict[str, Snapshot]) -> list[list[str]]:
+        found: list[list[str]] = [[] for _ in words]
+        for turn_id, snapshot in snapshots.items():
+            # Masked, or a key could be found out letter by letter.
+            text = self._mask.text(snapshot.texts.main_prompt()).casefold()
+            text += snapshot.output().casefold()
+            for word, turns in zip(words, found, strict=True):
+                if word.casefold() in text:
+                    turns.append(turn_id)
+        return found
+
     async def turn(self, request: Request) -> Response:
         turn = self._find(request)
         snapshot = turn.snapshot()
-        head = dumps(turn.row() | {"kept": snapshot.texts.listing()})
+        head = dumps(turn.row() | {"kept": snapshot.texts.listing(), "later": turn.later})
         return _respond(head[:-1] + b"," + snapshot.detail[1:])  # two objects, joined
 
     async def prompt(self, request: Request) -> Response:
         texts = self._texts(request)
-        number = _number(request.path_params["step"])
+        step = request.path_params["step"]
+        number = (texts.main_step or 0) if step == "main" else _number(step)
         if not 0 < number <= len(texts.prompts):
             raise _missing("prompt of such a step")
 
@@ -144,13 +172,13 @@ class _Inspector:
             raise _missing("copy of this reply")
         return _respond(self._mask.text(body.decode()).encode(), "text/plain")
 
-    def _find(self, request: Request) -> Turn:
-        turn = self.shelf.find(request.path_params["turn"].lower())
+    def _find(self, request: Request) -> KeptTurn:
+        turn = self.recent.find(request.path_params["turn"].lower())
         if turn is None:
             raise _missing("such turn. It keeps only the latest, and none from before a restart")
         return turn
 
-    def _texts(self, request: Request) -> Texts:
+    def _texts(self, request: Request) -> LongTexts:
         return self._find(request).snapshot().texts
 
 

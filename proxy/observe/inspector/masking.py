@@ -1,6 +1,7 @@
 """Takes keys out of all that the inspector shows. It never sees a request's headers."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +17,11 @@ _ITEM_FIELDS: dict[Key, Edit] = {
     "headers": Replace("{}", ""),
 }
 _LISTS = ("mcp_servers", "tools")
+# The same fields and their values, in a body that is not JSON and so has no structure to go by.
+_LOOSE_FIELDS = re.compile(
+    r"""((?:api_key|authorization(?:_token)?|headers)["']?\s*[:=]\s*)"""
+    r"""(?:\{[^}]*\}?|"[^"]*"?|'[^']*'?|[^\s,&]*)"""
+)
 
 
 class Mask:
@@ -43,13 +49,24 @@ class Mask:
         return value
 
     def request(self, body: bytes) -> bytes:
-        """A JSON object, byte for byte but for its keys."""
-        text = body.decode(json.detect_encoding(body), "surrogatepass")
-        masked = text
-        if edits := _credentials(json.loads(text)):
-            masked = apply(text, Within(edits))
-        masked = self.text(masked)
+        """Byte for byte but for its keys."""
+        try:
+            text = body.decode(json.detect_encoding(body), "surrogatepass")
+        except UnicodeError:
+            text = body.decode(errors="replace")
+        masked = self.text(_without_credentials(text))
         return body if masked == text else masked.encode(errors="surrogatepass")
+
+
+def _without_credentials(text: str) -> str:
+    try:
+        request = json.loads(text)
+    except (ValueError, RecursionError):
+        request = None
+    if not isinstance(request, dict):
+        return _LOOSE_FIELDS.sub(r'\1"********"', text)
+    edits = _credentials(request)
+    return apply(text, Within(edits)) if edits else text
 
 
 def _keys(settings: Settings) -> Iterator[str | None]:

@@ -4,17 +4,25 @@ import json
 
 import pytest
 
+from proxy.prompt.truncation import RESULT_NOTE
 from tests.fake_server import Reply
+from tests.proxy.observe.causes import LONG_RUN, NO_TOOLS_TEMPLATE
 from tests.proxy.observe.reading import latest, notes, output, part, prompts
-from tests.samples import BREW, MINT, STRICT_BREW, THINKING_TEMPLATE, hermes, tool, user
+from tests.samples import (
+    BREW,
+    MINT,
+    STRICT_BREW,
+    THINKING_TEMPLATE,
+    called,
+    hermes,
+    result,
+    tool,
+    user,
+)
 from tests.serving import wait_for
 
 FORECAST = tool("forecast", {"days": {"type": "integer"}, "unit": {"type": "string"}}, ["days"])
-NO_TOOLS_TEMPLATE = (
-    "{{ bos_token }}"
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
+PLAIN = {"type": "", "namespace": ""}
 PIXEL = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGA"
     "hKmMIQAAAABJRU5ErkJggg=="
@@ -27,7 +35,7 @@ def test_it_shows_what_the_client_got_and_why_that_differs(inspected):
     client = inspected(written, server={"template": THINKING_TEMPLATE})
     response = client.send_chat(tools=[FORECAST])
     message, turn = response.json()["choices"][0]["message"], latest(client)
-    calls = [{"id": each["id"], **each["function"]} for each in message["tool_calls"]]
+    calls = [{"id": each["id"], **each["function"], **PLAIN} for each in message["tool_calls"]]
     got = {"text": message["content"], "reasoning": "Days.", "calls": calls, "finish": "tool_calls"}
     assert (turn["id"], turn["choices"]) == (response.headers["x-request-id"], [got])
     assert calls[1]["arguments"] == '{"days": 3}'
@@ -99,26 +107,6 @@ def test_each_choice_has_its_own_steps_notes_and_ending(inspected):
     assert [choice["finish"] for choice in turn["choices"]] == ["stop", "tool_calls"]
     assert [step["choice"] for step in turn["steps"]] == [0, 1]
     assert [(note["choice"], note["step"], note["call"]) for note in turn["notes"]] == [(1, 1, 0)]
-
-
-@pytest.mark.parametrize(
-    ("written", "fields", "reason"),
-    [
-        ("Hello.", {"tools": []}, "The request offered no tools."),
-        ("Hello.", {"tool_choice": "none"}, "ruled out by tool_choice"),
-        ("Hello.", {}, "offered 3 tools, and chose to answer in text"),
-        ("I could brew(mint).", {}, "That text names brew"),
-        ("Well. END " + hermes("ring"), {"stop": "END"}, "the client's stop string 'END'"),
-        (hermes("brew", MINT), {"max_tokens": 9}, "the token limit cut a call"),
-        ("<think>On and on and on", {"max_tokens": 3}, "still reasoning"),
-    ],
-)
-def test_it_says_why_no_tool_was_called(inspected, written, fields, reason):
-    client = inspected(written, server={"template": THINKING_TEMPLATE})
-    assert client.chat(**fields).calls == []
-    turn = latest(client)
-    assert turn["title"] == "No tool was called"
-    assert reason in turn["reason"]
 
 
 @pytest.mark.parametrize("fragments", [False, True])
@@ -201,3 +189,25 @@ def test_a_long_request_comes_back_byte_for_byte(inspected):
     body = fields.replace("{", '{"seed": 12345678901234567, "top_p": 1.00,', 1).encode()
     assert client.post("/v1/chat/completions", content=body).status_code == 200
     assert part(client, latest(client), "request").content == body
+
+
+def test_a_search_finds_words_of_results_and_outputs_but_no_key(inspected):
+    client = inspected("A Kettle.", "Hello.", api_key="the-secret-key")
+    client.headers["x-api-key"] = "the-secret-key"
+    history = [called(("k", "ring", {})), result("k", "la " * 200 + "Zebra the-secret-key")]
+    client.chat(messages=[*history, called(content="Done."), user("More.")])
+    first = latest(client)["id"]
+    client.chat()
+    found = client.get("/inspector/search", params={"words": "zebra KETTLE secret-k"}).json()
+    assert found == [[first], [first], []]
+
+
+def test_a_prompt_that_the_server_refused_leaves_one_account_of_the_cut(inspected):
+    client = inspected(kind="ollama", server={"context": 1500}, context_size=4000)
+    client.post("/api/chat", json={"model": "tiny", "messages": LONG_RUN})
+    turn = latest(client)
+    (account,) = notes(turn, "truncated")
+    prompt = part(client, turn, "prompts/main").json()["text"]
+    assert [step["given_up"] for step in turn["steps"]][-2:] == [True, False]
+    assert prompt == client.backend.seen[-1].prompt
+    assert f"{prompt.count(RESULT_NOTE)} old tool results" in account

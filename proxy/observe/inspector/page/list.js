@@ -1,8 +1,8 @@
 // The list of turns, by conversation, with its filter.
 
 import { h } from "./dom.js";
-import { badge, joined, turnLink } from "./parts.js";
-import { flip, show, state, update } from "./state.js";
+import { badge, joined, noteLabel, turnLink } from "./parts.js";
+import { filterWords, flip, show, state, update } from "./state.js";
 import { FLAGS, clock, count, duration } from "./words.js";
 
 const ROWS_OF_A_CLOSED_GROUP = 4;
@@ -54,7 +54,7 @@ function controls() {
       id: "filter",
       type: "search",
       placeholder: "Filter",
-      "aria-label": "Filter by message, tool, model, trouble or request id",
+      "aria-label": "Filter by a word of the conversation, model, trouble or request id",
       autocomplete: "off",
       value: state.filter,
       oninput: (event) => update({ filter: event.target.value }),
@@ -77,16 +77,17 @@ function toggleFollowing() {
 function matches(row) {
   const isTrouble = (flag) => flagLabel(flag, row)[1] !== "plain";
   if (state.troubleOnly && !row.flags.some(isTrouble)) return false;
-  const words = state.filter.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = filterWords();
   if (!words.length) return true;
   const labels = row.flags.map((flag) => flagLabel(flag, row)[0]);
   const fields = [row.id, row.route, row.model, row.outcome ?? "running", row.topic, row.reply];
   const text = [...fields, row.last?.tool, row.last?.text, ...row.calls, ...labels].join("\n");
-  return words.every((word) => text.toLowerCase().includes(word));
+  const has = (word) => text.toLowerCase().includes(word) || state.found.get(word)?.has(row.id);
+  return words.every(has);
 }
 
 function flagLabel(flag, row) {
-  if (flag !== "failed") return FLAGS[flag] ?? [flag, "warn"];
+  if (flag !== "failed") return FLAGS[flag] ?? noteLabel(flag);
   return [row.status === 200 ? "stream broke" : `${row.status} ${row.outcome}`, "bad"];
 }
 
@@ -115,7 +116,7 @@ function groupView(id, rows, tabStop) {
 
 /** Of hundreds of rows, only the running ones change from one poll to the next. */
 function rememberedRow(row, isTabStop) {
-  const looks = `${isTabStop} ${row.id === state.shownId} ${new Date().getDate()}`;
+  const looks = `${isTabStop} ${row.id === state.shownId} ${new Date().getDate()} ${state.trouble}`;
   if (described.get(row)?.looks !== looks) {
     described.set(row, { looks, description: rowView(row, isTabStop) });
   }
@@ -144,7 +145,7 @@ function rowView(row, isTabStop) {
       h(
         "span.flags",
         null,
-        row.running && badge("running", "live"),
+        row.running && (state.trouble ? badge("unknown", "plain") : badge("running", "live")),
         row.flags.map((flag) => badge(...flagLabel(flag, row))),
       ),
   );

@@ -13,8 +13,16 @@ const BUSY_MS = 250;
 const app = document.getElementById("app");
 let revealedId = null;
 
+/** A turn is not said to run once nobody can tell. */
+function asKnown(turn) {
+  if (!turn.running || !(state.trouble || state.expired)) return turn;
+  const reason = "The turn was running when callwright last told of it.";
+  const steps = turn.steps.map((step) => ({ ...step, running: false }));
+  return { ...turn, title: "The end is unknown", reason, steps, isLost: true };
+}
+
 function mainView() {
-  if (state.turn) return turnView(state.turn);
+  if (state.turn) return turnView(asKnown(state.turn));
   if (state.expired) return expiredView();
   return state.service && !state.shownId && emptyView();
 }
@@ -47,13 +55,16 @@ function revealRow() {
   row.scrollIntoView({ block: "nearest" });
 }
 
+const isBusy = () => state.filter || state.rows.some((row) => row.running);
+
 async function poll() {
   if (!document.hidden || !state.service) await refresh();
-  setTimeout(poll, state.rows.some((row) => row.running) ? BUSY_MS : IDLE_MS);
+  setTimeout(poll, isBusy() ? BUSY_MS : IDLE_MS);
 }
 
 onUpdate(render);
 addEventListener("popstate", readAddress);
 addEventListener("keydown", onKey);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 readAddress();
 poll();

@@ -31,6 +31,10 @@ function timeMeter(turn) {
     parts.push([kind, Math.max(time - now, 0)]);
     now = Math.max(time, now);
   };
+  // Notes say how long the client waited for work on the cache, which comes before the first step.
+  const waited = turn.notes.reduce((sum, note) => sum + (note.seconds ?? 0), 0);
+  until(turn.steps[0].started - waited, "ours");
+  until(turn.steps[0].started, "waiting");
   for (const step of turn.steps) {
     const end = step.started + step.seconds;
     until(step.started, "ours");
@@ -44,6 +48,7 @@ function timeMeter(turn) {
   };
   return meter("time", `${duration(turn.seconds)} ${turn.running ? "so far" : "in all"}`, parts, [
     entry("ours", "Preparing and checking"),
+    waited > 0 && entry("waiting", "Waiting for work on the cache"),
     entry("reading", "Server reading the prompt"),
     entry("writing", "Model writing"),
   ]);

@@ -2,15 +2,16 @@
 
 import { h } from "./dom.js";
 import { choose, flip, state } from "./state.js";
-import { NOTES } from "./words.js";
+import { NOTES, duration } from "./words.js";
 
 export const badge = (label, tone) => h("span.badge", { class: tone }, label);
 
-export const noteLabel = (kind) => NOTES[kind] ?? [kind, "plain"];
+export const noteLabel = (kind) => NOTES[kind] ?? [kind.replaceAll("_", " "), "plain"];
 
 export function noteList(notes) {
+  const text = (note) => (note.seconds ? `${note.text} (${duration(note.seconds)})` : note.text);
   const item = (note) =>
-    h("li", { "data-kind": note.kind }, badge(...noteLabel(note.kind)), h("span", null, note.text));
+    h("li", { "data-kind": note.kind }, badge(...noteLabel(note.kind)), h("span", null, text(note)));
   return notes.length > 0 && h("ul.notes", null, notes.map(item));
 }
 

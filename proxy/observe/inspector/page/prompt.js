@@ -26,7 +26,7 @@ function fetchPrompt(id, number) {
 
 export function promptView(turn, number) {
   const key = `prompt ${turn.id} ${number}`;
-  const prompt = resource(key, () => compared(turn, number));
+  const prompt = resource(`${key} ${baseOf(turn, number)}`, () => compared(turn, number));
   if (!prompt) return caption("Prompt", "loading");
   if (prompt instanceof Error) return caption("Prompt", GONE);
   const isWhole = state.flipped.has(key);
@@ -43,19 +43,30 @@ export function promptView(turn, number) {
   ];
 }
 
-/** A first step is compared with the conversation's last turn, and any other with the first. */
+/**
+ * The main step is compared with that of the conversation's last turn, and later steps with it.
+ * A question on the side has a prompt of its own, which is compared with nothing.
+ */
+function baseOf(turn, number) {
+  const step = turn.steps[number - 1];
+  if (step.aside || step.given_up) return null;
+  return number === turn.main_step ? turn.previous : turn.id;
+}
+
 async function compared(turn, number) {
   const prompt = await fetchPrompt(turn.id, number);
-  const baseId = number > 1 ? turn.id : turn.previous;
-  const base = baseId && (await fetchPrompt(baseId, 1).catch(() => null));
+  const baseId = baseOf(turn, number);
+  const base = baseId && (await fetchPrompt(baseId, "main").catch(() => null));
   if (!base) return { ...prompt, parts: [{ kind: "plain", text: prompt.text }] };
   const markers = [...new Set([...prompt.markers, ...base.markers])];
   return { text: prompt.text, markers, parts: diff(base.text, prompt.text), isCompared: true };
 }
 
 function comparison(turn, number, prompt, isWhole) {
-  if (!prompt.isCompared) return turn.previous && "; the last turn's is no longer kept";
-  const base = number > 1 ? "step 1" : h("a", turnLink(turn.previous), "the last turn");
+  const baseId = baseOf(turn, number);
+  if (!prompt.isCompared || !baseId) return baseId && "; the last turn's is no longer kept";
+  const isOwn = baseId === turn.id;
+  const base = isOwn ? `step ${turn.main_step}` : h("a", turnLink(baseId), "the last turn");
   const has = (kind) => prompt.parts.some((part) => part.kind === kind);
   if (!has("new") && !has("gone")) return [", the same as in ", base];
   return [

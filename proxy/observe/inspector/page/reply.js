@@ -7,7 +7,7 @@ import { copyButton, downloadButton } from "./share.js";
 import { box, loadedText } from "./text.js";
 import { count, size } from "./words.js";
 
-const ABOUT_A_CALL = new Set(["repaired", "unmended", "unknown_tool"]);
+const ABOUT_A_CALL = new Set(["repaired", "unmended", "unknown_tool", "call_cut", "call_ruled_out"]);
 
 export function replyView(turn) {
   return h(
@@ -66,7 +66,7 @@ function callView(call, notes) {
     null,
     caption(
       ["Call ", h("code.name", null, call.name)],
-      h("code.id", null, call.id),
+      joined([call.namespace && `in ${call.namespace}`, call.type, h("code.id", null, call.id)]),
       copyButton("Copy", "the arguments", () => call.arguments),
     ),
     box("arguments", "Arguments", call.arguments),

@@ -16,16 +16,25 @@ export function requestView(turn) {
   return h("div.card", null, turn.asked && askedView(turn.asked), bodyView(turn));
 }
 
-function askedView({ model, messages, tools, tool_choice }) {
+function askedView({ model, messages, tools, tool_choice, ignored }) {
   const facts = [
     model && `Model ${model}`,
     count(messages, "message"),
     count(tools.length, "tool"),
-    tools.length > 0 && `tool_choice ${tool_choice}`,
+    ignored || (tools.length > 0 && `tool_choice ${tool_choice}`),
   ];
   const tool = ([name, standing]) =>
     h("li", null, h("code", null, name), standing !== "offered" && ` ${standing}`);
   return [h("p", null, joined(facts)), tools.length > 0 && h("ul.tools", null, tools.map(tool))];
+}
+
+function indentedIfJson(text) {
+  try {
+    JSON.parse(text);
+  } catch {
+    return text;
+  }
+  return indented(text);
 }
 
 function bodyView(turn) {
@@ -39,6 +48,8 @@ function bodyView(turn) {
     copyButton("Copy", "the request", () => getText(path)),
     downloadButton("the request", `${turn.id}-request.json`, () => getBlob(path)),
   ];
-  const body = () => loadedText(path, "Request body", indented);
-  return disclosure(`request ${turn.id}`, title, body, { buttons });
+  const body = () => loadedText(path, "Request body", indentedIfJson);
+  // Of a request that could not be read, there is nothing else to see.
+  const open = !turn.asked && !turn.running;
+  return disclosure(`request ${turn.id}`, title, body, { buttons, open });
 }

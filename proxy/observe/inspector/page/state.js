@@ -7,6 +7,7 @@ export const state = {
   trouble: "", // why the server does not answer
   rows: [], // the newest first
   filter: "",
+  found: new Map(), // for each word of the filter, the turns whose long texts hold it
   troubleOnly: false,
   follows: false,
   view: "list", // which of "list" and "turn" a narrow window shows
@@ -19,6 +20,7 @@ export const state = {
 
 let listener = () => {};
 let cursor = "";
+let searched = ""; // the filter and the cursor that `found` is for
 const made = new Map();
 
 export function onUpdate(render) {
@@ -80,9 +82,22 @@ export function readAddress() {
   update({ view: id ? "turn" : "list" });
 }
 
+export const filterWords = () => state.filter.toLowerCase().split(/\s+/).filter(Boolean);
+
+/** Rows are filtered at once by what they show. The server looks through the long texts. */
+async function refreshFound() {
+  const words = filterWords();
+  const wanted = `${cursor} ${state.rows.length} ${words}`;
+  if (!words.length || wanted === searched) return;
+  const turns = await getJson(`search?words=${encodeURIComponent(words.join(" "))}`);
+  searched = wanted;
+  update({ found: new Map(words.map((word, at) => [word, new Set(turns[at])])) });
+}
+
 export async function refresh() {
   try {
     await refreshRows();
+    await refreshFound();
     if (state.follows || !state.shownId) show(state.rows[0]?.id ?? null);
     if (isStale()) await refreshTurn();
   } catch (error) {
@@ -91,10 +106,10 @@ export async function refresh() {
 }
 
 function isStale() {
-  const isListed = state.rows.some((row) => row.id === state.shownId);
+  const row = state.rows.find((row) => row.id === state.shownId);
   if (!state.shownId) return false;
-  if (state.expired) return isListed;
-  return !state.turn || state.turn.running || !isListed;
+  if (state.expired) return Boolean(row);
+  return !state.turn || state.turn.running || state.turn.revision !== row?.revision;
 }
 
 function report(error) {

@@ -77,6 +77,7 @@ function outputView(turn, step, number) {
 
 function ending(step) {
   if (step.running) return step.output.length ? "being written" : "waiting for the first token";
+  if (step.given_up) return "the server refused this prompt, so a smaller one was tried";
   return ENDINGS[step.finish] ?? "broken off";
 }
 

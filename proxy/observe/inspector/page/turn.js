@@ -10,11 +10,14 @@ import { state } from "./state.js";
 import { stepsView } from "./steps.js";
 import { FLAGS, clock } from "./words.js";
 
-const ABOUT_THE_REQUEST = new Set(["request", "prompt"]);
+const ABOUT_THE_REQUEST = new Set(["request", "prompt", "truncated", "media_left_out"]);
+const ABOUT_THE_CACHE = new Set(["replayed", "warmed", "checkpointed", "cache_restored", "waited"]);
 
 export function turnView(turn) {
   const adaptations = turn.notes.filter((note) => ABOUT_THE_REQUEST.has(note.kind));
-  const others = turn.notes.filter((note) => !ABOUT_THE_REQUEST.has(note.kind));
+  const later = turn.later.map((note) => ({ ...note, text: `after the reply: ${note.text}` }));
+  const cache = [...turn.notes.filter((note) => ABOUT_THE_CACHE.has(note.kind)), ...later];
+  const others = turn.notes.filter((note) => !adaptations.includes(note) && !cache.includes(note));
   return h(
     "article",
     { "data-turn": turn.id },
@@ -25,6 +28,7 @@ export function turnView(turn) {
     turn.steps.length > 0 && section("meters", "Where the time and tokens went", metersView(turn)),
     adaptations.length > 0 &&
       section("adaptations", "How the request was adapted", noteList(adaptations)),
+    cache.length > 0 && section("cache", "What was done for the server's cache", noteList(cache)),
     turn.steps.length > 0 &&
       section("steps", "What the model saw and wrote", stepsView(turn, others)),
     section("request", "What the client sent", requestView(turn)),
@@ -58,6 +62,7 @@ function headerView(turn) {
 }
 
 function tone(turn) {
+  if (turn.isLost) return "warn";
   if (turn.running) return "live";
   const tones = turn.flags.map((flag) => FLAGS[flag]?.[1]);
   return ["bad", "warn"].find((each) => tones.includes(each)) ?? "good";

@@ -1,10 +1,24 @@
 // How numbers, times and the server's own names read on the page.
 
-/** A label and a tone for each kind of note. */
+/** A label and a tone for each kind of note. One that is not listed goes by its name. */
 export const NOTES = {
   request: ["request", "warn"],
   prompt: ["prompt", "plain"],
-  continued: ["continued", "plain"],
+  truncated: ["truncated", "warn"],
+  media_left_out: ["media left out", "warn"],
+  empty_reply_continued: ["continued", "warn"],
+  open_reasoning_closed: ["reasoning closed", "warn"],
+  reasoning_loop_closed: ["loop in reasoning", "warn"],
+  long_reasoning_closed: ["reasoning cut short", "warn"],
+  own_limit_continued: ["continued", "plain"],
+  asked_for_answer: ["asked for an answer", "warn"],
+  told_of_repeat: ["repeated call", "warn"],
+  loop_cut: ["loop cut", "warn"],
+  made_up_turn_cut: ["made-up turn cut", "warn"],
+  call_in_reasoning: ["call in reasoning", "warn"],
+  call_cut: ["call left out", "bad"],
+  call_ruled_out: ["call not allowed", "bad"],
+  checkpointed: ["checkpoint", "plain"],
   repaired: ["repaired", "warn"],
   faulty: ["faulty", "bad"],
   first_try: ["first try", "plain"],
@@ -33,6 +47,7 @@ export const CAUSES = {
   system: "the system prompt changed",
   tools: "the tools changed",
   history: "the client edited the history",
+  truncation: "the history was truncated",
 };
 
 export const PURPOSES = {
