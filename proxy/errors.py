@@ -73,6 +73,11 @@ class RequestTimeoutError(CallwrightError):
     code = "request_timeout"
 
 
+class ConflictError(CallwrightError):
+    status = 409
+    code = "conflict"
+
+
 class TooLargeError(CallwrightError):
     status = 413
     code = "request_too_large"
@@ -85,6 +90,11 @@ class HeadersTooLargeError(TooLargeError):
 class EncodingError(CallwrightError):
     status = 415
     code = "unsupported_encoding"
+
+
+class WebSocketError(CallwrightError):
+    status = 426  # Codex falls back to HTTP at once on this status, and tries again on any other
+    code = "websocket_not_supported"
 
 
 class BusyError(CallwrightError):

@@ -3,6 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -64,6 +65,11 @@ class Writer(ABC):
     @property
     def model(self) -> str:
         return self.conversation.model or self.heading.model
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the model was not shown as the client sent it."""
+        return self.conversation.notes
 
     def write(self, event: TurnEvent) -> bytes:
         """The stream's next bytes."""
@@ -137,6 +143,10 @@ class Writer(ABC):
     def next_choice(self, ended: ChoiceEnd) -> bytes:
         raise CallwrightError("this dialect has no way to give several choices")
 
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Held for as long as a streamed turn runs, however it ends."""
+        return nullcontext()
+
     async def settle(self, done: Done) -> None:
         """Awaited before `done` is written, since a client may act on the reply at once."""
         return
@@ -179,6 +189,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def error(self, error: CallwrightError) -> Json: ...
+
+    def token_count(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
 
     def routes(self) -> list[Route]:
         """Its routes besides the one that runs a turn."""

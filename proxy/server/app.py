@@ -16,7 +16,7 @@ from proxy.backends.link import open_client
 from proxy.dialects.chat import CHAT
 from proxy.dialects.messages import MESSAGES
 from proxy.dialects.ollama import OllamaChat
-from proxy.dialects.responses import Responses
+from proxy.dialects.responses import Compaction, Responses
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, NotReadyError
 from proxy.models.registry import ClientFactory, Registry
@@ -30,6 +30,7 @@ from proxy.server.endpoints import Service, TurnEndpoint
 from proxy.server.inspector import routes as inspector_routes
 from proxy.server.ollama.routes import ollama_routes
 from proxy.server.relay import Passthrough
+from proxy.server.responder import NOTES_HEADER
 from proxy.server.routing import METRICS, Router
 from proxy.settings import Settings
 from proxy.store.base import Store
@@ -76,7 +77,13 @@ def create_app(
     error_dialects = {"/api/": ollama_chat, "/v1/messages": MESSAGES, "": CHAT}
     middleware = [Middleware(Router, settings, routes, error_dialects, observers)]
     if allowed := origins(settings):
-        cors = Middleware(CORSMiddleware, allowed, allow_methods=["*"], allow_headers=["*"])
+        cors = Middleware(
+            CORSMiddleware,
+            allowed,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=[NOTES_HEADER],
+        )
         middleware.insert(0, cors)
     app = Starlette(middleware=middleware, lifespan=lifespan)
     app.router.default = Passthrough(registry)
@@ -85,11 +92,15 @@ def create_app(
 
 def _conversation_routes(service: Service) -> list[Route]:
     responses = Responses(service.store, service.settings)
+    compaction = Compaction(service.store, service.settings)
     return [
         Route("/v1/chat/completions", TurnEndpoint(service, CHAT), methods=["POST"]),
         Route("/v1/responses", TurnEndpoint(service, responses), methods=["POST"]),
         Route("/v1/messages", TurnEndpoint(service, MESSAGES), methods=["POST"]),
-        Route("/v1/messages/count_tokens", service.count_tokens, methods=["POST"]),
+        Route("/v1/responses/compact", TurnEndpoint(service, compaction), methods=["POST"]),
+        Route("/v1/chat/completions/input_tokens", service.counter(CHAT), methods=["POST"]),
+        Route("/v1/responses/input_tokens", service.counter(responses), methods=["POST"]),
+        Route("/v1/messages/count_tokens", service.counter(MESSAGES), methods=["POST"]),
         Route("/apply-template", service.apply_template, methods=["POST"]),
         *responses.routes(),
     ]

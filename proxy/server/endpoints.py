@@ -15,7 +15,6 @@ from proxy.dialects import media
 from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.chat import CHAT
 from proxy.dialects.fields import Json
-from proxy.dialects.messages import MESSAGES
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, InternalError, NotReadyError
 from proxy.observe.observers import Observers
@@ -73,9 +72,15 @@ class Service:
             prompt = await self.pipeline.prompt(conversation, generate=generate)
             return json_response({"prompt": prompt.text})
 
-    async def count_tokens(self, request: Request) -> Response:
-        async with self._conversation(MESSAGES, request) as (conversation, _):
-            return json_response({"input_tokens": await self.pipeline.count_tokens(conversation)})
+    def counter(self, dialect: Dialect) -> Callable[[Request], Awaitable[Response]]:
+        """The route that counts the tokens of a request's prompt."""
+
+        async def count(request: Request) -> Response:
+            async with self._conversation(dialect, request) as (conversation, _):
+                tokens = await self.pipeline.count_tokens(conversation)
+                return json_response(dialect.token_count(tokens))
+
+        return count
 
     @asynccontextmanager
     async def _conversation(

@@ -17,6 +17,19 @@ from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
 from proxy.server.connection import HangUp
 
+NOTES_HEADER = "x-callwright-notes"
+
+_NOTES_BYTES = 3000  # nginx refuses a reply whose headers pass 4 kB
+
+
+def _headers(request_id: str, writer: Writer | None) -> dict[str, str]:
+    """No dialect has a field that says what was left out of a request, so a header does."""
+    headers = {"x-request-id": request_id}
+    if writer and writer.notes:
+        notes = "; ".join(writer.notes).encode("ascii", "backslashreplace")
+        headers[NOTES_HEADER] = notes[:_NOTES_BYTES].decode().strip()
+    return headers
+
 
 class EventStream:
     """Begins with the first thing to say, so that a quick failure keeps its HTTP status."""
@@ -89,8 +102,9 @@ class EventStream:
             (b"content-type", self._writer.content_type.encode()),
             (b"cache-control", b"no-cache"),
             (b"x-accel-buffering", b"no"),
-            (b"x-request-id", self._request_id.encode()),
         ]
+        for name, value in _headers(self._request_id, self._writer).items():
+            headers.append((name.encode(), value.encode()))
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
 
 
@@ -118,18 +132,19 @@ class Responder:
     async def run(
         self, pipeline: Pipeline, conversation: Conversation, writer: Writer, hang_up: HangUp
     ) -> None:
+        self._writer = writer
         job = await pipeline.prepare(conversation, self.trace)
         if not conversation.stream:
             await pipeline.run(job, self.trace, partial(self._gather, writer))
             return
-        stream = EventStream(self._send, writer, self.trace.id)
-        self._writer, self._stream = writer, stream
+        self._stream = stream = EventStream(self._send, writer, self.trace.id)
         settings = pipeline.settings
         watching = asyncio.create_task(
             stream.watch(settings.keep_alive, settings.backend_timeout, hang_up)
         )
         try:
-            await pipeline.run(job, self.trace, partial(self._forward, writer, stream))
+            async with writer.running():
+                await pipeline.run(job, self.trace, partial(self._forward, writer, stream))
         finally:
             watching.cancel()
 
@@ -186,5 +201,5 @@ class Responder:
             self.trace.note("request", trouble)
 
     async def _reply(self, body: object, status: int) -> None:
-        response = json_response(body, status, {"x-request-id": self.trace.id})
+        response = json_response(body, status, _headers(self.trace.id, self._writer))
         await response(self._request.scope, self._request.receive, self._send)

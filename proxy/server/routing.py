@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from proxy.dialects.base import Dialect
 from proxy.dialects.wire import json_response
-from proxy.errors import CallwrightError, InternalError, MethodError
+from proxy.errors import CallwrightError, InternalError, MethodError, WebSocketError
 from proxy.observe.observers import Observers
 from proxy.server.access import check_access, is_inspector
 from proxy.settings import Settings
@@ -137,6 +137,8 @@ def _choose(found: _RouteMatch, scope: Scope) -> ASGIApp:
             if not found.parameters:
                 scope["path"] = found.path
             return route.app
+    if Headers(scope=scope).get("upgrade", "").lower() == "websocket":
+        raise WebSocketError(f"{found.path} is not served over WebSocket. Use HTTP")
     methods = sorted(method for route in found.routes for method in route.methods or ())
     raise MethodError(f"{found.path} takes {', '.join(methods)}")
 

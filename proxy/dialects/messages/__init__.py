@@ -15,6 +15,9 @@ class Messages(Dialect):
             raise RequestError("callwright keeps no threads. Send every message", code=NO_THREADS)
         return validate(MessagesRequest, body).as_conversation(), MessagesWriter
 
+    def token_count(self, tokens: int) -> Json:
+        return {"input_tokens": tokens}
+
     def error(self, error: CallwrightError) -> Json:
         return error_body(error)
 

@@ -11,16 +11,17 @@ from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.fields import Json, validate
 from proxy.dialects.notes import Notes
 from proxy.dialects.openai import openai_error
+from proxy.dialects.responses.compaction import CompactionWriter, asking_for_summary, kept_messages
 from proxy.dialects.responses.request import ResponsesRequest
 from proxy.dialects.responses.store import ResponseStore, StoredHistory
 from proxy.dialects.responses.tools import ToolReader
-from proxy.dialects.responses.writer import ResponsesWriter
+from proxy.dialects.responses.writer import ResponseShape, ResponsesWriter
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, RequestError
 from proxy.settings import Settings
 from proxy.store.base import Store
 
-__all__ = ["Responses"]
+__all__ = ["Compaction", "Responses"]
 
 
 class Responses(Dialect):
@@ -42,7 +43,8 @@ class Responses(Dialect):
         tools = ToolReader(Notes())
         conversation = request.as_conversation(recalled.earlier_items(), items, tools)
         pending = self._responses.pending(recalled, items) if request.store else None
-        shape = request.response_shape(tools.declared)
+        repeated = request.repeated_fields(conversation)
+        shape = ResponseShape(repeated, tools.declared, request.packs_reasoning())
         return conversation, partial(ResponsesWriter, shape=shape, pending=pending)
 
     def error(self, error: CallwrightError) -> Json:
@@ -59,3 +61,15 @@ class Responses(Dialect):
         if request.query_params.get("stream", "").lower() == "true":
             raise RequestError("a stored response cannot be streamed again", param="stream")
         return json_response(await self._responses.fetch(response_id))
+
+
+class Compaction(Responses):
+    def _read(self, body: Json, recalled: StoredHistory) -> ParsedRequest:
+        request = validate(ResponsesRequest, body)
+        if not request.model:
+            raise RequestError("model: it is required", param="model")
+        earlier = recalled.earlier_items()
+        items = self._responses.resolve(request.items(), recalled)
+        conversation = request.as_conversation(earlier, items, ToolReader(Notes()))
+        kept = kept_messages(earlier + items)
+        return asking_for_summary(conversation), partial(CompactionWriter, kept=kept)

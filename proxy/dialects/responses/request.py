@@ -1,6 +1,6 @@
 """Reads a request of the Responses API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -35,17 +35,17 @@ from proxy.dialects.openai import arguments_text, custom_arguments, read_tool_ch
 from proxy.dialects.responses.store import unpack
 from proxy.dialects.responses.tools import (
     BUILTINS,
-    DeclaredTool,
     ToolReader,
     chosen_name,
     qualified,
 )
-from proxy.dialects.responses.writer import ResponseShape
 from proxy.errors import RequestError
 
 # Where the calls of hosted tools keep what the model asked for.
 _ARGUMENT_KEYS = ("action", "actions", "queries", "input", "code", "revised_prompt")
-_SECRETS = ("authorization", "headers")  # of a hosted MCP tool
+# A response has to give numbers for these. Servers do not tell their own, so OpenAI's stand in.
+_NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+_NEAREST_EFFORT: dict[object, str] = {"minimal": "low", "max": "xhigh"}  # that Open Responses has
 
 
 @dataclass
@@ -238,6 +238,8 @@ class _ItemReader:
         return read_unknown(item, self._notes)
 
     def _summary(self, item: Json) -> list[Part]:
+        if summary := unpack(item.get("encrypted_content")):
+            return [summary]
         if parts := inner_parts(item, self._notes):
             return parts
         self._notes.add("a compaction item is encrypted, so the model is shown a note")
@@ -265,6 +267,7 @@ class ResponsesRequest(SharedFields):
     top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
     previous_response_id: str | None = None
     truncation: Literal["auto", "disabled"] = "disabled"
+    prompt_cache_key: Any = ""
     conversation: Any = None
     background: bool = False
     # llama-server's own fields.
@@ -302,22 +305,39 @@ class ResponsesRequest(SharedFields):
         )
         return tools.toolbox.equip(conversation)
 
-    def response_shape(self, declared: Mapping[str, DeclaredTool]) -> ResponseShape:
-        echo = {
+    def repeated_fields(self, conversation: Conversation) -> Json:
+        """What a response says of its request, each field as complete as Open Responses asks."""
+        offered = (tool for tool in self.tools if not _is_hosted(tool, conversation))
+        return {
             "instructions": self.instructions,
-            "max_output_tokens": self.max_output_tokens,
-            "metadata": self.metadata or {},
-            "parallel_tool_calls": self.parallel_tool_calls,
             "previous_response_id": self.previous_response_id,
-            "temperature": self.temperature,
-            "top_p": self.top_p,
-            "text": {"format": self.text.format},
-            "tool_choice": self.tool_choice,
-            "tools": [_without_secrets(tool) for tool in self.tools],
+            "tools": list(map(_repeated_tool, offered)),
+            "tool_choice": _repeated_choice(self.tool_choice, conversation),
+            "parallel_tool_calls": self.parallel_tool_calls,
+            "text": {"format": _repeated_format(self.text.format)},
+            "reasoning": {
+                "effort": _NEAREST_EFFORT.get(
+                    conversation.reasoning_effort, conversation.reasoning_effort
+                ),
+                "summary": None,
+            },
+            "max_output_tokens": self.max_output_tokens,
+            "max_tool_calls": None,
+            "top_logprobs": self.top_logprobs,
+            **{
+                key: _number(conversation.options.get(key), usual)
+                for key, usual in _NEUTRAL.items()
+            },
             "truncation": self.truncation,
+            "background": False,
+            "service_tier": "default",
+            "metadata": self.metadata or {},
+            "safety_identifier": str(self.safety_identifier) or None,
+            "prompt_cache_key": str(self.prompt_cache_key) or None,
         }
-        packs_reasoning = "reasoning.encrypted_content" in self.include or not self.store
-        return ResponseShape(echo, declared, packs_reasoning)
+
+    def packs_reasoning(self) -> bool:
+        return "reasoning.encrypted_content" in self.include or not self.store
 
     def _refuse_unsupported(self) -> None:
         if self.conversation:
@@ -344,5 +364,30 @@ class ResponsesRequest(SharedFields):
         return messages
 
 
-def _without_secrets(tool: Json) -> Json:
-    return {key: value for key, value in tool.items() if key not in _SECRETS}
+def _is_hosted(tool: Json, conversation: Conversation) -> bool:
+    return type_of(tool, "function") in conversation.hosted_tools
+
+
+def _repeated_tool(tool: Json) -> Json:
+    if type_of(tool, "function") != "function":
+        return tool
+    return {"description": None, "parameters": None, "strict": None} | tool | {"type": "function"}
+
+
+def _repeated_choice(choice: object, conversation: Conversation) -> object:
+    if not isinstance(choice, dict):
+        return conversation.tool_choice
+    if choice.get("type") == "allowed_tools":
+        return choice | {"mode": conversation.tool_choice}
+    return {"type": "function"} | choice
+
+
+def _repeated_format(given: Json) -> Json:
+    if given.get("type") != "json_schema":
+        return given or {"type": "text"}
+    usual = {"name": "response", "description": None, "schema": None, "strict": False}
+    return usual | {key: value for key, value in given.items() if value is not None}
+
+
+def _number(value: object, default: float) -> object:
+    return value if type(value) in (int, float) else default

@@ -12,6 +12,8 @@ A conversation is a chain of links, and each link holds only the items that it a
     link:<token>      {"version": 1, "earlier": [tokens]} newline {"input": [...], "output": [...]}
     response:<token>  {"version": 1} newline {the response, without its output}
 
+A response that is being streamed has only the second entry.
+
 `earlier` names the nearest links before it, the nearest first, so that one round trip fetches many.
 A client that sends its whole history each time would store it again and again. So the start of
 such an input is cut into links that are named by a hash of all that leads to them, which the next
@@ -28,7 +30,7 @@ from dataclasses import dataclass
 
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
-from proxy.errors import NotFoundError, RequestError, TooLargeError
+from proxy.errors import ConflictError, NotFoundError, RequestError, TooLargeError
 from proxy.store.base import Store
 
 _ITEM_ID = re.compile(r"[a-z]+_([0-9a-f]{32})[0-9]+")
@@ -138,11 +140,18 @@ class _PendingEntries:
         return cls(shared, earlier, dumps(items[start:]))
 
     def entries(self, token: str, response: Json) -> dict[str, bytes]:
-        rest = dumps(response | {"output": []})
         return self.shared | {
-            response_key(token): b"%b\n%b" % (dumps({"version": VERSION}), rest),
+            response_key(token): _response_entry(response),
             link_key(token): _link(self.earlier, self.own_input, dumps(response["output"])),
         }
+
+
+def _response_entry(response: Json) -> bytes:
+    return b"%b\n%b" % (dumps({"version": VERSION}), dumps(response | {"output": []}))
+
+
+def _is_running(response: StoredEntry) -> bool:
+    return response.content().get("status") == "in_progress"
 
 
 def _link(earlier: Sequence[str], given: bytes, output: bytes) -> bytes:
@@ -163,10 +172,16 @@ class StoredHistory:
 
 @dataclass(frozen=True)
 class PendingResponse:
-    """Keeps one response, once it is complete."""
+    """One response that is still being written."""
 
     store: Store
     draft: _PendingEntries
+
+    async def announce(self, token: str, response: Json) -> None:
+        await self.store.put({response_key(token): _response_entry(response)})
+
+    async def withdraw(self, token: str) -> None:
+        await self.store.delete(response_key(token))
 
     async def keep(self, token: str, response: Json) -> None:
         await self.store.put(self.draft.entries(token, response))
@@ -216,12 +231,20 @@ class ResponseStore:
     async def fetch(self, response_id: str) -> Json:
         token = token_of_response(response_id)
         response, link = await self._get([response_key(token), link_key(token)])
+        if response and _is_running(response):
+            return response.content()
         if response is None or link is None:
             raise NotFoundError(self._not_found("Response", response_id), code="not_found")
         return response.content() | {"output": link.content()["output"]}
 
     async def delete(self, response_id: str) -> None:
         token = token_of_response(response_id)
+        (response,) = await self._get([response_key(token)])
+        if response and _is_running(response):  # its end would store it again
+            raise ConflictError(
+                "the response is still in progress. Close its stream, which leaves nothing stored, "
+                "or delete it once it has ended"
+            )
         deleted = False
         if self._store is not None:
             deleted = await self._store.delete(link_key(token))

@@ -1,7 +1,8 @@
 """Writes a reply of the Responses API, whole or as events."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 
@@ -51,17 +52,36 @@ class ResponsesWriter(Writer):
         super().__init__(conversation)
         self._shape = shape
         self._pending = pending
+        self._is_kept = False
         self._id = new_response_id()
         self._token = token_of_response(self._id)
-        self._created = int(time.time())
+        self._created = self._completed = int(time.time())
         self._sequence = count()
         self._before_delta = b""  # empty while the open block goes out only whole
 
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """A stream tells its id at once, so the response has to exist from then on."""
+        pending = self._pending
+        if pending is None:
+            yield
+            return
+        try:
+            with suppress(StoreError):  # `settle` tries again, and reports it
+                await pending.announce(self._token, self._response("in_progress"))
+            yield
+        finally:
+            if not self._is_kept:
+                with suppress(StoreError):
+                    await pending.withdraw(self._token)
+
     async def settle(self, done: Done) -> None:
+        self._completed = int(time.time())
         if self._pending is None:
             return
         try:
             await self._pending.keep(self._token, self.reply(done))
+            self._is_kept = True
         except StoreError as error:
             self._pending = None  # the reply is good all the same, and says `store: false`
             self.troubles.append(f"the response was not stored: {error.message}")
@@ -125,8 +145,10 @@ class ResponsesWriter(Writer):
         response = self._response(self.finish_reason(done))
         if done.reason == "length":
             response["incomplete_details"] = {"reason": "max_output_tokens"}
+        else:
+            response["completed_at"] = self._completed
         response["output"] = [self._item(block, at) for at, block in enumerate(self.blocks)]
-        response["usage"] = _usage(done)
+        response["usage"] = usage_object(done)
         return response
 
     def finish_reason(self, done: Done) -> str:
@@ -137,11 +159,13 @@ class ResponsesWriter(Writer):
             "id": self._id,
             "object": "response",
             "created_at": self._created,
+            "completed_at": None,
             "status": status,
             "model": self.model,
             "output": [],
             "error": None,
             "incomplete_details": None,
+            "usage": None,
             "store": self._pending is not None,
             **self._shape.echo,
         }
@@ -204,7 +228,7 @@ class ResponsesWriter(Writer):
         return self._item_event("response.function_call_arguments.done", block, **fields)
 
 
-def _usage(done: Done) -> Json:
+def usage_object(done: Done) -> Json:
     """An input that was cut counts as a full context, which tells an agent to summarise it."""
     usage = done.usage
     given = max(usage.prompt, done.outgrown_context)
