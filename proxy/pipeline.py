@@ -226,9 +226,11 @@ def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     if effort := conversation.reasoning_effort:  # it stands for variables too
         for name in target.profile.builder.prober.efforts[effort]:
             variables.pop(name, None)
+    has_effort = bool(conversation.reasoning_effort or settings.reasoning_effort)
+    on_server = target.profile.server_variables(has_effort=has_effort)
     return replace(
         conversation,
-        template_kwargs={**variables, **conversation.template_kwargs},
+        template_kwargs={**on_server, **variables, **conversation.template_kwargs},
         reasoning_effort=conversation.reasoning_effort or settings.reasoning_effort,
         reasoning_budget=settings.reasoning_budget if budget is None else budget,
     )

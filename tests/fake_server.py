@@ -68,6 +68,8 @@ class FakeServer:
     loading: bool = False
     router: bool = False
     loaded: set | None = None  # the models in memory; None for all
+    flags: dict | None = None  # llama-server's template variables; None for no /apply-template
+    prefills: bool = True  # it continues a final assistant message
     aliases: dict = field(default_factory=dict)
     adapters: dict = field(default_factory=dict)  # LoRAs among `models`, with their parents
     location: str = ""

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from proxy.conversation import Media
 from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import ModelInfo, ReasoningTags
 
 TOKENS_FOR_MEDIA = 1024  # an allowance: models spend from 64 to several thousand on a picture
 
@@ -29,6 +29,7 @@ class Completion:
     may_load: bool = True  # if false, a model that would have to be loaded is a `NotReadyError`
     abilities: Abilities = field(default_factory=Abilities)  # those that the prompt was made for
     own_options: frozenset[str] = frozenset()  # keys of `options` that the settings name
+    reasoning_tags: ReasoningTags | None = None  # None if the server's budget is not to hold
 
     @property
     def server_stops(self) -> tuple[str, ...]:

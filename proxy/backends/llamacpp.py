@@ -1,9 +1,13 @@
 """llama-server, alone or as a router: `POST /completion`."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 from urllib.parse import urlencode
+
+from cachetools import LRUCache
 
 from proxy.backends import fields, scores
 from proxy.backends.base import (
@@ -21,8 +25,9 @@ from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.conversation import MediaKind
+from proxy.errors import RefusedError
 from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
 
 _OWN_OPTIONS = {
     *("repeat_penalty", "samplers", "backend_sampling", "ignore_eos", "lora", "id_slot"),
@@ -43,6 +48,7 @@ _OLD_MARKER = "<__media__>"  # before each process drew its own
 _TEMPLATES = {"default": "chat_template", "tool_use": "chat_template_tool_use"}
 _STAND_IN_SIZE = 300  # the ChatML that it reports for a model with no template is shorter
 _OTHER_FAMILIES = ("<|eot_id|>", "<|END_OF_TURN_TOKEN|>")
+_ANY_TOKENS = "(<[0]> | !<[0]>)*"
 
 
 class LlamaCpp(RemoteBackend):
@@ -53,6 +59,7 @@ class LlamaCpp(RemoteBackend):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self._router = False
+        self._reasoning_flags: LRUCache[tuple[str, str], ServerDefaults] = LRUCache(64)
 
     async def _listed(self) -> dict[str, Record]:
         return by_id(await self.link.maybe_json("/v1/models"))
@@ -117,6 +124,38 @@ class LlamaCpp(RemoteBackend):
     async def abilities(self, model: str) -> Abilities:
         return _abilities(await self._props(model))
 
+    async def apply_template(self, model: str, request: Mapping[str, Any]) -> str | None:
+        told = await self.link.maybe_json("/apply-template", {**request, "model": model})
+        return fields.text(told, "prompt") or None
+
+    async def reasoning_flags(self, model: str) -> ServerDefaults:
+        """Asked once for each process, since it takes a slot from whatever is cached there."""
+        props = await self._props(model)
+        defaults = fields.table(fields.table(props, "default_generation_settings"), "params")
+        if "backend_sampling" not in defaults:
+            return ServerDefaults()
+        process = model, _marker(props)
+        if process not in self._reasoning_flags:
+            self._reasoning_flags[process] = await self._probe_reasoning(model)
+        return self._reasoning_flags[process]
+
+    async def _probe_reasoning(self, model: str) -> ServerDefaults:
+        """No route tells of `--reasoning-budget`, but a budget turns `backend_sampling` off.
+
+        The reply repeats that setting. With `n_probs`, it never takes effect.
+        """
+        body = {"model": model, "prompt": "a", "n_predict": 1, "n_probs": 1}
+        body |= {"backend_sampling": True, **_budget_fields(ReasoningTags("a", ("b",)))}
+        try:
+            reply = await self.link.json("/completion", body, slow=True)
+        except RefusedError:
+            return ServerDefaults()
+        used = fields.table(reply, "generation_settings")
+        return ServerDefaults(
+            limits_reasoning=used.get("backend_sampling") is False and not used.get("grammar"),
+            reasoning_format=fields.text(used, "reasoning_format"),
+        )
+
     async def is_loaded(self, request: Completion) -> bool:
         if not await self.link.is_running():
             return False
@@ -141,6 +180,39 @@ class LlamaCpp(RemoteBackend):
             return self.path + "?autoload=false"
         return self.path
 
+    def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
+        tags = request.reasoning_tags
+        has_grammar = request.schema is not None or "grammar" in request.options
+        if tags and tags.opened and not has_grammar and not request.options.get("ignore_eos"):
+            return self._complete_from_start_tag(request, tags.start)
+        return super().complete(request)
+
+    async def _complete_from_start_tag(
+        self, request: Completion, tag: str
+    ) -> AsyncGenerator[Piece, None]:
+        """Its budget counts only from a tag that the model writes, so a grammar makes it do so."""
+        tokens = await self._tokens(request.model, tag, add_special=False)
+        grammar = " ".join(("root ::=", *(f"<[{token}]>" for token in tokens), _ANY_TOKENS))
+        moved = len(tokens)
+        request = replace(
+            request,
+            prompt=request.prompt.removesuffix(tag),
+            options={**request.options, "grammar": grammar},
+            max_tokens=request.max_tokens and request.max_tokens + moved,
+        )
+        unwritten = tag
+        async with aclosing(super().complete(request)) as pieces:
+            async for piece in pieces:
+                if isinstance(piece, Usage):
+                    written = max(piece.completion - moved, 0)
+                    yield replace(piece, prompt=piece.prompt + moved, completion=written)
+                elif isinstance(piece, Token) and unwritten:
+                    rest, unwritten = piece.text[len(unwritten) :], unwritten[len(piece.text) :]
+                    if rest:
+                        yield replace(piece, text=rest)
+                else:
+                    yield piece
+
     async def body(self, request: Completion, cap: int) -> Record:
         body = {
             **_OPTIONS.select(request, self.kind),
@@ -155,6 +227,8 @@ class LlamaCpp(RemoteBackend):
         }
         if request.max_tokens is not None:  # or the server's own `-n` holds
             body["n_predict"] = cap
+        if request.reasoning_tags and request.schema is None:
+            body |= _budget_fields(request.reasoning_tags)
         if request.media:
             body["prompt"] = await self._prompt_with_media(request)
         if request.schema is not None:
@@ -192,6 +266,14 @@ class LlamaCpp(RemoteBackend):
                 yield from _ending(record)
 
         return read
+
+
+def _budget_fields(tags: ReasoningTags) -> Record:
+    return {
+        "reasoning_budget_start_tag": tags.start,
+        "reasoning_budget_end_tags": tags.ends,
+        "reasoning_budget_message": "",  # without the field, it has no tokens to force
+    }
 
 
 def _ending(record: Record) -> Iterator[Piece]:

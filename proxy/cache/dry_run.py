@@ -32,11 +32,12 @@ class DryRun:
 
 
 def dry_run(profile: Profile, settings: ModelSettings) -> DryRun:
+    on_server = profile.server_variables(has_effort=bool(settings.reasoning_effort))
     conversation = Conversation(
         (SYSTEM, ASK),
         tools=TOOLS[:1],
         reasoning_effort=settings.reasoning_effort,
-        template_kwargs=settings.chat_template_kwargs,
+        template_kwargs=on_server | settings.chat_template_kwargs,
     )
     builder = profile.builder
     splice_points, kept = (

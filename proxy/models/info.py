@@ -10,9 +10,19 @@ class ServerDefaults:
     """What the flags of a server make its own chat route do. They hold through callwright."""
 
     variables: Mapping[str, Any] = field(default_factory=dict)  # of the template
+    renders_alike: bool = True  # under them, our prompts are the server's
     continues_final_message: bool = False  # a last assistant message is a prefill
     limits_reasoning: bool = False  # it has a budget, whose size it does not tell
     reasoning_format: str = ""  # by llama-server's names, such as "none"; empty if not known
+
+
+@dataclass(frozen=True)
+class ReasoningTags:
+    """What a server needs to know to hold reasoning to a budget of its own."""
+
+    start: str
+    ends: tuple[str, ...]  # it writes the first when the budget is spent
+    opened: bool = False  # the prompt ends in `start`
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from parsers import Format
@@ -15,7 +16,7 @@ from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, guess_family, named_format
 from proxy.models.format_file import load_format
-from proxy.models.info import ModelInfo, ServerDefaults
+from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
 from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.failures import RenderError
@@ -43,12 +44,20 @@ class Concern(Enum):
     GENERIC_FORMAT = auto()
     DROPPED_TOKENS = auto()
     UNKNOWN_EOS = auto()
+    UNMATCHED_PROMPT = auto()
 
 
 @dataclass(frozen=True)
 class Caveat:
     concern: Concern
     text: str
+
+
+_UNMATCHED = Caveat(
+    Concern.UNMATCHED_PROMPT,
+    "the server's own chat route writes its prompts a little differently. If it was started with "
+    "--chat-template-kwargs, give callwright the same",
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,44 @@ class Profile:
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(caveat.text for caveat in self.caveats)
+
+    @property
+    def thinks(self) -> bool:
+        return self.format.reasoning is not None or self.format.channels is not None
+
+    def with_defaults(self, defaults: ServerDefaults) -> "Profile":
+        caveats = self.caveats if defaults.renders_alike else (*self.caveats, _UNMATCHED)
+        return replace(self, server_defaults=defaults, caveats=caveats)
+
+    def server_variables(self, *, has_effort: bool) -> dict[str, Any]:
+        """The server's template variables. An effort overrules all that any effort sets."""
+        variables = dict(self.server_defaults.variables)
+        if variables and has_effort:
+            for name in chain(*self.builder.prober.efforts.values()):
+                variables.pop(name, None)
+        return variables
+
+    def reasoning_tags(self, prompt: str) -> ReasoningTags | None:
+        if self._reasoning_tags is None or not self.server_defaults.limits_reasoning:
+            return self._reasoning_tags
+        start = self._reasoning_tags.start
+        if not prompt.rstrip().endswith(start):
+            return self._reasoning_tags
+        return ReasoningTags(prompt[prompt.rindex(start) :], self._reasoning_tags.ends, opened=True)
+
+    @cached_property
+    def _reasoning_tags(self) -> ReasoningTags | None:
+        fmt = self.format
+        if channels := fmt.channels:
+            start = channels.channel + channels.reasoning + channels.body
+            return ReasoningTags(start, channels.ends[:1])
+        if fmt.reasoning is None:
+            return None
+        # A call may begin before the reasoning is closed, and must not be broken into.
+        call_markers = MARKER.findall((fmt.section or fmt.call).open)[:1]
+        close = fmt.reasoning.close
+        ends = dict.fromkeys((close.rstrip(), close.strip(), *call_markers))
+        return ReasoningTags(fmt.reasoning.open.strip(), tuple(ends))
 
     def builder_for(self, conversation: Conversation) -> PromptBuilder:
         return self.builder if conversation.callable_tools else self.chat_builder

@@ -1,6 +1,7 @@
 """Builds each model's profile once, and again when its server or the model has changed."""
 
 import asyncio
+import json
 import logging
 import time
 from contextlib import aclosing
@@ -12,8 +13,9 @@ from proxy.backends.base import Backend, Completion, ServedModel, Token
 from proxy.backends.server import ignore_result
 from proxy.errors import ConfigError, RefusedError
 from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import ModelInfo, ServerDefaults
 from proxy.models.profile import Concern, Profile, build_profile
+from proxy.models.server_defaults import HasChatFlags, probe_defaults
 from proxy.models.sources import recommended_sampling
 from proxy.settings import ModelSettings
 
@@ -39,6 +41,7 @@ class Deployment:
 @dataclass(frozen=True)
 class _BuiltProfile:
     told: tuple[ModelInfo, Abilities]  # what the profile was made from
+    plain: Profile  # without the server's defaults
     profile: Profile
     awaits_probe: bool = False  # it assumes that control tokens are dropped
 
@@ -111,20 +114,39 @@ class ProfileCache:
         info = await deployment.backend.describe(deployment.model)
         abilities = await deployment.backend.abilities(deployment.model)
         if before and before.told == (info, abilities):
-            profile = before.profile
+            profile = before.plain
         else:
             profile = await asyncio.to_thread(self._profile, info, abilities, deployment.settings)
         if _can_probe(profile):
             if not may_generate:
-                return _BuiltProfile((info, abilities), profile, awaits_probe=True)
+                return _BuiltProfile((info, abilities), profile, profile, awaits_probe=True)
             if await _probe(deployment, profile):
                 info = replace(info, drops_control_tokens=False)
                 profile = await asyncio.to_thread(
                     self._profile, info, abilities, deployment.settings
                 )
-        if before is None or before.awaits_probe or profile is not before.profile:
-            _announce(deployment, profile)
-        return _BuiltProfile((info, abilities), profile)
+        plain, profile = (
+            profile,
+            profile.with_defaults(await self._defaults(deployment, info, profile)),
+        )
+        if before and not before.awaits_probe and before.profile == profile:
+            return before
+        _announce(deployment, profile)
+        return _BuiltProfile((info, abilities), plain, profile)
+
+    async def _defaults(
+        self, deployment: Deployment, served: ModelInfo, profile: Profile
+    ) -> ServerDefaults:
+        if not isinstance(deployment.backend, HasChatFlags) or not served.templates:
+            return ServerDefaults()
+        if deployment.settings.template or deployment.settings.format:
+            try:  # the flags show only in the server's own template
+                profile = await asyncio.to_thread(
+                    self._profile, served, profile.abilities, ModelSettings()
+                )
+            except ConfigError:
+                return ServerDefaults()
+        return await probe_defaults(deployment.backend, deployment.model, profile)
 
     def _profile(self, info: ModelInfo, abilities: Abilities, settings: ModelSettings) -> Profile:
         if info.ignores_generation_config:
@@ -162,6 +184,8 @@ def _announce(deployment: Deployment, profile: Profile) -> None:
         profile.builder.prober.detection.method,
         profile.info.context or "unknown",
     )
+    if variables := profile.server_defaults.variables:
+        log.info("%s: the server's flags set %s", deployment.model, json.dumps(variables))
     for warning in profile.warnings:
         log.warning("%s: %s", deployment.model, warning)
 

@@ -12,7 +12,7 @@ from types import BuiltinMethodType
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
@@ -216,6 +216,13 @@ def _compile(source: str) -> tuple[jinja2.Template, frozenset[str]]:
         raise RenderError(f"line {error.lineno}: {error.message}") from error
     except (RecursionError, SyntaxError) as error:
         raise RenderError("it is nested too deeply") from error
+
+
+def inputs(source: str) -> set[str]:
+    """The names that a valid template reads without having set them itself."""
+    bounded = _Bounds().visit(_ENVIRONMENT.parse(source))
+    bounded.set_environment(_ENVIRONMENT)
+    return meta.find_undeclared_variables(bounded)
 
 
 class SandboxedTemplate:

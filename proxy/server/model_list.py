@@ -6,7 +6,6 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from parsers import Format
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import json_response
 from proxy.errors import NotFoundError
@@ -24,15 +23,11 @@ def is_named(model: str, name: str) -> bool:
 def capabilities(listing: ListedModel) -> list[str]:
     """In Ollama's words, which llama-server uses too."""
     found = ["completion", "tools"]
-    if listing.profile and _thinks(listing.profile.format):
+    if listing.profile and listing.profile.thinks:
         found.append("thinking")
     if listing.abilities:
         found += [word for kind, word in _SENSES.items() if kind in listing.abilities.media]
     return found
-
-
-def _thinks(fmt: Format) -> bool:
-    return fmt.reasoning is not None or fmt.channels is not None
 
 
 def routes(registry: Registry) -> list[Route]:

@@ -251,7 +251,12 @@ class _Driver:
         if _is_fixed(options.get("seed")):  # no two tries and no two choices may share one
             options["seed"] += retry * job.conversation.choices + self._index
         request = job.target.completion(prompt.text + opening, prompt.media)
-        return replace(request, max_tokens=self.meter.tokens_left, options=options)
+        tags = None
+        if job.conversation.reasoning_budget is None:  # so the server's own holds
+            tags = job.target.profile.reasoning_tags(request.prompt)
+        return replace(
+            request, max_tokens=self.meter.tokens_left, options=options, reasoning_tags=tags
+        )
 
     async def _complete(
         self,

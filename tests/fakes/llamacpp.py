@@ -1,5 +1,9 @@
 """llama-server, alone or as a router."""
 
+import json
+
+import jinja2
+
 from tests.fakes.base import (
     BOS,
     CACHED,
@@ -32,7 +36,22 @@ class LlamaCpp(Imitation):
         return found
 
     def routes(self):
-        return {"/v1/models": self.models, "/props": self.props, "/tokenize": self.tokenize}
+        routes = {"/v1/models": self.models, "/props": self.props, "/tokenize": self.tokenize}
+        if self.fake.flags is not None:
+            routes["/apply-template"] = self.apply_template
+        return routes
+
+    def apply_template(self, body, _):
+        messages, prefill = body["messages"], ""
+        if self.fake.prefills and messages[-1]["role"] == "assistant":
+            prefill = messages.pop()["content"]
+        variables = self.fake.flags | body.get("chat_template_kwargs", {})
+        environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
+        environment.filters["tojson"] = json.dumps
+        prompt = environment.from_string(self.fake.template_of(body["model"])).render(
+            variables, messages=messages, tools=body.get("tools"), add_generation_prompt=True
+        )
+        return {"prompt": prompt + prefill}
 
     def models(self, *_):
         names = self.fake.models
