@@ -37,6 +37,8 @@ def main():
     parser.add_argument("--model", default="default")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--each", type=int, default=20, help="cases of each category")
+    parser.add_argument("--fresh", action="store_true", help="only cases never used for tuning")
+    parser.add_argument("--only", choices=CATEGORIES, help="run one category of the sample")
     parser.add_argument("--max-tokens", type=int, default=512)
     parser.add_argument("--own-max-tokens", type=int, help="another limit for the server's route")
     parser.add_argument("--no-cache", action="store_true", help="turn llama-server's cache off")
@@ -59,7 +61,9 @@ def main():
             "callwright": (url, args.max_tokens),
             "own route": (args.backend, args.own_max_tokens or args.max_tokens),
         }
-        for case in (bar := tqdm(sample(args.seed, args.each), unit="case")):
+        cases = sample(args.seed, args.each, fresh=args.fresh)
+        cases = [case for case in cases if args.only in (None, case.category)]
+        for case in (bar := tqdm(cases, unit="case")):
             for route, (address, max_tokens) in routes.items():
                 calls = ask(client, address, case, options | {"max_tokens": max_tokens})
                 refused[route] += calls is None

@@ -21,6 +21,7 @@ from bfcl_eval.constants.type_mappings import GORILLA_TO_OPENAPI  # noqa: E402
 from bfcl_eval.eval_checker.ast_eval.ast_checker import ast_checker  # noqa: E402
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance")
+TUNING_SEEDS = (1, 7, 101, 2026)
 
 
 @dataclass
@@ -72,13 +73,16 @@ def rows(path):
     return [json.loads(line) for line in file.read_text().splitlines()] if file.is_file() else []
 
 
-def sample(seed, each):
+def sample(seed, each, *, fresh=False):
+    """With `fresh`, it has no case that was looked at while leading was tuned."""
+    seen = {case.id for old in TUNING_SEEDS for case in sample(old, 20)} if fresh else ()
     cases = []
     for category in CATEGORIES:
         name = f"BFCL_v4_{category}.json"
         answers = {row["id"]: row["ground_truth"] for row in rows(f"possible_answer/{name}")}
+        unseen = [row for row in rows(name) if row["id"] not in seen]
         cases += [
             Case(row["id"], category, row["question"][0], row["function"], answers.get(row["id"]))
-            for row in random.Random(seed).sample(rows(name), each)
+            for row in random.Random(seed).sample(unseen, each)
         ]
     return cases
