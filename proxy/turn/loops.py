@@ -40,9 +40,10 @@ class TextLoop:
         if period < 0 or tail[period:] != tail[:-period]:
             self._run = 0
             return False
-        if not self._run:
+        if self._run:
+            self._run += min(len(new), _WINDOW)
+        else:
             self._run, self._since = _WINDOW, time.monotonic()
-        self._run += min(len(new), _WINDOW)
         self._period = period
         return True
 
@@ -50,7 +51,8 @@ class TextLoop:
         """A slow model takes long over a file of equal rows, so time says nothing in a value."""
         if in_value:
             return self._run > _LONGEST_IN_A_VALUE
-        return self._run > _LONGEST_IN_PROSE or time.monotonic() - self._since > self._seconds
+        has_lasted = self._run > _WINDOW and time.monotonic() - self._since > self._seconds
+        return has_lasted or self._run > _LONGEST_IN_PROSE
 
     def without_repeats(self, text: str) -> str:
         """`text`, which ends in the loop, with only the loop's first round."""

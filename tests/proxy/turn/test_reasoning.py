@@ -3,7 +3,7 @@
 import pytest
 
 from parsers import PRESETS
-from tests.proxy.turn.playing import play, written
+from tests.proxy.turn.playing import Cut, play, written
 from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes
 
 THOUGHT = "Hmm." * 100  # each is one token
@@ -80,3 +80,28 @@ def test_the_budget_holds_in_every_format_with_reasoning(name):
     played = play(*script, format=name, thinking_token_budget=20)
     assert (played.text, played.calls) == ("", [("brew", MINT)])
     assert 0 < played.reasoning.count("Hmm") <= 20
+
+
+@pytest.mark.parametrize(("limit", "thoughts"), [(100, 50), (1000, 744), (4000, 3600)])
+def test_reasoning_leaves_a_reserve_for_the_answer(limit, thoughts):
+    played = play(
+        "Hmm." * limit,
+        "Tea.",
+        template=OPEN_THINKING_TEMPLATE,
+        max_tokens=limit,
+        settings={"loop_guard": False},
+    )
+    assert (played.reasoning.count("Hmm"), played.text) == (thoughts, "Tea.")
+    assert played.notes == ["long_reasoning_closed"]
+
+
+def test_a_tiny_limit_has_no_reserve():
+    played = play(Cut("Hmm." * 20), template=OPEN_THINKING_TEMPLATE, max_tokens=20)
+    assert (played.reasoning, played.reason) == ("Hmm." * 20, "length")
+
+
+def test_a_model_that_reasons_again_is_put_into_its_answer():
+    thought = PRESETS["gpt-oss"].reasoning.open + THOUGHT
+    played = play(thought, thought, "Tea.", format="gpt-oss", thinking_token_budget=20)
+    assert played.text == "Tea."
+    assert played.prompt(2).endswith(PRESETS["gpt-oss"].content.open)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from parsers import PRESETS
+from proxy.schema.constraint import is_fully_enforced
 from tests.fake_server import Reply
 from tests.proxy.turn.answers import RUNG, added
 from tests.proxy.turn.playing import play, written
@@ -15,7 +16,7 @@ from tests.samples import (
     hermes,
     user,
 )
-from tests.serving import Answer
+from tests.serving import Answer, events, scores
 
 FORMAT = {
     "type": "json_schema",
@@ -73,3 +74,92 @@ def test_the_reasoning_before_withheld_prose_is_still_replayed():
     reply = f"So.</think>Approved.{hermes('ring')}"
     played = play(reply, template=OPEN_THINKING_TEMPLATE, response_format=FORMAT)
     assert played.ended.said.text.endswith(f"So.</think>{hermes('ring')}")
+
+
+def texts(response):
+    deltas = [choice["delta"] for record in events(response) for choice in record["choices"]]
+    return [delta["content"] for delta in deltas if delta.get("content")]
+
+
+def asking(schema):
+    wanted = {"type": "json_schema", "json_schema": {"name": "x", "schema": schema}}
+    return {"tools": [], "response_format": wanted, "stream": True}
+
+
+PIECES = Reply(tokens=[" ", '{"tea":', " ", '"mint", ', '"cups": 2}', "\n"])
+SCHEMA = BREW["function"]["parameters"]
+
+
+def test_an_answer_that_the_constraint_vouches_for_is_streamed(proxy):
+    client = proxy(PIECES)
+    assert texts(client.send_chat(**asking(SCHEMA))) == ['{"tea":', ' "mint",', ' "cups": 2}']
+    assert len(client.backend.seen) == 1
+
+
+def test_it_is_streamed_with_its_logprobs(proxy):
+    response = proxy(PIECES).send_chat(**asking(SCHEMA), logprobs=True)
+    assert "".join(score["token"] for score in scores(response)) == FORMATTED.text
+
+
+def test_it_is_streamed_after_the_reasoning(proxy):
+    client = proxy(
+        f"So.</think>{FORMATTED.text}", PIECES, server={"template": OPEN_THINKING_TEMPLATE}
+    )
+    assert len(texts(client.send_chat(**asking(SCHEMA)))) == 3
+    assert [bool(seen.schema) for seen in client.backend.seen] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("script", "kind", "fields"),
+    [
+        ([PIECES], "openai", asking(SCHEMA)),
+        ([PIECES], "llamacpp", asking(SCHEMA | {"minProperties": 1})),
+        ([PIECES], "llamacpp", asking(SCHEMA) | {"tools": [BREW]}),
+        (
+            [Reply("no", status=400), PIECES],
+            "llamacpp",
+            asking(
+                SCHEMA | {"properties": {"tea": {"type": "string", "maxLength": 9}, "cups": {}}}
+            ),
+        ),
+        ([f"```json\n{FORMATTED.text}\n```"], "llamacpp", asking(SCHEMA)),
+    ],
+    ids=["no constraints", "not enforced", "may call", "refused", "ignored"],
+)
+def test_any_other_answer_goes_out_whole(proxy, script, kind, fields):
+    assert texts(proxy(*script, kind=kind).send_chat(**fields)) == [FORMATTED.text]
+
+
+@pytest.mark.parametrize("faulty", ['{"tea": "mint"}', '{"tea": "mint", "cups": "2"}'])
+def test_a_streamed_answer_that_is_invalid_after_all_ends_in_an_error(proxy, faulty):
+    answer = proxy(faulty, FORMATTED.text).chat(**asking(SCHEMA))
+    assert (answer.text, answer.finish) == (faulty, None)
+    assert "cups" in answer.error
+
+
+def test_a_streamed_answer_that_the_limit_cuts_ends_in_length(proxy):
+    answer = proxy(Reply('{"tea": "mi', finish="length")).chat(**asking(SCHEMA))
+    assert answer == Answer('{"tea": "mi', finish="length")
+
+
+@pytest.mark.parametrize(
+    ("member", "is_enforced"),
+    [
+        ({"type": "string", "maxLength": 20, "description": "Any."}, True),
+        ({"type": "string", "enum": ["a"]}, True),
+        ({"type": "integer", "minimum": 1}, True),
+        ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, True),
+        ({"type": "array", "items": {"type": "object", "additionalProperties": False}}, True),
+        ({"type": "string", "maxLength": 9000}, False),
+        ({"type": "string", "format": "uuid", "maxLength": 9}, False),
+        ({"type": "string", "enum": ["a", "bb"], "maxLength": 1}, False),
+        ({"type": "number", "minimum": 1}, False),
+        ({"type": "array", "items": {"type": "string", "pattern": "a"}}, False),
+        ({"type": "object", "required": ["undeclared"]}, False),
+        ({"anyOf": [{"type": "array", "uniqueItems": True}]}, False),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, False),
+        (False, False),
+    ],
+)
+def test_which_schemas_a_constraint_enforces(member, is_enforced):
+    assert is_fully_enforced({"type": "object", "properties": {"a": member}}) is is_enforced
