@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from parsers import Format, Invocation, write_calls
 from parsers.values import from_json
-from proxy.conversation import Message, Part, ToolCall
+from proxy.conversation import Message, Part, ToolCall, join_messages
 from proxy.prompt import wording
 from proxy.prompt.pacing import checkpoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet
@@ -189,7 +189,7 @@ class RoleAdapter:
         """`instructions` are our own, and join the system prompt."""
         named = [self._named(message) for message in messages]
         adapted = list(self._with_known_roles(named, instructions))
-        adapted = [_merged(run) for run in self._runs(adapted)]
+        adapted = [join_messages(run, between_thoughts="\n\n") for run in self._runs(adapted)]
         adapted = self._opened(adapted)
         if generate and self._leaves_no_opening(adapted):
             adapted.append(_GO_ON)
@@ -301,17 +301,6 @@ def _with_name_in_text(message: Message) -> Message:
 
 def _system_prompt(messages: Iterable[Message]) -> list[Message]:
     return list(takewhile(instructs, messages))
-
-
-def _merged(run: list[Message]) -> Message:
-    if len(run) == 1:
-        return run[0]
-    return replace(
-        run[-1],
-        parts=tuple(part for message in run for part in message.parts),
-        name=run[0].name,
-        reasoning="\n\n".join(message.reasoning for message in run if message.reasoning),
-    )
 
 
 def instructs(message: Message) -> bool:
