@@ -13,6 +13,7 @@ from typing import get_args
 from parsers import Invocation
 from parsers.detect import Evidence, RenderedReplies, SampleReply, detect, sentinels
 from parsers.markup import MARKER, call_opener, may_follow_text
+from parsers.values import tojson
 from proxy.conversation import Media, MediaKind, Message, Tool, ToolCall
 from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
@@ -71,11 +72,15 @@ _TOOLS_FIELDS = [
     for name, bare in (("tools", True), ("functions", False))
     for as_text in (False, True)
 ]
-_ODD_SCHEMA = {
-    "type": "object",
-    "properties": {"a": {"anyOf": [{"$ref": "#/$defs/B"}, {"type": ["integer", "null"]}]}},
-    "$defs": {"B": {"properties": {"c": {"enum": ["Qzdeep"]}}}},
-}
+_ODD_SCHEMAS = (
+    {
+        "type": "object",
+        "description": "Qzall",
+        "properties": {"type": {"anyOf": [{"$ref": "#/$defs/B"}, {"type": ["integer", "null"]}]}},
+        "$defs": {"B": {"properties": {"c": {"enum": ["Qzdeep"]}}}},
+    },
+    {"type": "object", "anyOf": [{"required": ["qza"]}]},
+)
 _MAX_PLACEHOLDER_WORDS = 3  # more are a sentence that says that the model cannot see
 _PLAIN_XML = re.compile(r"</?[a-z_-]+>")
 
@@ -339,11 +344,18 @@ def _beside(probe: TemplateProbe) -> TextBesideCalls:
 def _with_schema_quirks(probe: TemplateProbe) -> TemplateProbe:
     if Quirk.NO_TOOLS in probe.quirks:
         return probe
-    odd = [Tool.of("qzodd", None, _ODD_SCHEMA), Tool.of("qzbare", None, None)]
-    prompt = probe.render([ASK], odd)
-    if all(word in prompt for word in ("Qzdeep", "$ref", "qzbare")):
+    odd = [Tool.of("qzodd", None, schema) for schema in _ODD_SCHEMAS]
+    prompt = _bare(probe.render([ASK], [*odd, Tool.of("qzbare", None, None)]))
+    # A notation of the template's own may lose any part, so there each tool has to be checked.
+    prints_them_as_data = all(_bare(tojson(schema)) in prompt for schema in _ODD_SCHEMAS)
+    if prints_them_as_data and "qzbare" in prompt:
         return probe
     return probe.adding(Quirk.SIMPLE_SCHEMAS)
+
+
+def _bare(data: str) -> str:
+    """What JSON and Python's spelling of it have in common, however they are laid out."""
+    return re.sub(r"""[\s"']""", "", data)
 
 
 def _media_support(probe: TemplateProbe, abilities: Abilities) -> MediaSupport:

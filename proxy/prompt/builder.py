@@ -4,14 +4,16 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from threading import Lock
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from parsers.detect import Evidence
 from parsers.markup import MARKER, literal_text
 from parsers.phases import close_reasoning, enter_answer
 from proxy.conversation import Conversation, Media, Tool
-from proxy.errors import RequestError
+from proxy.errors import ConfigError, RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
 from proxy.prompt.analysis import TemplateAnalysis
@@ -20,14 +22,17 @@ from proxy.prompt.effort import substitute
 from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.messages import MessagePreparer
-from proxy.prompt.pacing import checkpoint
 from proxy.prompt.probe import ASK
 from proxy.prompt.quirks import Quirk, Quirks, QuirksMet
 from proxy.prompt.template import RESERVED, ChatTemplate
-from proxy.prompt.tools import FoundToolWriter, listed_tools
-from proxy.schema.display import presentable
+from proxy.prompt.tool_schemas import shown_whole
+from proxy.prompt.tools import FoundToolWriter, entry_for_prompt, listed_tools
+from proxy.schema.standard import digest
+from proxy.schema.walk import without_unreached_definitions
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
+_ADAPTED_TOOL_BYTES = 4 << 20
+_CACHE_ENTRY_BYTES = 256  # besides its text
 
 
 @dataclass(frozen=True)
@@ -62,25 +67,25 @@ class PromptBuilder:
         reserved = {*abilities.reserved, *self.sight.spellings()}
         self.markers = marker_pattern(markers, reserved)
         self._tool_markers = marker_pattern(markers | framing, reserved)
-        self._presentable = lru_cache(maxsize=256)(self._present)
+        adapted_tools: LRUCache[bytes, str] = LRUCache(_ADAPTED_TOOL_BYTES, _bytes_in_cache)
+        self._adapted_tool = cached(adapted_tools, digest, Lock())(self._adapt_tool)
 
     def build(self, conversation: Conversation, *, add_generation_prompt: bool = True) -> Prompt:
         for key in RESERVED:
             if key in conversation.template_kwargs:
                 raise RequestError(f"chat_template_kwargs may not set {key!r}")
         # Probes cannot foresee everything, so a refusal or a loss is met with plainer turns.
-        troubles: list[RenderError] = []
+        refusal = ""  # the first. An exception would hold this frame, and so the conversation.
         for quirks in self._attempts:
             try:
                 prompt = self._build(conversation, quirks, add_generation_prompt)
             except RenderError as error:
-                troubles.append(error)
+                refusal = refusal or str(error) or "it gave no reason"
                 if isinstance(error, LimitError):
                     break
             else:
-                return _with_trouble(prompt, troubles[0]) if troubles else prompt
-        cause = troubles[0]
-        raise RequestError(f"the chat template cannot render this request: {cause}") from cause
+                return _after_refusal(prompt, refusal) if refusal else prompt
+        raise RequestError(f"the chat template cannot render this request: {refusal}")
 
     def _build(self, conversation: Conversation, quirks: Quirks, generate: bool) -> Prompt:
         needs = QuirksMet(quirks)
@@ -91,9 +96,10 @@ class PromptBuilder:
             self.format, guard, self.sight, found_tools, quirks.part_separator
         )
         messages = [preparer.prepare(message) for message in conversation.messages]
-        tools, instructions = self._offer([tool_guard.value(tool.entry) for tool in listed], needs)
+        entries = [entry_for_prompt(tool) for tool in listed]
+        tools, instructions = self._offer([tool_guard.value(entry) for entry in entries], needs)
         if conversation.response_schema is not None:
-            schema = guard.value(conversation.response_schema)
+            schema = guard.value(without_unreached_definitions(conversation.response_schema))
             has_tools = bool(conversation.callable_tools)
             instructions.append(wording.response_format_prompt(schema, has_tools=has_tools))
         variables = self._variables(conversation, guard)
@@ -110,6 +116,8 @@ class PromptBuilder:
             text += self._reply_start(text, conversation, guard, variables)
 
         notes = _notes(conversation, variables, preparer.unseen, guard.count + tool_guard.count)
+        if any(entry is not tool.entry for entry, tool in zip(entries, listed, strict=True)):
+            notes.append("definitions that no parameter refers to are left out")
         return Prompt(
             _encodable(text),
             (*needs.adaptations(), *notes),
@@ -128,17 +136,20 @@ class PromptBuilder:
             return [], [wording.tool_prompt(self.format, tools)]
         if Quirk.SIMPLE_SCHEMAS not in needs.quirks:
             return tools, []
-        fitted = [json.loads(self._presentable(json.dumps(tool))) for tool in tools]
-        if fitted != tools:
+        adapted = [self._adapted_tool(json.dumps(tool)) for tool in tools]
+        if any(adapted):
             needs.meets(Quirk.SIMPLE_SCHEMAS)
-        return fitted, []
+        pairs = zip(tools, adapted, strict=True)
+        return [json.loads(text) if text else tool for tool, text in pairs], []
 
-    def _present(self, entry: str) -> str:
-        def render_one(tool: JsonObject) -> str:
-            checkpoint()
-            return self.prober.probe.render([ASK], [Tool(tool)])
-
-        return json.dumps(presentable(json.loads(entry), render_one))
+    def _adapt_tool(self, entry: str) -> str:
+        """From JSON to JSON. Empty if the template shows all of the tool as it is."""
+        tool = Tool(json.loads(entry))
+        try:
+            shown = shown_whole(tool, lambda variant: self.prober.probe.render([ASK], [variant]))
+        except ConfigError as error:  # it is this tool that takes the template past its limits
+            raise LimitError(str(error.__cause__)) from error
+        return "" if shown is tool else json.dumps(shown.entry)
 
     def _variables(self, conversation: Conversation, guard: Guard) -> dict[str, Any]:
         variables: dict[str, Any] = {}
@@ -156,6 +167,10 @@ class PromptBuilder:
         if conversation.reasoning_effort == "none" and not variables["enable_thinking"]:
             return close_reasoning(self.format, prompt)
         return ""
+
+
+def _bytes_in_cache(text: str) -> int:
+    return _CACHE_ENTRY_BYTES + len(text)
 
 
 def _encodable(text: str) -> str:
@@ -180,6 +195,6 @@ def _notes(
     return notes
 
 
-def _with_trouble(prompt: Prompt, trouble: RenderError) -> Prompt:
-    note = f"the template refused the turns as they were ({trouble}), so it got plainer ones"
+def _after_refusal(prompt: Prompt, refusal: str) -> Prompt:
+    note = f"the template refused the turns as they were ({refusal}), so it got plainer ones"
     return replace(prompt, adaptations=(note, *prompt.adaptations))

@@ -30,7 +30,7 @@ class Quirk(Enum):
     OWN_IDS = "ids", "call ids are rewritten in the family's form"
     NO_TOOLS = "tools", "tools are described in the system prompt"
     TOOLS_IN_A_FIELD = "tools_field", "tools are passed in a field of the system message"
-    SIMPLE_SCHEMAS = "schemas", "schemas that the template would break on or hide are simplified"
+    SIMPLE_SCHEMAS = "schemas", "what the template would hide of a schema is put in other words"
     NO_CALLS = "calls", "past calls are written into the assistant's text"
     NO_RESULTS = "results", "tool results become user turns that are marked as results"
     NO_MEDIA_IN_RESULTS = "media_in_results", "a result's media go in a user turn that follows"

@@ -5,11 +5,13 @@ so finding one leaves all the text before that place as it was.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from parsers import Format
 from proxy.conversation import Conversation, FoundTools, Message, Tool
 from proxy.prompt import wording
 from proxy.prompt.guard import Guard
+from proxy.schema.walk import without_unreached_definitions
 
 
 def listed_tools(conversation: Conversation) -> list[Tool]:
@@ -26,6 +28,15 @@ def listed_tools(conversation: Conversation) -> list[Tool]:
         return list(offered)
     needed = called_unfound | (set(conversation.only_tools or ()) - found)
     return [tool for tool in offered if not tool.deferred or tool.name in needed]
+
+
+def entry_for_prompt(tool: Tool) -> dict[str, Any]:
+    """Tools that are made from one large API each carry all of its definitions."""
+    parameters = tool.parameters
+    reached = without_unreached_definitions(parameters)
+    if reached is parameters:
+        return tool.entry
+    return tool.entry | {"function": tool.entry["function"] | {"parameters": reached}}
 
 
 def _found_and_called(messages: Iterable[Message]) -> tuple[set[str], set[str]]:
@@ -54,7 +65,7 @@ class FoundToolWriter:
 
     def text(self, found: FoundTools) -> str:
         new = [self._waiting.pop(name) for name in found.names if name in self._waiting]
-        entries = [self._guard.value(tool.entry) for tool in new]
+        entries = [self._guard.value(entry_for_prompt(tool)) for tool in new]
         if entries and not self._model_knows_how_to_call:
             self._model_knows_how_to_call = True
             return wording.tool_prompt(self._format, entries)

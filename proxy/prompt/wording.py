@@ -48,6 +48,14 @@ def _definitions(tools: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(tojson(tool["function"]) for tool in tools)
 
 
+def schema_of_a_parameter(schema: Mapping[str, Any]) -> str:
+    return f"Schema: {tojson(schema)}"
+
+
+def more_of_the_schema(schema: Mapping[str, Any]) -> str:
+    return f"More of the parameters' schema: {tojson(schema)}"
+
+
 def result_text(name: str, text: str) -> str:
     label = f"{name}: " if name else ""
     return f"{RESULT_OPEN}\n{label}{text}\n{RESULT_CLOSE}"

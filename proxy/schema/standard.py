@@ -6,15 +6,18 @@ top. So the other modules of this folder can trust it. A keyword that cannot be 
 and the rest of the schema still holds.
 """
 
+import hashlib
 import json
 from dataclasses import dataclass
-from functools import lru_cache
+from threading import Lock
 from typing import Any
 
 import jsonschema_rs
+from cachetools import LRUCache, cached
 
-from parsers.schema import COMBINERS, resolve
+from parsers.schema import resolve
 from proxy.schema.patterns import in_any_script, with_plain_dashes
+from proxy.schema.walk import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
 
 Node = dict[str, Any] | bool
 
@@ -22,13 +25,6 @@ DEFINITIONS = "#/$defs/"
 
 # Patterns without look-around run in linear time; this bounds the others.
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
-_ONE_SCHEMA = (
-    *("items", "contains", "unevaluatedItems"),
-    *("additionalProperties", "propertyNames", "unevaluatedProperties"),
-    *("not", "if", "then", "else"),
-)
-_SCHEMA_LISTS = (*COMBINERS, "prefixItems")
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas")
 _ASSERTIONS = (
     *("type", "enum", "const"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -36,20 +32,20 @@ _ASSERTIONS = (
     *("minItems", "maxItems", "uniqueItems", "minContains", "maxContains"),
     *("minProperties", "maxProperties", "required", "dependentRequired"),
 )
-_KEYWORDS = frozenset(("$ref", *_ONE_SCHEMA, *_SCHEMA_LISTS, *_SCHEMA_MAPS, *_ASSERTIONS))
+_KEYWORDS = frozenset(("$ref", *ONE_SCHEMA, *SCHEMA_LISTS, *SCHEMA_MAPS, *_ASSERTIONS))
 _TEXTS = ("title", "description", "format")
 
 
 @dataclass(frozen=True)
-class Standard:
+class StandardSchema:
     schema: dict[str, Any]
     gaps: tuple[str, ...]  # what the client asked for and cannot be checked
     remarks: tuple[str, ...]  # mistakes that leave the meaning clear
 
 
-def standard(schema: Any, *, any_script: bool = False) -> Standard:
+def standard(schema: Any, *, any_script: bool = False) -> StandardSchema:
     r"""With `any_script`, `\w` and `\d` in patterns are not only ASCII."""
-    return _Rewriter(schema, any_script).run()
+    return _Standardiser(schema, any_script).run()
 
 
 def validator_for(schema: Node) -> jsonschema_rs.Validator:
@@ -58,11 +54,16 @@ def validator_for(schema: Node) -> jsonschema_rs.Validator:
     )
 
 
+def digest(text: str) -> bytes:
+    """A cache's key for a schema's JSON, which may have megabytes."""
+    return hashlib.sha256(text.encode()).digest()
+
+
 class _UnusableError(Exception):
     """Why one keyword cannot be used."""
 
 
-class _Rewriter:
+class _Standardiser:
     def __init__(self, root: Any, any_script: bool) -> None:
         self._root = root
         self._any_script = any_script
@@ -71,7 +72,7 @@ class _Rewriter:
         self._gaps: list[str] = []
         self._remarks: list[str] = []
 
-    def run(self) -> Standard:
+    def run(self) -> StandardSchema:
         top = self._node(self._root, "the top level")
         if isinstance(top, bool):
             top = {"allOf": [top]}
@@ -82,7 +83,7 @@ class _Rewriter:
             definitions[self._names[reference]] = self._node(target, repr(reference))
         if definitions:
             top["$defs"] = definitions
-        return Standard(top, tuple(self._gaps), tuple(self._remarks))
+        return StandardSchema(top, tuple(self._gaps), tuple(self._remarks))
 
     def _node(self, node: Any, where: str) -> Node:
         if isinstance(node, bool):
@@ -128,13 +129,13 @@ class _Rewriter:
             return self._reference(value)
         if key == "pattern":
             return self._pattern(value, where)
-        if key in _ONE_SCHEMA:
+        if key in ONE_SCHEMA:
             return self._node(value, where)
-        if key in _SCHEMA_LISTS:
+        if key in SCHEMA_LISTS:
             if not isinstance(value, list) or not value:
                 raise _UnusableError("it is no list of schemas")
             return [self._node(item, where) for item in value]
-        if key in _SCHEMA_MAPS:
+        if key in SCHEMA_MAPS:
             return self._members(key, value, where)
         if problem := _problem(key, value):
             raise _UnusableError(problem)
@@ -175,7 +176,7 @@ def _problem(key: str, value: Any) -> str:
     return _problem_of_text(json.dumps({key: value}))
 
 
-@lru_cache(maxsize=1024)
+@cached(LRUCache(1024), digest, Lock())  # keys and values are both short
 def _problem_of_text(schema: str) -> str:
     try:
         validator_for(json.loads(schema))

@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy.conversation import Conversation
 from proxy.errors import BusyError, RequestError
-from proxy.schema.display import expanded_size
+from proxy.schema.walk import expanded_size
 from proxy.settings import Settings
 
 _MAX_STOPS = 64

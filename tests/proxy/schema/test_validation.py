@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from proxy.conversation import Tool
+from proxy.prompt.tool_schemas import shown_whole
 from proxy.schema import fitting
 from proxy.schema.constraint import Relaxer
-from proxy.schema.display import expanded_size, presentable
 from proxy.schema.standard import standard, validator_for
 from proxy.schema.validation import SchemaError, check, require_usable
+from proxy.schema.walk import expanded_size
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
@@ -192,4 +193,5 @@ def test_no_malformed_schema_raises_or_turns_off_the_rest(inner, outer, value):
     validator_for(Relaxer(patterns=True).arguments(tool))
     validator_for(Relaxer().member(tool, "a"))
     assert expanded_size(schema) > 0
-    assert presentable(tool.entry, lambda _: "")["function"]["name"] == "odd"
+    assert shown_whole(tool, lambda _: "").name == "odd"
+    assert shown_whole(tool, lambda variant: json.dumps(variant.entry)) is tool
