@@ -232,10 +232,24 @@ class SandboxedTemplate:
             self._template, self.variables = _compile(source)
 
     def render(self, variables: Mapping[str, Any]) -> str:
+        context = self._template.new_context(dict(variables))
         try:
             with time_limit(self.timeout):
-                return self._template.render(variables)
+                return _ENVIRONMENT.concat(self._template.root_render_func(context))
         except (RenderError, AbandonedError):
             raise
         except Exception as error:  # a template can raise whatever Python can
             raise RenderError(f"{type(error).__name__}: {error}") from error
+        finally:
+            _release(context)
+
+
+def _release(context: Context) -> None:
+    """Macros and their context refer to each other, and hold the whole conversation.
+
+    The collector counts objects, not bytes, so it would let hundreds of these pile up.
+    """
+    for value in context.vars.values():
+        if isinstance(value, Macro):
+            vars(value).clear()
+    context.vars.clear()

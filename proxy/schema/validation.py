@@ -2,20 +2,24 @@
 
 import json
 from dataclasses import dataclass
-from functools import lru_cache
+from operator import attrgetter
+from threading import Lock
 from typing import Any
 
 import jsonschema_rs
+from cachetools import LRUCache, cached
 
 from proxy.observe.log_once import log_once
 from proxy.schema.edits import Path, apply, exact_value, phrases, place
 from proxy.schema.fitting import Fitter, Miss
-from proxy.schema.standard import standard, validator_for
+from proxy.schema.standard import digest, standard, validator_for
 
 MAX_DEPTH = 256
 _QUICK_CHARS = 512  # some 10 ms, if every value has to be coerced
 _MESSAGE_CHARS = 200
 _LOGGED_PROBLEMS = 8
+_CACHED_CHARS = 1 << 21  # of schemas as JSON. Compiled, they take some ten times as many bytes.
+_CHARS_FOR_ANY_SCHEMA = 512
 
 
 class SchemaError(ValueError):
@@ -44,6 +48,7 @@ class _Compiled:
     schema: dict[str, Any]
     validator: jsonschema_rs.Validator
     gaps: tuple[str, ...]
+    weight: int  # in the cache
 
 
 def require_usable(schema: Any) -> None:
@@ -120,7 +125,11 @@ def _explain(miss: Miss) -> Fault:
     return Fault(miss.path, "", "it does not fit the schema")
 
 
-@lru_cache(maxsize=256)
+@cached(
+    LRUCache(_CACHED_CHARS, attrgetter("weight")),
+    lambda text, strict: (digest(text), strict),
+    Lock(),
+)
 def _compile(text: str, strict: bool) -> _Compiled:
     rewritten = standard(json.loads(text), any_script=not strict)
     schema, gaps = rewritten.schema, rewritten.gaps
@@ -131,4 +140,4 @@ def _compile(text: str, strict: bool) -> _Compiled:
         validator = validator_for(schema)
     for problem in (*gaps, *rewritten.remarks)[:_LOGGED_PROBLEMS]:
         log_once("in a client's schema, %.300s. The rest of the schema is checked", problem)
-    return _Compiled(schema, validator, gaps)
+    return _Compiled(schema, validator, gaps, len(text) + _CHARS_FOR_ANY_SCHEMA)
