@@ -2,6 +2,7 @@
 
 A reply's key is a digest of the reply and of everything before it. So it finds the reply however
 the client has respelled it, and never from another conversation, whatever the call ids.
+Keys outlive a release in a shared store, so what goes into them, and its spelling, has to stay.
 """
 
 import hashlib

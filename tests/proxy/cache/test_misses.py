@@ -18,7 +18,15 @@ from proxy.cache.reply_store import (
 from proxy.conversation import Message, ToolCall
 from proxy.store.base import StoreError
 from proxy.store.memory import MemoryStore
-from tests.proxy.cache.harness import Model, brew, new_store, respelled, thought
+from tests.proxy.cache.harness import (
+    FIRST,
+    Model,
+    brew,
+    new_store,
+    respelled,
+    thought,
+    with_own_ids,
+)
 from tests.samples import THINKING_TEMPLATE
 
 
@@ -135,3 +143,18 @@ def test_calls_mean_the_same_exactly_when_their_values_are_equal(one, other):
     assert meaning_of(one) == meaning_of(one, sort_keys=True, indent=2, ensure_ascii=False)
     equal = json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
     assert (meaning_of(one) == meaning_of(other)) == equal
+
+
+@pytest.mark.parametrize("keeps_ids", [True, False])
+def test_replies_that_a_release_stored_are_found_under_their_keys(agent_on, keeps_ids):
+    stored = json.loads((Path(__file__).parent / "store-v1.json").read_text())
+    agent = agent_on(store=(store := new_store()))
+    agent.runner.run(store.put({key: value.encode() for key, value in stored.items()}))
+    agent.messages.append(Message("user", ("Tea?",)))
+    for value in dict.fromkeys(stored.values()):
+        reply = decode_reply(value.encode()).message
+        reply = respelled(reply) if keeps_ids else with_own_ids(reply)
+        agent.messages += [reply, Message("tool", ("Brewed.",), call_id=reply.calls[0].id)]
+    agent.step("Enjoy.")
+    assert FIRST in agent.model.prompt
+    assert thought("Now sage.") in agent.model.prompt
