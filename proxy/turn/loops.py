@@ -1,6 +1,5 @@
 """Notices a model that repeats itself: in its text, in a reply's calls, or from step to step."""
 
-import json
 import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,9 +7,12 @@ from functools import cached_property
 from itertools import islice
 
 from parsers import Call
+from parsers.values import canonical, exact_value
 from proxy.conversation import Message, Part
 
 _WINDOW = 4096  # bytes that have to repeat exactly before anything is suspected
+_LEAST_ROUNDS = 3  # a model may well write a draft, and then the same again
+_LONGEST_ROUND = 8192
 _LONGEST_IN_PROSE = 32 << 10  # bytes of exact repetition that are a loop, however fast they came
 _LONGEST_IN_A_VALUE = 128 << 10
 _LOOK_EVERY = 256
@@ -24,7 +26,7 @@ class TextLoop:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._unseen = ""
-        self._tail = b""
+        self._backwards = b""  # the end of the text, since only a forward search takes linear time
         self._period = 0
         self._run = 0
         self._since = 0.0
@@ -35,9 +37,8 @@ class TextLoop:
         if len(self._unseen) < _LOOK_EVERY:
             return False
         new, self._unseen = self._unseen.encode(errors="replace"), ""
-        tail = self._tail = (self._tail + new)[-_WINDOW:]
-        period = tail.find(tail[: _WINDOW // 2], 1) if len(tail) == _WINDOW else -1
-        if period < 0 or tail[period:] != tail[:-period]:
+        self._backwards = (new[::-1] + self._backwards)[: _LEAST_ROUNDS * _LONGEST_ROUND]
+        if not (period := _period(self._backwards)):
             self._run = 0
             return False
         if self._run:
@@ -61,6 +62,15 @@ class TextLoop:
         while end >= 2 * size and data[end - size : end] == data[end - 2 * size : end - size]:
             end -= size
         return data[:end].decode(errors="ignore")
+
+
+def _period(data: bytes) -> int:
+    """The size of what `data` begins by repeating, or 0."""
+    period = data.find(data[: _WINDOW // 2], 1)
+    size = max(_WINDOW, _LEAST_ROUNDS * period)
+    if period < 0 or len(data) < size or data[period:size] != data[: size - period]:
+        return 0
+    return period
 
 
 class CallLoop:
@@ -132,7 +142,6 @@ def _latest_rounds(messages: Sequence[Message]) -> Iterator[_Round]:
 def identity(name: str, arguments: str) -> Hashable:
     """Equal for calls that differ only in spacing and in the order of their keys."""
     try:
-        exact = json.loads(arguments or "{}", parse_float=lambda digits: [digits, None])
-        return name, json.dumps(exact, sort_keys=True)
-    except (ValueError, RecursionError):  # a history may hold anything
+        return name, canonical(exact_value(arguments or "{}"))
+    except (ValueError, ArithmeticError, RecursionError):  # a history may hold anything
         return name, arguments

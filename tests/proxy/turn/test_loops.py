@@ -78,6 +78,12 @@ def test_a_loop_in_prose_is_cut_by_time_or_by_size(settings, size, limit):
     assert size < len(played.text) < size + 1500
 
 
+@pytest.mark.parametrize(("rounds", "reason"), [(2, "stop"), (4, "length")])
+def test_a_long_passage_may_come_twice_but_not_for_ever(rounds, reason):
+    passage = "".join(f"Point {number} holds. " for number in range(400))
+    assert play(pieces(passage * rounds), settings=SLOW).reason == reason
+
+
 def test_a_slow_loop_of_whitespace_is_cut():
     assert play(pieces("Well." + "\n" * 9000), settings=SLOW).reason == "length"
 

@@ -3,8 +3,10 @@
 import pytest
 
 from parsers import PRESETS
+from proxy.conversation import Message, ToolCall
 from proxy.errors import BackendError
 from proxy.models.abilities import Abilities
+from proxy.turn.loops import spinning_calls
 from tests.fake_server import Reply
 from tests.proxy.turn.answers import BREWED
 from tests.proxy.turn.playing import PLAIN, Cut, play, written
@@ -208,3 +210,11 @@ def test_a_servers_own_limit_is_not_passed(proxy):
     client = proxy(Reply("Tea is", finish="length"), " good.")
     answer = client.chat()
     assert (answer.text, answer.finish, len(client.backend.seen)) == ("Tea is", "length", 1)
+
+
+@pytest.mark.parametrize(
+    "arguments", ["{", "", "[" * 5000, '{"a": 1e99999999999999999999}'], ids=len
+)
+def test_any_arguments_in_the_history_can_be_compared(arguments):
+    call = Message("assistant", calls=(ToolCall("c", "ring", arguments),))
+    assert len(spinning_calls([call, Message("tool", ("No.",))] * 5, 5)) == 1
