@@ -15,7 +15,9 @@ from proxy.turn.outcome import Outcome, StopCause
 from proxy.turn.steps import Count, Note, Read
 
 _FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
-_RECENT = 256  # characters
+_ENOUGH_TO_TELL = 256  # characters
+_CHARS_IN_A_TOKEN = 3  # on average, and on the low side
+_MOST_CHARS_IN_A_TOKEN = 6
 
 
 class Gate:
@@ -49,6 +51,7 @@ class Gate:
         self._text_after_calls = False
         self._skipped = False
         self._pieces = 0
+        self._chars = 0
         self._reasoning_pieces = 0
         self._reasoning_since: int | None = None  # the parser's `reasoning_end` at the last thought
         self._kept_reasoning = ""  # the reply without its repeats, if its reasoning looped
@@ -68,9 +71,10 @@ class Gate:
         text, self._unfed = self._unfed + token.text, ""
         self._pieces += 1
         items = self._pass(self._parser.feed(text))
-        budget = self._step.reasoning_budget
-        if budget is not None and self._pieces >= budget:
-            items += self._at_budget(budget)
+        if (budget := self._step.reasoning_budget) is not None:
+            self._chars += len(text)
+            if self._pieces >= budget or self._chars >= budget * _CHARS_IN_A_TOKEN:
+                items += self._at_budget(budget)
         if self._loop and self._loop.feed(text):
             items += self._at_repetition(self._loop)
         return self._hold_back(items) if self._turn.holds_back else items
@@ -165,6 +169,12 @@ class Gate:
     def _at_budget(self, budget: int) -> Iterator[Item]:
         if self.halted or self._calls.has_calls or not self._is_reasoning():
             return
+        # A server that drafts tokens ahead sends several at once, and then only the size can tell.
+        pieces_are_tokens = self._chars <= max(
+            self._pieces * _MOST_CHARS_IN_A_TOKEN, _ENOUGH_TO_TELL
+        )
+        if pieces_are_tokens and self._pieces < budget:
+            return
         yield from self._cut_reasoning()
         if budget:  # with none at all, it has been closed before
             yield Note("long_reasoning_closed", f"the reasoning was closed after {budget} tokens")
@@ -191,7 +201,7 @@ class Gate:
             return True
         reply = self._parser.written()
         if not self._has_new_prose:  # the parser holds a call whose name is still to come
-            return not reply[-_RECENT:].isspace()
+            return not reply[-_ENOUGH_TO_TELL:].isspace()
         if self._is_reasoning():
             return False
         if self._turn.conversation.response_schema is not None:

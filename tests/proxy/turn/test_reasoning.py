@@ -3,6 +3,7 @@
 import pytest
 
 from parsers import PRESETS
+from proxy.backends.base import Token
 from tests.proxy.turn.playing import Cut, play, written
 from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes
 
@@ -105,3 +106,10 @@ def test_a_model_that_reasons_again_is_put_into_its_answer():
     played = play(thought, thought, "Tea.", format="gpt-oss", thinking_token_budget=20)
     assert played.text == "Tea."
     assert played.prompt(2).endswith(PRESETS["gpt-oss"].content.open)
+
+
+def test_the_reserve_holds_on_a_server_that_sends_several_tokens_at_once():
+    tokens = [Token("So then, ")] * 330
+    played = play(tokens, "Tea.", template=OPEN_THINKING_TEMPLATE, max_tokens=1000)
+    assert played.text == "Tea."
+    assert 2200 < len(played.reasoning) < 2300
