@@ -11,11 +11,20 @@ from starlette.routing import Route
 
 from parsers import CallStart, Fragment, Reasoning, Text
 from proxy.backends.base import Logprob
-from proxy.conversation import Conversation
+from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
-from proxy.events import CallEnd, ChoiceEnd, Done, Heading, ScoredText, TextBuffer, TurnEvent
+from proxy.events import (
+    CallEnd,
+    ChoiceEnd,
+    Done,
+    Heading,
+    ScoredText,
+    SentCall,
+    TextBuffer,
+    TurnEvent,
+)
 
 BlockKind = Literal["reasoning", "text", "call"]
 
@@ -164,6 +173,10 @@ class Writer(ABC):
     @abstractmethod
     def reply(self, done: Done) -> Json:
         """The whole reply, once every event is written."""
+
+    def as_sent(self, call: ToolCall) -> SentCall:
+        """A call as the client gets it, for the inspector."""
+        return SentCall(call.id, call.name, call.arguments)
 
     def finish_reason(self, done: Done) -> str:
         """Why the reply ended, in the dialect's own word."""

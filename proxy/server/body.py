@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from starlette.requests import Request
@@ -25,7 +26,10 @@ class Body(NamedTuple):
     raw: bytes  # inflated, if it came compressed
 
 
-async def read_body(request: Request, settings: Settings, claim: Claim) -> Body:
+async def read_body(
+    request: Request, settings: Settings, claim: Claim, keep: Callable[[bytes], None] | None = None
+) -> Body:
+    """`keep` gets the bytes as soon as they are there, whether they are JSON or not."""
     compressed = _is_gzip(request.headers.get("content-encoding", ""))
     try:
         async with asyncio.timeout(settings.request_timeout):
@@ -36,6 +40,8 @@ async def read_body(request: Request, settings: Settings, claim: Claim) -> Body:
         raise RequestTimeoutError(
             f"the request did not arrive within request_timeout ({settings.request_timeout:g} s)"
         ) from error
+    if keep:
+        keep(raw)
     if len(raw) < LARGE_BYTES:
         return Body(_parse(raw, settings), raw)
     claim.hold(_weigh(raw, settings))

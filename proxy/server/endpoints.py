@@ -107,9 +107,10 @@ class TurnEndpoint:
         request = Request(scope, receive, send)
         responder = Responder(self.dialect, request, send)
         observers = self.service.observers
+        keep = responder.keep_copies if self.service.settings.inspector else None
         with self.service.capacity.claim() as claim:
             try:
-                body = await read_body(request, self.service.settings, claim)
+                body = await read_body(request, self.service.settings, claim, keep)
                 for name in self.dialect.query_fields:
                     body.fields.setdefault(name, request.query_params.get(name))
                 other = await self.divert(*body) if self.divert else None
@@ -120,8 +121,6 @@ class TurnEndpoint:
             if other:
                 await other(scope, receive, send)
                 return
-            if self.service.settings.inspector:
-                responder.keep_copies(body.raw)
             observers.begin(responder.trace)
             try:
                 claim.take_turn()

@@ -120,19 +120,20 @@ class Responder:
 
     def keep_copies(self, request: bytes) -> None:
         """Have the trace keep the bodies of the request and the reply, for the inspector."""
-        send = self._send
+        send, trace = self._send, self.trace  # with `self`, a cycle would keep the request
 
         def copy_and_send(message: Message) -> Awaitable[None]:
-            self.trace.add_reply(message.get("body", b""))
+            trace.add_reply(message.get("body", b""))
             return send(message)
 
-        self.trace.request, self.trace.reply = request, bytearray()
+        trace.request, trace.reply = request, bytearray()
         self._send = copy_and_send
 
     async def run(
         self, pipeline: Pipeline, conversation: Conversation, writer: Writer, hang_up: HangUp
     ) -> None:
         self._writer = writer
+        self.trace.as_sent = writer.as_sent
         job = await pipeline.prepare(conversation, self.trace)
         if not conversation.stream:
             await pipeline.run(job, self.trace, partial(self._gather, writer))

@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass
 
 from proxy.backends.base import Usage
-from proxy.conversation import Conversation
+from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, new_id, sse
 from proxy.dialects.fields import Json
 from proxy.dialects.openai import custom_input, logprob_entries, openai_error
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
-from proxy.events import ChoiceEnd, Done, Reason, ScoredText
+from proxy.events import ChoiceEnd, Done, Reason, ScoredText, SentCall
 
 _CHUNK = "chat.completion.chunk"
 
@@ -117,6 +117,11 @@ class ChatWriter(Writer):
         if self._shape.legacy:
             return self._chunk({"function_call": call["function"]})
         return self._chunk({"tool_calls": [{"index": self._call_index} | call]})
+
+    def as_sent(self, call: ToolCall) -> SentCall:
+        if call.name in self._shape.custom_tools:
+            return SentCall(call.id, call.name, custom_input(call.arguments), "custom")
+        return super().as_sent(call)
 
     def _is_custom(self, block: Block) -> bool:
         return block.name in self._shape.custom_tools

@@ -8,7 +8,7 @@ from itertools import count
 
 import orjson
 
-from proxy.conversation import Conversation
+from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, sse
 from proxy.dialects.fields import Json
 from proxy.dialects.openai import arguments_object, custom_input, logprob_entries, openai_error
@@ -22,7 +22,7 @@ from proxy.dialects.responses.store import (
 from proxy.dialects.responses.tools import DeclaredTool
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError, ContextOverflowError
-from proxy.events import Done, ScoredText
+from proxy.events import Done, ScoredText, SentCall
 from proxy.store.base import StoreError
 
 _ID_PREFIXES = {"text": "msg", "reasoning": "rs", "call": "fc"}
@@ -153,6 +153,18 @@ class ResponsesWriter(Writer):
 
     def finish_reason(self, done: Done) -> str:
         return "incomplete" if done.reason == "length" else "completed"
+
+    def as_sent(self, call: ToolCall) -> SentCall:
+        block = Block("call", call.name, call.id)
+        block.written.add(call.arguments)
+        declared_as = self._declared(block)
+        item = _call_item(block, declared_as)
+        if "name" in item:
+            payload = item["input"] if declared_as.custom else item["arguments"]
+        else:
+            payload = dumps(_builtin_fields(call.arguments, declared_as)).decode()
+        kind = "" if item["type"] == "function_call" else item["type"]
+        return SentCall(call.id, declared_as.name, payload, kind, declared_as.namespace)
 
     def _response(self, status: str) -> Json:
         return {

@@ -191,6 +191,24 @@ def test_a_long_request_comes_back_byte_for_byte(inspected):
     assert part(client, latest(client), "request").content == body
 
 
+@pytest.mark.parametrize(
+    ("body", "shown"),
+    [
+        (b'{"messages": [,]}', None),
+        (b"[1, 2]", None),
+        (b"caf\xe9", None),
+        (b"[" * 5000, None),
+        (b'{"api_key": "sk-hosted", "model": }', b'{"api_key": "********", "model": }'),
+        (b"{'headers': {'x': 'sk-hosted'}}", b"{'headers': \"********\"}"),
+    ],
+    ids=["broken", "a list", "latin-1", "deep", "a key", "headers"],
+)
+def test_a_body_that_cannot_be_read_is_kept_but_for_its_keys(inspected, body, shown):
+    client = inspected()
+    assert client.post("/v1/chat/completions", content=body).status_code == 400
+    assert part(client, latest(client), "request").content == (shown or body)
+
+
 def test_a_search_finds_words_of_results_and_outputs_but_no_key(inspected):
     client = inspected("A Kettle.", "Hello.", api_key="the-secret-key")
     client.headers["x-api-key"] = "the-secret-key"
