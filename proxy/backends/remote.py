@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
 from proxy.backends import fields
@@ -119,12 +120,15 @@ class RemoteBackend(ABC):
         if tokens is None:
             with suppress(CallwrightError):
                 tokens = await self.count(request)
-        error = ContextOverflowError(error.detail, tokens, error.limit or request.info.context)
+        # A variable that held the raised error would tie this frame, and the prompt, into a cycle.
+        sized = partial(
+            ContextOverflowError, error.detail, tokens, error.limit or request.info.context
+        )
         if tokens is None and self.clamps_cap:
-            raise error
-        smaller = smaller_cap(request, cap, error)
+            raise sized()
+        smaller = smaller_cap(request, cap, sized())
         if smaller is None:
-            raise error
+            raise sized()
         return smaller
 
 
