@@ -153,7 +153,8 @@ class Conversation:
     reasoning_budget: int | None = None  # tokens
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
     choices: int = 1
-    truncate: bool = False  # the oldest messages go when the context is full
+    truncate: bool = False  # old results and messages go when the context is full
+    spared_tools: frozenset[str] = frozenset()  # a task's calls to these are never truncated
     user: str = ""  # whom the client says that it speaks for
     storable: bool = True  # if false, none of its text may be written outside this service
     hosted_tools: tuple[str, ...] = ()  # the types of those that cannot run here, and are left out

@@ -17,6 +17,7 @@ class Heading:
 
     model: str = ""
     prompt_tokens: int = 0  # an estimate, until the server has counted
+    notes: tuple[str, ...] = ()  # what the prompt lacks of the conversation
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,7 @@ from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Emit, Heading, TurnEvent
 from proxy.models.registry import Registry, Target
+from proxy.observe.notes import NoteKind
 from proxy.observe.trace import Trace
 from proxy.prompt.builder import Prompt
 from proxy.prompt.rendering import off_loop
@@ -40,6 +41,16 @@ class Attempt:
     @property
     def conversation(self) -> Conversation:
         return self.truncated.conversation if self.truncated else self.whole
+
+    def losses(self) -> dict[NoteKind, str]:
+        losses: dict[NoteKind, str] = {}
+        if self.truncated:
+            losses["truncated"] = self.truncated.account()
+        if count := self.unreadable:
+            losses["media_left_out"] = (
+                f"notes stand for files that the server cannot read ({count})"
+            )
+        return losses
 
 
 @dataclass(frozen=True)
@@ -81,8 +92,9 @@ class Pipeline:
             return emit(events)
 
         while True:
-            prompt = job.prompt
-            await emit([Heading(job.target.model, estimate_tokens(prompt.text, prompt.media))])
+            prompt, losses = job.prompt, tuple(job.attempt.losses().values())
+            tokens = estimate_tokens(prompt.text, prompt.media)
+            await emit([Heading(job.target.model, tokens, losses)])
             may_be_tried_again = job.conversation.truncate or prompt.media
             try:
                 result = await self._answer(job, trace, watched if may_be_tried_again else emit)
@@ -244,10 +256,7 @@ def _record(trace: Trace, job: Prepared) -> None:
     trace.unseen = prompt.unseen_media
     for note in job.conversation.notes:
         trace.note("request", note)
-    if attempt.truncated:
-        trace.note("truncated", attempt.truncated.account())
-    if attempt.unreadable:
-        why = f"the server cannot read {attempt.unreadable} of the files, so notes stand for those"
-        trace.note("media_left_out", why)
+    for kind, loss in attempt.losses().items():
+        trace.note(kind, loss)
     for adaptation in prompt.adaptations:
         trace.note("prompt", adaptation)

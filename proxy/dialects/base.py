@@ -4,7 +4,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from starlette.routing import Route
@@ -98,7 +98,7 @@ class Writer(ABC):
         if isinstance(event, ChoiceEnd):
             return self._close() + self.next_choice(event)
         if isinstance(event, Heading):
-            self.heading = event
+            self.heading = replace(event, notes=event.notes or self.heading.notes)
             return b""
         closed = self._close()
         return closed + self.finish(event) if self.streams else b""
@@ -191,7 +191,8 @@ ParsedRequest = tuple[Conversation, Callable[[Conversation], Writer]]
 
 
 class Dialect(ABC):
-    query_fields: tuple[str, ...] = ()  # may stand in the URL, where the body leaves them out
+    # These may stand in the URL, since agents can be given a query but no further fields.
+    query_fields = ("truncation",)
 
     async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
         """Fetch whatever `body` refers to. What is returned reads it, and may run in a thread."""

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from proxy.conversation import Conversation, Effort, Message
+from proxy.dialects import truncation
 from proxy.dialects.notes import Notes, quoted
 from proxy.errors import RequestError
 from proxy.prompt.pacing import checkpoint
@@ -54,7 +55,7 @@ _BOOKKEEPING = frozenset(
         *("service_tier", "speed", "inference_geo", "server_timeout_minutes", "access_programs"),
         *("billing_policy", "fallbacks", "fallback_credit_token", "prediction"),
         *("cache_control", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
-        *("context_management", "truncation", "max_tool_calls", "verbosity"),
+        *("max_tool_calls", "verbosity"),
     }
 )
 # A hosted service would act on these, so the user is told that nothing does here.
@@ -134,6 +135,8 @@ class SharedFields(Fields):
             stream=self.stream,
             user=self._end_user(),
             storable=self.store,
+            truncate=truncation.asks_for_truncation(self.model_extra or {}),
+            spared_tools=truncation.spared_tools(self.model_extra or {}),
         )
 
     def _end_user(self) -> str:
@@ -215,7 +218,7 @@ def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
     """Those of a request's remaining fields that may be options. Each backend takes its own."""
     options = {}
     for key, value in fields.items():
-        if value is None or key in _BOOKKEEPING:
+        if value is None or key in _BOOKKEEPING or key in truncation.FIELDS:
             continue
         if key in BACKEND_FIELDS:
             if value not in (False, "", []):

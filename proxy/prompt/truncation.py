@@ -78,6 +78,7 @@ class _Window:
         self._messages = conversation.messages
         self._sizes = list(sizes)
         self._room = room
+        self._spared_tools = conversation.spared_tools
         self._task_start = 0  # after the last final answer
 
     def play(self) -> None:
@@ -104,6 +105,7 @@ class _Window:
         steps = self._steps()
         if steps and steps[-1][0] >= self._task_start:
             steps.pop()
+        steps = [step for step in steps if not self._is_spared(step)]
         exchanges = self._exchanges()
         spare = {at for group in (*steps, *exchanges) for at in group}
         task = self.tokens - self._weight(spare)
@@ -128,6 +130,9 @@ class _Window:
                 runs[-1].append(at)
             before = message.role
         return [run for run in runs if any(self.kept[at].calls for at in run)]
+
+    def _is_spared(self, step: list[int]) -> bool:
+        return any(call.name in self._spared_tools for at in step for call in self.kept[at].calls)
 
     def _exchanges(self) -> list[list[int]]:
         """Before the task: each question, with all that led to its final answer."""

@@ -25,8 +25,8 @@ _NOTES_BYTES = 3000  # nginx refuses a reply whose headers pass 4 kB
 def _headers(request_id: str, writer: Writer | None) -> dict[str, str]:
     """No dialect has a field that says what was left out of a request, so a header does."""
     headers = {"x-request-id": request_id}
-    if writer and writer.notes:
-        notes = "; ".join(writer.notes).encode("ascii", "backslashreplace")
+    if writer and (texts := (*writer.heading.notes, *writer.notes)):
+        notes = "; ".join(texts).encode("ascii", "backslashreplace")
         headers[NOTES_HEADER] = notes[:_NOTES_BYTES].decode().strip()
     return headers
 

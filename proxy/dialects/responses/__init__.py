@@ -25,8 +25,6 @@ __all__ = ["Compaction", "Responses"]
 
 
 class Responses(Dialect):
-    query_fields = ("truncation",)  # Codex can be given a query, but no further fields
-
     def __init__(self, store: Store | None, settings: Settings) -> None:
         self._responses = ResponseStore(store, settings.max_body_bytes)
 

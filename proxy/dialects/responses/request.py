@@ -291,8 +291,9 @@ class ResponsesRequest(SharedFields):
         choice = read_tool_choice(self.tool_choice, chosen_name)
         wants_scores = self.top_logprobs > 0 or "message.output_text.logprobs" in self.include
         effort = self.reasoning.effort if self.reasoning else ""
+        shared = self.shared(messages, effort, tools.notes)
         conversation = replace(
-            self.shared(messages, effort, tools.notes),
+            shared,
             tool_choice=choice.mode,
             only_tools=choice.only,
             parallel_calls=self.parallel_tool_calls,
@@ -301,7 +302,7 @@ class ResponsesRequest(SharedFields):
             reports_progress=self.stream and self.return_progress,
             reports_timings=self.stream and self.timings_per_token,
             logprobs=self.top_logprobs if wants_scores else None,
-            truncate=self.truncation == "auto",
+            truncate=shared.truncate or self.truncation == "auto",
         )
         return tools.toolbox.equip(conversation)
 
