@@ -116,6 +116,7 @@ def _normalized(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Keys may be spelled as the flags are, and paths start at the file's own folder."""
     table = {key.lower().replace("-", "_"): value for key, value in table.items()}
     for key in ("template", "format"):
-        if isinstance(table.get(key), str) and (folder / table[key]).exists():
-            table[key] = str(folder / table[key])
+        name = table.get(key)
+        if name and isinstance(name, str) and (folder / name).exists():
+            table[key] = str(folder / name)
     return table

@@ -121,3 +121,8 @@ def test_a_mistyped_variable_is_a_warning_and_those_of_other_programs_are_not(ca
     names = ("BAKEND", "SERVICE_HOST", "SERVICE_PORT", "PORT_8484_TCP", "AGENT_KEY", "MODEL")
     load_settings({}, {f"CALLWRIGHT_{name}": "x" for name in names})
     assert caplog.messages == ["CALLWRIGHT_BAKEND is no setting. Did you mean CALLWRIGHT_BACKEND?"]
+
+
+def test_an_empty_template_is_not_the_files_folder(tmp_path):
+    (file := tmp_path / "c.toml").write_text('template = ""')
+    assert not load_settings({"config": file}, {}).template
