@@ -174,6 +174,7 @@ def _takes_plain_calls(entry: dict[str, Any]) -> bool:
 
 
 _OPENCODE_CONFIG = "OPENCODE_CONFIG_CONTENT"  # it lays this over the user's own files
+_OPENCODE_AGENTS = ("build", "plan", "general", "explore", "compaction", "summary", "title")
 _OPENCODE_CLOUD_VARIABLES = ("OPENCODE_AUTO_SHARE", "OTEL_EXPORTER_OTLP_ENDPOINT")
 
 
@@ -190,8 +191,11 @@ def _opencode_setup(connection: AgentConnection, _: Sequence[str]) -> AgentSetup
     }
     config = _inherited_config()
     config["provider"] = config.get("provider", {}) | {"callwright": provider}
-    config["model"] = config["small_model"] = f"callwright/{connection.model}"
-    # The user's files can give an agent or a command a hosted model, and upload every session.
+    name = config["model"] = config["small_model"] = f"callwright/{connection.model}"
+    agents = config.setdefault("agent", {})
+    for agent in _OPENCODE_AGENTS:
+        agents[agent] = agents.get(agent, {}) | {"model": name}
+    # The user's files can give further agents a hosted model, and upload every session.
     config["enabled_providers"] = ["callwright"]
     config["share"] = "disabled"
     variables = {_OPENCODE_CONFIG: json.dumps(config), KEY_VARIABLE: connection.key}
@@ -203,9 +207,15 @@ def _inherited_config() -> dict[str, Any]:
         config = json.loads(os.environ.get(_OPENCODE_CONFIG) or "{}")
     except ValueError as error:
         raise ConfigError(f"{_OPENCODE_CONFIG} is set, but is not plain JSON: {error}") from error
-    if not isinstance(config, dict) or not isinstance(config.get("provider", {}), dict):
+    if not isinstance(config, dict) or not all(
+        _holds_tables(config.get(key, {})) for key in ("provider", "agent")
+    ):
         raise ConfigError(f"{_OPENCODE_CONFIG} is set, but is not a configuration of opencode")
     return config
+
+
+def _holds_tables(value: object) -> bool:
+    return isinstance(value, dict) and all(isinstance(entry, dict) for entry in value.values())
 
 
 @dataclass(frozen=True)
