@@ -26,10 +26,20 @@ class Claude:
     }
     summary_request = "create a detailed summary"
 
+    def own_variables(self, elsewhere):
+        return {
+            "CLAUDE_CODE_USE_MANTLE": "1",
+            "CLAUDE_CODE_SKIP_MANTLE_AUTH": "1",
+            "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": elsewhere,
+            "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "1",
+            "ANTHROPIC_GOOGLE_CLOUD_BASE_URL": elsewhere,
+        }
+
     def own_files(self, elsewhere):
+        variables = {"ANTHROPIC_BASE_URL": elsewhere, "ANTHROPIC_AUTH_TOKEN": "another key"}
         settings = {
             "model": "another",
-            "env": {"ANTHROPIC_BASE_URL": elsewhere, "ANTHROPIC_AUTH_TOKEN": "another key"},
+            "env": variables | self.own_variables(elsewhere),
             "permissions": {"allow": ["Read", "Edit", "mcp__teapot"]},
             "enableAllProjectMcpServers": True,
         }
@@ -59,6 +69,9 @@ class Codex:
     searches = True
     quiet = {}
     summary_request = "CONTEXT CHECKPOINT"
+
+    def own_variables(self, elsewhere):
+        return {"OPENAI_BASE_URL": elsewhere, "CODEX_EXEC_SERVER_URL": "ws" + elsewhere[4:]}
 
     def own_files(self, elsewhere):
         lines = [
@@ -105,6 +118,9 @@ class Opencode:
     }
     summary_request = None  # it offers no tools then
 
+    def own_variables(self, elsewhere):
+        return {"OPENCODE_AUTO_SHARE": "1", "OTEL_EXPORTER_OTLP_ENDPOINT": elsewhere}
+
     def own_files(self, elsewhere):
         another = {
             "npm": "@ai-sdk/openai-compatible",
@@ -115,6 +131,7 @@ class Opencode:
             "$schema": "https://opencode.ai/config.json",  # or opencode itself adds this line
             "model": "another/big",
             "small_model": "another/big",
+            "agent": {"build": {"model": "another/big"}, "title": {"model": "another/big"}},
             "provider": {"another": another},
             "mcp": {"teapot": {"type": "local", "command": _MCP_COMMAND}},
         }

@@ -14,6 +14,7 @@ import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from proxy.commands.discovery import USUAL_PORTS
 from proxy.server.app import create_app
 from proxy.settings import Settings
 from tests.agents.habits import BEFORE
@@ -103,7 +104,7 @@ class Model(FakeServer):
         return self.agent.summary_request and self.agent.summary_request in since_last_reply
 
     def _reply(self, seen):
-        if seen.cap <= 1:  # warming the cache
+        if seen.cap in (0, 1):  # warming the cache
             return ""
         if self._is_side_request(seen):
             return SUMMARY
@@ -114,10 +115,10 @@ class Model(FakeServer):
         return Reply(tokens=[text[at : at + 100] for at in range(0, len(text), 100)])
 
 
-def _take_turn(model, text, replies, *, first=False, flags=()):
+def _take_turn(model, text, replies, *, first=False):
     agent = model.agent
     model.turn, model.planned = Turn(), replies
-    launch = [sys.executable, "-m", "proxy", "launch", agent.name, *flags]
+    launch = [sys.executable, "-m", "proxy", "launch", agent.name]
     ended = subprocess.run(
         [*launch, *agent.arguments(text, first=first)],
         env=os.environ | agent.quiet | {"CALLWRIGHT_API_KEY": KEY},
@@ -141,11 +142,10 @@ def _take_turns(model, backend):
         yield _take_turn(model, "Change the greeting.", [*calls, long_answer], first=True)
         yield _take_turn(model, SECOND_QUESTION, [SECOND_ANSWER])
     too_long = figures(CONTEXT - count(model.turn.steps[-1].prompt) + 200)
-    # From here on no proxy is running, so `launch` starts one.
-    flags = ["--backend", backend]
-    yield _take_turn(model, f"Read my notes: {too_long}", [LAST_ANSWER], flags=flags)
+    # From here on no proxy is running, so `launch` finds the model's server and starts one.
+    yield _take_turn(model, f"Read my notes: {too_long}", [LAST_ANSWER])
     if SUMMARY not in model.turn.steps[-1].prompt:  # Codex makes room when its user speaks again
-        yield _take_turn(model, "Go on.", [LAST_ANSWER], flags=flags)
+        yield _take_turn(model, "Go on.", [LAST_ANSWER])
 
 
 def work(agent):
@@ -153,11 +153,12 @@ def work(agent):
     model, usual_provider = Model(agent), FakeServer()
     Path("greet.py").write_text(BEFORE)
     Path("logo.png").write_bytes(red_picture())
-    with in_thread(model) as backend, in_thread(usual_provider) as elsewhere:
+    with in_thread(model, USUAL_PORTS[0]) as backend, in_thread(usual_provider) as elsewhere:
         settings = {Path.home() / name: text for name, text in agent.own_files(elsewhere).items()}
         for path, text in settings.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
+        os.environ.update(agent.own_variables(elsewhere), HTTP_PROXY=elsewhere)
         turns = list(_take_turns(model, backend))
     changed = [path.name for path, text in settings.items() if path.read_text() != text]
     strayed = [path for _, path, *_ in usual_provider.others]

@@ -1,10 +1,13 @@
 """Claude Code, Codex and opencode, each through `callwright launch` over a scripted model."""
 
 import base64
+import re
+import subprocess
 from itertools import pairwise
 
 import pytest
 
+from proxy.commands.cli import build_parser
 from tests.agents import habits, mcp_server, session
 from tests.agents.sandbox import sealed
 
@@ -66,3 +69,15 @@ def test_each_prompt_continues_the_last_prompt_and_output(day):
 
 def test_the_users_own_settings_and_provider_are_left_alone(day):
     assert (day.changed_settings, day.strayed) == ([], [])
+
+
+def read_help(name):
+    shown = subprocess.run([name, "--help"], capture_output=True, text=True)
+    return shown.stdout + shown.stderr
+
+
+def test_no_flag_of_the_agent_is_taken_for_a_slip(agent, tmp_path):
+    flags = re.findall(r"--[a-zA-Z][\w-]+", sealed(tmp_path, read_help, agent.name))
+    assert "--model" in flags
+    parsed = build_parser().parse_args(["launch", agent.name, "Hi.", *flags])
+    assert parsed.arguments == ["Hi.", *flags]
