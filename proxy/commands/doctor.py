@@ -4,7 +4,7 @@ import asyncio
 import json as json_module
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 
@@ -273,17 +273,15 @@ async def _examine(settings: Settings, all_models: bool, quiet: bool) -> list[Mo
 
 
 async def _model_names(registry: Registry) -> list[str]:
-    """Each model that can chat, once. If none can be listed, the default's check says why."""
-    settings = registry.settings
-    names = list(settings.models)
-    if settings.backend:
-        with suppress(CallwrightError):
-            server = registry.relay_server
-            assert server is not None
+    """Each model that can chat. The empty name is the default, whose check says what is wrong."""
+    names = list(registry.settings.models)
+    server = registry.relay_server if registry.settings.backend else None
+    if server:
+        try:
             names += await chat_models(*await server.current())
-            return list(dict.fromkeys(names)) or [""]
-        names.append("")
-    return names or [""]
+        except CallwrightError:
+            names.append("")
+    return list(dict.fromkeys(names)) or [""]
 
 
 async def _reach(registry: Registry, report: ModelReport) -> Target | None:
