@@ -18,7 +18,7 @@ from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo
 
 _OPTIONS = Options(
-    USUAL | {"sampling_seed", "repetition_penalty", "min_new_tokens", "ignore_eos"},
+    USUAL | {"sampling_seed", "repetition_penalty", "min_new_tokens", "ignore_eos", "cache_salt"},
     AS_REPETITION_PENALTY | {"seed": "sampling_seed", "min_tokens": "min_new_tokens"},
     lacks=frozenset({"typical_p"}),
     closed=True,
@@ -90,6 +90,8 @@ class Sglang(OpenAiCompletions):
             "spaces_between_special_tokens": False,
         }
         body = {"text": request.without_bos(), "sampling_params": options, "stream": True}
+        if salt := options.pop("cache_salt", None):
+            body.update(cache_salt=salt, extra_key=salt)  # older versions know only the second
         if request.model in self._adapters:  # or the base model answers, with status 200
             body["lora_path"] = request.model
         if request.media:

@@ -227,3 +227,10 @@ def test_a_template_and_a_context_from_props(kind):
 
 def test_tabbyapi_serves_only_the_model_that_it_runs():
     assert Wired("tabbyapi", models=("on-disk", "running")).request.model == "running"
+
+
+def test_sglang_gets_a_cache_salt_beside_its_sampling_options():
+    wired = Wired("sglang")
+    wired.complete(options={"cache_salt": "mine"})
+    assert (wired.seen.body["cache_salt"], wired.seen.body["extra_key"]) == ("mine", "mine")
+    assert "cache_salt" not in wired.seen.options
