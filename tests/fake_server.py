@@ -75,6 +75,7 @@ class FakeServer:
     location: str = ""
     show: dict = field(default_factory=dict)  # further fields of the model's description
     incremental: bool = False
+    loads: list = field(default_factory=list)  # Ollama's, each with its context and `shift`
     seen: list = field(default_factory=list)
     probes: list = field(default_factory=list)  # completions that asked for control tokens
     others: list = field(default_factory=list)

@@ -105,6 +105,7 @@ class ModelSummary:
     abilities: Abilities | None = None
     loaded: bool = True
     card: Mapping[str, Any] | None = None  # llama-server lists a model again, in Ollama's shape
+    max_context: int | None = None
 
 
 class Backend(Protocol):

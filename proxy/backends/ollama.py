@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,7 @@ from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, BASIC, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, StreamCutError, by_id
-from proxy.errors import BackendError, CallwrightError, ConfigError, RequestError
+from proxy.errors import BackendError, CallwrightError, ConfigError, RefusedError, RequestError
 from proxy.models.abilities import Abilities
 from proxy.models.gguf import from_metadata, read_gguf
 from proxy.models.info import ModelInfo
@@ -40,13 +40,15 @@ _OWN_OPTIONS = {
 _OPTIONS = Options(BASIC | _OWN_OPTIONS, AS_REPEAT_PENALTY, lacks=frozenset({"logit_bias"}))
 _MOST_ALTERNATIVES = 20
 _REPEAT_LIMIT = 30  # after this many equal tokens Ollama ends the stream without a word
+_REPEAT_ERROR = "token repeat limit reached"  # from 0.34.1, after about 100 of them
 _MAX_RESUMES = 256
 _SHOWS_AT_ONCE = 4
 _MOST_MODELS = 1024
 
-AGENT_CONTEXT = 32768  # Ollama's own default of 4096 hardly holds an agent's tools
+_AGENT_CONTEXT = 32768  # Ollama's own default of 4096 hardly holds an agent's tools
 
 _DROPS_CONTROL_TOKENS = (0, 30)
+_CONSTRAINS_MLX = (0, 34)
 _NO_TEMPLATE = "{{ .Prompt }}"
 # The model's own page comes first: its base may be a model with another template.
 _HUB_KEYS = (
@@ -65,10 +67,13 @@ class Ollama(RemoteBackend):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self._summaries: LRUCache[tuple[str, ServedModel], ModelSummary] = LRUCache(_MOST_MODELS)
+        self._asked: LRUCache[str, int | None] = LRUCache(_MOST_MODELS)  # our last `num_ctx`
+        self._found: LRUCache[str, int] = LRUCache(_MOST_MODELS)  # the size that others loaded
         self._showing = asyncio.Semaphore(_SHOWS_AT_ONCE)
 
-    async def _version(self) -> str:
-        return fields.text(await self.link.maybe_json("/api/version"), "version")
+    async def _version(self) -> tuple[int, ...]:
+        told = fields.text(await self.link.maybe_json("/api/version"), "version")
+        return tuple(int(number) for number in re.findall(r"\d+", told)[:3])
 
     async def _running(self) -> dict[str, Record]:
         entries = fields.tables(await self.link.maybe_json("/api/ps"), "models")
@@ -76,31 +81,48 @@ class Ollama(RemoteBackend):
 
     async def models(self) -> dict[str, ServedModel]:
         entries = fields.tables(await self.link.json("/api/tags"), "models")
-        version = await self._version()
+        version, running = await self._version(), await self._running()
+        digests = {fields.name(entry, "name"): entry.get("digest") for entry in entries}
         return {
-            fields.name(entry, "name"): ServedModel(f"{entry.get('digest')} {version}")
-            for entry in entries
+            name: ServedModel(f"{digest} {version} {self._usual_context(name, running)}")
+            for name, digest in digests.items()
         }
+
+    def _usual_context(self, model: str, running: dict[str, Record]) -> int:
+        """Never less than the model is loaded with.
+
+        A size that we did not ask for is the user's own, and still holds after the model has left.
+        """
+        loaded = fields.count(running.get(model, {}), "context_length")
+        if loaded and loaded != self._asked.get(model):
+            self._found[model] = loaded
+        return max(_AGENT_CONTEXT, loaded, self._found.get(model, 0))
 
     async def summaries(self) -> dict[str, ModelSummary]:
         models = await self.models()
         entries = by_id(await self.link.maybe_json("/v1/models"))
         running = await self._running()
-        shown = await asyncio.gather(*(self._summary(*model) for model in models.items()))
+        shown = await asyncio.gather(*(self._summary(*model, running) for model in models.items()))
         return {
             name: replace(summary, entry=entries.get(name, {}), loaded=name in running)
             for name, summary in zip(models, shown, strict=True)
         }
 
-    async def _summary(self, model: str, served: ServedModel) -> ModelSummary:
+    async def _summary(
+        self, model: str, served: ServedModel, running: dict[str, Record]
+    ) -> ModelSummary:
         if known := self._summaries.get((model, served)):
             return known
         summary = ModelSummary()
         try:
             async with self._showing:
                 shown = await self.link.json("/api/show", {"model": model})
-            if is_local_chat_model(shown):
-                summary = ModelSummary(context=read_context(shown), abilities=read_abilities(shown))
+            if _is_local_chat_model(shown):
+                summary = ModelSummary(
+                    context=_context(shown, self._usual_context(model, running)),
+                    abilities=_abilities(shown, await self._version()),
+                    max_context=_trained_context(shown),
+                )
         except CallwrightError:  # one damaged model must not hide the others
             return summary
         self._summaries[model, served] = summary
@@ -108,10 +130,13 @@ class Ollama(RemoteBackend):
 
     async def describe(self, model: str) -> ModelInfo:
         shown = await self.link.json("/api/show", {"model": model, "verbose": True}, slow=True)
-        return await asyncio.to_thread(read_info, shown, model, await self._version())
+        info = await asyncio.to_thread(_read_info, shown, model, await self._version())
+        context = _context(shown, self._usual_context(model, await self._running()))
+        return replace(info, context=context, max_context=_trained_context(shown))
 
     async def abilities(self, model: str) -> Abilities:
-        return read_abilities(await self.link.json("/api/show", {"model": model}, slow=True))
+        shown = await self.link.json("/api/show", {"model": model}, slow=True)
+        return _abilities(shown, await self._version())
 
     async def is_loaded(self, request: Completion) -> bool:
         if not await self.link.is_running():
@@ -131,12 +156,15 @@ class Ollama(RemoteBackend):
             "stream": True,
             "think": False,  # or it cuts the reasoning out of the text
             "truncate": False,  # or it silently cuts a long prompt, tools and all
-            "shift": False,
+            "shift": False,  # or it silently drops the prompt's start from a full context
             "options": options,
         }
         if "keep_alive" in options:
             body["keep_alive"] = options.pop("keep_alive")
-        options.update(num_ctx=request.info.context, num_predict=cap, stop=request.stop)
+        options.update(num_ctx=request.info.context, stop=request.stop)
+        self._asked[request.model] = request.info.context
+        if request.max_tokens is not None or "num_predict" not in request.info.sampling:
+            options["num_predict"] = cap  # or the Modelfile's holds
         if request.media:
             body["images"] = [each.data for each in request.media]
         if request.schema is not None and request.abilities.constraints:
@@ -160,11 +188,13 @@ class Ollama(RemoteBackend):
                         if isinstance(piece, Token):
                             written.append(piece.text)
                         elif isinstance(piece, Usage):
-                            piece = Usage(max(piece.prompt - before, 0), piece.completion + before)
+                            piece = _whole_usage(piece, before)
                         yield piece
                 return
-            except StreamCutError:
-                if not _ends_in_a_run(written[before:]):
+            except BackendError as error:
+                if _refuses_constraint(error, request) and not written:
+                    raise RefusedError(error.message) from error
+                if not _is_repeat_limit(error, written[before:]):
                     raise
             if request.schema is not None:  # a constraint cannot start halfway
                 break
@@ -180,12 +210,30 @@ def _with_own_options(request: Completion) -> Completion:
     if not isinstance(nested, dict):
         raise RequestError("'options' should be an object")
     options |= nested
-    context = options.pop("num_ctx", None)
-    if context is not None and type(context) is not int:
+    asked = options.pop("num_ctx", None)
+    if asked is not None and type(asked) is not int:
         raise RequestError("'num_ctx' should be a whole number")
-    if context is None or context <= 0:
-        return replace(request, options=options)
-    return replace(request, options=options, info=replace(request.info, context=context))
+    info = replace(request.info, context=turn_context(request.info, request.options))
+    return replace(request, options=options, info=info)
+
+
+def turn_context(info: ModelInfo, options: Mapping[str, Any]) -> int | None:
+    """A client may choose its own, up to the size that the model was trained on."""
+    nested = options.get("options")
+    asked = (
+        {**options, **nested}.get("num_ctx") if isinstance(nested, dict) else options.get("num_ctx")
+    )
+    if type(asked) is not int or asked <= 0:
+        return info.context
+    return min(asked, info.max_context or asked)
+
+
+def as_for_a_turn(body: Record, context: int | None) -> Record:
+    """A request for Ollama's own route. If these two differed, it would load the model again."""
+    options = body.get("options") or {}
+    if isinstance(options, dict) and not options.get("num_ctx"):
+        body = body | {"options": options | {"num_ctx": context}}
+    return body | {"shift": body.get("shift") or False}
 
 
 def _resumed(request: Completion, written: list[str]) -> Completion:
@@ -195,7 +243,22 @@ def _resumed(request: Completion, written: list[str]) -> Completion:
     return replace(request, prompt=request.prompt + "".join(written), max_tokens=left)
 
 
-def _ends_in_a_run(written: list[str]) -> bool:
+def _whole_usage(usage: Usage, resumed_after: int) -> Usage:
+    """What the cache had for the first request is not known once a reply has been resumed."""
+    if not resumed_after:
+        return usage
+    return Usage(max(usage.prompt - resumed_after, 0), usage.completion + resumed_after)
+
+
+def _refuses_constraint(error: BackendError, request: Completion) -> bool:
+    """The MLX runner fails a request with `format` if its grammar library is missing."""
+    is_mlx = request.abilities.max_stops == 0
+    return is_mlx and request.schema is not None and type(error) is BackendError
+
+
+def _is_repeat_limit(error: BackendError, written: list[str]) -> bool:
+    if not isinstance(error, StreamCutError):
+        return bool(written) and _REPEAT_ERROR in error.message
     run = written[-_REPEAT_LIMIT:]
     return len(run) == _REPEAT_LIMIT and len({text.strip() for text in run}) == 1
 
@@ -207,17 +270,22 @@ def _read(wanted: int | None, record: Record) -> Iterator[Piece]:
     elif text:
         yield Token(text)
     if fields.flag(record, "done"):
-        usage = Usage(fields.count(record, "prompt_eval_count"), fields.count(record, "eval_count"))
+        keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
+        usage = Usage(*(fields.count(record, key) for key in keys))
         yield usage
         timings = {
-            **timing("prompt", usage.prompt, fields.count(record, "prompt_eval_duration") / 1e9),
+            **timing(
+                "prompt",
+                usage.prompt - usage.cached,
+                fields.count(record, "prompt_eval_duration") / 1e9,
+            ),
             **timing("predicted", usage.completion, fields.count(record, "eval_duration") / 1e9),
         }
         cut = fields.text(record, "done_reason") == "length"
         yield Finish("length" if cut else "stop", timings)
 
 
-def read_info(shown: Record, model: str, version: str) -> ModelInfo:
+def _read_info(shown: Record, model: str, version: tuple[int, ...]) -> ModelInfo:
     """From a verbose reply. It may read the model's file."""
     _check_is_local_chat_model(shown, model)
     metadata = fields.table(shown, "model_info")
@@ -236,37 +304,40 @@ def read_info(shown: Record, model: str, version: str) -> ModelInfo:
         if file := _model_file(shown):
             info = info.over(file)
             templates = {**file.templates, **templates}
-    numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:2])
     return replace(
         info,
         templates=templates,
         name=info.name or model,
         parameters=fields.size(metadata, "general.parameter_count") or info.parameters,
-        context=read_context(shown),
         hub_id=_hub_id(metadata),
         renderer=_built_in(shown, "renderer"),
         parser=_built_in(shown, "parser"),
-        drops_control_tokens=numbers >= _DROPS_CONTROL_TOKENS and not _is_mlx(shown),
+        drops_control_tokens=version >= _DROPS_CONTROL_TOKENS and not _is_mlx(shown),
         # The default of older versions, 1.1, punishes the repeated keys of JSON.
         sampling={"repeat_penalty": 1.0} | dict.fromkeys(_parameters(shown)),
     )
 
 
-def read_context(shown: Record) -> int:
+def _context(shown: Record, usual: int) -> int:
     """The `num_ctx` that callwright asks for, unless a setting or the client names one."""
-    chosen = _parameters(shown).get("num_ctx")
-    if chosen and chosen >= 1:
-        return int(chosen)
+    chosen = int(_parameters(shown).get("num_ctx", 0))
+    wanted = chosen if chosen >= 1 else usual
+    return min(wanted, _trained_context(shown) or wanted)
+
+
+def _trained_context(shown: Record) -> int | None:
+    """Ollama never serves more, whatever it is asked for."""
     metadata = fields.table(shown, "model_info")
-    architecture = fields.text(metadata, "general.architecture")
-    trained = fields.size(metadata, f"{architecture}.context_length")
-    return min(trained or AGENT_CONTEXT, AGENT_CONTEXT)
+    return fields.size(metadata, fields.text(metadata, "general.architecture") + ".context_length")
 
 
-def read_abilities(shown: Record) -> Abilities:
-    abilities = Abilities(constraints=True, logprobs=True, personal=True)
-    if _is_mlx(shown):  # its runner ignores `format` and stop strings
-        abilities = replace(abilities, constraints=False, max_stops=0)
+def _abilities(shown: Record, version: tuple[int, ...]) -> Abilities:
+    own_tools = "tools" in fields.texts(shown, "capabilities") or bool(_built_in(shown, "parser"))
+    abilities = Abilities(
+        constraints=True, logprobs=True, personal=True, own_chat=True, own_tools=own_tools
+    )
+    if _is_mlx(shown):  # its runner ignores stop strings, and used to ignore `format`
+        abilities = replace(abilities, constraints=version >= _CONSTRAINS_MLX, max_stops=0)
     if "vision" not in fields.texts(shown, "capabilities"):
         return abilities
     return replace(
@@ -274,7 +345,7 @@ def read_abilities(shown: Record) -> Abilities:
     )
 
 
-def is_local_chat_model(shown: Record) -> bool:
+def _is_local_chat_model(shown: Record) -> bool:
     capabilities = fields.texts(shown, "capabilities")
     writes_text = "completion" in capabilities or not capabilities  # older versions list none
     return writes_text and not shown.get("remote_host")
@@ -283,7 +354,7 @@ def is_local_chat_model(shown: Record) -> bool:
 def _check_is_local_chat_model(shown: Record, model: str) -> None:
     if shown.get("remote_host"):
         raise ConfigError(f"{model} runs in Ollama's cloud, which takes no raw prompt")
-    if not is_local_chat_model(shown):
+    if not _is_local_chat_model(shown):
         raise ConfigError(f"{model} is not a model that writes text")
 
 

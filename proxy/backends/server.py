@@ -38,6 +38,10 @@ class Server:
         self._refreshing: asyncio.Task[None] | None = None
         self._upstreams: LRUCache[str, Server] = LRUCache(_MOST_UPSTREAMS)
 
+    @property
+    def may_be_ollama(self) -> bool:
+        return self._backend is None or self._backend.ollama_api
+
     def doubt(self) -> None:
         """Look again before the next turn."""
         self._checked = float("-inf")

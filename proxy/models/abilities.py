@@ -16,6 +16,8 @@ class Abilities:
     # Empty where the server wants the template's own placeholder.
     media_marker: str = ""
     reserved: tuple[str, ...] = ()  # spellings that the server acts on, so a client's are broken
+    own_chat: bool = False  # it serves every dialect itself, so a request can be relayed whole
+    own_tools: bool = False  # and reads the model's calls there
     personal: bool = False  # it usually serves one user, so its idle time costs nobody anything
     keeps_prompts: bool = False  # another conversation's request leaves this one's prompt cached
     # Options under which the model cannot end its turn before it has written something.

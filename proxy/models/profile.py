@@ -33,6 +33,9 @@ _END_TOKENS = (
     "<|endoftext|>",
     "<|end_of_text|>",
 )
+# gpt-oss's markers. llama.cpp prints the first five, whatever type the model's file gives them.
+_ALWAYS_PRINTED = {"<|start|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|end|>"}
+_END_GENERATION = {"<|call|>", "<|return|>"}
 _USUAL_BOS_AND_EOS = ("<s>", "</s>")
 _THINKING_ON = dict.fromkeys(("enable_thinking", "thinking"), True)
 _NO_SERVER = Abilities()
@@ -44,6 +47,7 @@ class Concern(Enum):
     GENERIC_FORMAT = auto()
     DROPPED_TOKENS = auto()
     UNKNOWN_EOS = auto()
+    SMALLER_CONTEXT = auto()
     UNMATCHED_PROMPT = auto()
 
 
@@ -70,6 +74,9 @@ class Profile:
     caveats: tuple[Caveat, ...]
     abilities: Abilities
     generic: bool  # the model has no tool format of its own here, and gets our tool prompt
+    relayed: bool = (
+        False  # the raw route cannot carry the format, so the server's own routes answer
+    )
     server_defaults: ServerDefaults = field(default_factory=ServerDefaults)
 
     @property
@@ -146,9 +153,16 @@ def build_profile(
         caveats.append(Caveat(Concern.GENERIC_FORMAT, text))
 
     fmt: Format | None = builder.format
-    if lost := _lost_tokens(builder.format, info):
+    relayed = False
+    if lost := _lost_tokens(builder.format, served, info):
         fmt = without(builder.format, lost)
-        caveats += _dropped_caveats(builder.format, lost, is_readable=fmt is not None)
+        hides_reasoning = _hides_reasoning(builder.format, lost)
+        relayed = (hides_reasoning and abilities.own_chat) or (fmt is None and abilities.own_tools)
+        caveats += _dropped_caveats(
+            builder.format, lost, is_readable=fmt is not None, relayed=relayed
+        )
+    else:
+        info = replace(info, drops_control_tokens=False)
     if fmt is None:
         builder = PromptBuilder(template, replace(evidence, given=GENERIC), control, abilities)
         fmt = builder.format
@@ -164,7 +178,9 @@ def build_profile(
         chat_builder = PromptBuilder(chat, same_format, control, abilities)
     fmt = _with_tokens(fit(fmt, builder.prober.transcript, _end_tokens(info)), info, control)
     sampling = _sampling(info, settings)
-    return Profile(info, builder, chat_builder, fmt, sampling, tuple(caveats), abilities, generic)
+    return Profile(
+        info, builder, chat_builder, fmt, sampling, tuple(caveats), abilities, generic, relayed
+    )
 
 
 def _source(info: ModelInfo, name: str) -> str:
@@ -224,18 +240,38 @@ def _sampling(info: ModelInfo, settings: ModelSettings) -> dict[str, Any]:
     return {key: value for key, value in sampling.items() if value is not None}
 
 
-def _lost_tokens(fmt: Format, info: ModelInfo) -> list[str]:
+def _lost_tokens(fmt: Format, served: ModelInfo, info: ModelInfo) -> list[str]:
     """The format's markers that this server leaves out of its output."""
     if not info.drops_control_tokens:
         return []
     markup = literal_text(replace(fmt, noise=()), stops=False)
-    known = info.control_tokens if info.vocabulary_size else set(MARKER.findall(markup))
-    return sorted(token for token in known if token in markup)
+    if served.control_tokens:  # converters differ in which tokens they make control tokens
+        control = served.control_tokens
+    elif info.vocabulary_size:
+        control = info.control_tokens
+    else:
+        control = frozenset(MARKER.findall(markup))
+    if fmt.channels:
+        control -= _ALWAYS_PRINTED | _END_GENERATION
+    return sorted(token for token in control if token in markup)
 
 
-def _dropped_caveats(fmt: Format, lost: list[str], *, is_readable: bool) -> list[Caveat]:
+def _hides_reasoning(fmt: Format, lost: list[str]) -> bool:
+    return fmt.reasoning is not None and any(token in fmt.reasoning.close for token in lost)
+
+
+def _dropped_caveats(
+    fmt: Format, lost: list[str], *, is_readable: bool, relayed: bool
+) -> list[Caveat]:
+    dropped = f"this server drops the control tokens {' '.join(lost)}"
+    if relayed:
+        effect = (
+            f"without which the {fmt.name} format cannot be read. So this model's requests are "
+            "relayed to the server's own routes, where callwright's settings do not apply"
+        )
+        return [Caveat(Concern.DROPPED_TOKENS, f"{dropped}, {effect}")]
     effects = []
-    if fmt.reasoning and any(token in fmt.reasoning.close for token in lost):
+    if _hides_reasoning(fmt, lost):
         effects.append("so reasoning cannot be told from the answer. Use llama-server")
     if is_readable:
         effects.append("so calls are recognised by the names of the offered tools")
@@ -244,7 +280,6 @@ def _dropped_caveats(fmt: Format, lost: list[str], *, is_readable: bool) -> list
             f"without which the {fmt.name} format cannot be read. Using the generic tool prompt in "
             "its place; for the model's own format, use llama-server"
         )
-    dropped = f"this server drops the control tokens {' '.join(lost)}"
     return [Caveat(Concern.DROPPED_TOKENS, f"{dropped}, {effect}") for effect in effects]
 
 
@@ -272,9 +307,12 @@ def choose_template(served: ModelInfo, settings: ModelSettings) -> tuple[ModelIn
             raise _no_template(info, settings, caveats)
         caveats.append(_guessed(name, info))
         info = info.over(FAMILIES[name].info(name))
-    chosen = ModelInfo(
-        bos=settings.bos_token or "", eos=settings.eos_token or "", context=settings.context_size
-    )
+    context = settings.context_size
+    if context and served.max_context and context > served.max_context:
+        context = served.max_context
+        text = f"the context is {context} tokens: the server gives no more than the trained size"
+        caveats.append(Caveat(Concern.SMALLER_CONTEXT, text))
+    chosen = ModelInfo(bos=settings.bos_token or "", eos=settings.eos_token or "", context=context)
     return chosen.over(info), caveats
 
 

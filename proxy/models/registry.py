@@ -12,6 +12,7 @@ from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel
 from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
 from proxy.backends.llamaswap import LlamaSwap
+from proxy.backends.ollama import turn_context
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Media
 from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyError
@@ -51,6 +52,11 @@ class Target:
     def options(self, conversation: Conversation) -> dict[str, Any]:
         """The client's, over the model's defaults."""
         return {**self.profile.sampling, **conversation.options}
+
+    def context(self, conversation: Conversation) -> int | None:
+        if self.backend.ollama_api:
+            return turn_context(self.profile.info, self.options(conversation))
+        return self.profile.info.context
 
     async def is_running(self) -> bool:
         """Whether the model is in memory now. Asking loads nothing."""
@@ -108,6 +114,23 @@ class Registry:
     def link(self) -> Link | None:
         server = self.relay_server
         return server.link if server else None
+
+    async def relay_destination(self, name: str) -> tuple[Server | None, str]:
+        """The server of the model that a relayed request names, and its own name for the model."""
+        if self._catalogue.find(name):
+            deployment = await self._locate(name)
+            return self._server(deployment.settings), deployment.model
+        for server in dict.fromkeys(self._server(entry) for entry in self.entries if entry.backend):
+            with suppress(CallwrightError):
+                _, models = await server.current()
+                if _listed(models, name):
+                    return server, name
+        return self.relay_server, name
+
+    @property
+    def may_have_ollama(self) -> bool:
+        """False once every server is known to be another. It asks none of them."""
+        return any(self._server(entry).may_be_ollama for entry in self.entries if entry.backend)
 
     def check_settings(self) -> None:
         """Raise at the start for mistakes that no backend can make good."""
@@ -235,8 +258,11 @@ class Registry:
     ) -> ListedModel:
         summary = summaries.get(deployment.model, ModelSummary())
         context, abilities = deployment.settings.context_size or summary.context, summary.abilities
+        if context and summary.max_context:
+            context = min(context, summary.max_context)
         if profile := self._profiles.peek(deployment):
-            context, abilities = profile.info.context, profile.abilities
+            context = None if profile.relayed else profile.info.context
+            abilities = profile.abilities
         server = self._server(deployment.settings)
         return ListedModel(
             name,
@@ -279,6 +305,11 @@ async def _summaries(server: Server) -> dict[str, ModelSummary] | None:
         return await backend.summaries()
     except CallwrightError:
         return None
+
+
+def is_named(model: str, name: str) -> bool:
+    """In any letter case, and with or without Ollama's default tag."""
+    return model.lower() in (name.lower(), f"{name.lower()}:latest")
 
 
 def _listed(models: dict[str, ServedModel], name: str) -> str | None:

@@ -86,17 +86,18 @@ def create_app(
         )
         middleware.insert(0, cors)
     app = Starlette(middleware=middleware, lifespan=lifespan)
-    app.router.default = Passthrough(registry)
+    app.router.default = Passthrough(registry, service.capacity)
     return app
 
 
 def _conversation_routes(service: Service) -> list[Route]:
     responses = Responses(service.store, service.settings)
     compaction = Compaction(service.store, service.settings)
+    divert = Passthrough(service.pipeline.registry).instead_of_turn
     return [
-        Route("/v1/chat/completions", TurnEndpoint(service, CHAT), methods=["POST"]),
-        Route("/v1/responses", TurnEndpoint(service, responses), methods=["POST"]),
-        Route("/v1/messages", TurnEndpoint(service, MESSAGES), methods=["POST"]),
+        Route("/v1/chat/completions", TurnEndpoint(service, CHAT, divert), methods=["POST"]),
+        Route("/v1/responses", TurnEndpoint(service, responses, divert), methods=["POST"]),
+        Route("/v1/messages", TurnEndpoint(service, MESSAGES, divert), methods=["POST"]),
         Route("/v1/responses/compact", TurnEndpoint(service, compaction), methods=["POST"]),
         Route("/v1/chat/completions/input_tokens", service.counter(CHAT), methods=["POST"]),
         Route("/v1/responses/input_tokens", service.counter(responses), methods=["POST"]),

@@ -9,15 +9,10 @@ from starlette.routing import Route
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import json_response
 from proxy.errors import NotFoundError
-from proxy.models.registry import ListedModel, Registry
+from proxy.models.registry import ListedModel, Registry, is_named
 from proxy.server.relay import Passthrough
 
 _SENSES = {"image": "vision", "audio": "audio"}
-
-
-def is_named(model: str, name: str) -> bool:
-    """In any letter case, and with or without Ollama's default tag."""
-    return model.lower() in (name.lower(), f"{name.lower()}:latest")
 
 
 def capabilities(listing: ListedModel) -> list[str]:

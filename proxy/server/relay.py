@@ -1,21 +1,28 @@
-"""Relays every other route to the backend and back, unchanged and streamed."""
+"""Relays every other route to the backend of the request's model and back, streamed."""
 
 import asyncio
+import codecs
+import json
+import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from urllib.parse import unquote
 
 import httpx
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from proxy.backends.link import Link
+from proxy.backends.ollama import as_for_a_turn
 from proxy.backends.server import Server
-from proxy.errors import NotFoundError, RequestError
-from proxy.models.registry import Registry
+from proxy.dialects.fields import Json
+from proxy.dialects.ollama import model_name
+from proxy.errors import CallwrightError, NotFoundError, RequestError
+from proxy.models.registry import Registry, Target, is_named
+from proxy.server.body import Body, read_body
 from proxy.server.connection import until_disconnect
+from proxy.server.limits import Capacity, Claim
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,39 +33,150 @@ _HOP_BY_HOP = {
 _NOT_FORWARDED = {b"host", b"authorization", b"x-api-key", b"api-key", b"expect"}
 _OF_THE_BODY = {b"content-length", b"content-encoding"}
 _READING_METHODS = ("GET", "HEAD", "OPTIONS")
+# A name on these routes is the server's own, and never one from callwright's settings.
+_MANAGING_ROUTES = tuple(
+    f"/api/{verb}" for verb in ("pull", "push", "create", "copy", "delete", "blobs")
+)
+_OLLAMA_COMPLETION = "/api/generate"
+_JSON_STARTS = (b"{", codecs.BOM_UTF8 + b"{", b"\x1f\x8b")  # the last is gzip
+_FORM_HEAD = 1 << 16  # clients send a form's fields before its files
+_MODEL_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n){0,4}\r\n([^\r]*)\r\n')
 
 
 class Passthrough:
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, capacity: Capacity | None = None) -> None:
+        """With a `capacity` to read bodies in, a request goes to the server of its model."""
         self._registry = registry
+        self._capacity = capacity
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and scope["method"] == "HEAD" and scope["path"] == "/":
             # Ollama's apps look for the server this way, and most others have no page here.
             await PlainTextResponse("callwright is running")(scope, receive, send)
             return
-        server, link = self._backend(scope)
-        upload = _Upload(Request(scope, receive))
-        request = _outgoing(link, scope, _NOT_FORWARDED, upload.content())
-        with _working(server, scope):
-            await until_disconnect(_relay(link, request, send), upload.receive_after)
-
-    def sending(self, body: bytes) -> ASGIApp:
-        """For a request whose body has been read already. `body` goes in its place."""
-        return partial(self._send_body, body)
-
-    async def _send_body(self, body: bytes, scope: Scope, receive: Receive, send: Send) -> None:
-        server, link = self._backend(scope)
-        request = _outgoing(link, scope, _NOT_FORWARDED | _OF_THE_BODY, body)
-        with _working(server, scope):
-            await until_disconnect(_relay(link, request, send), receive)
-
-    def _backend(self, scope: Scope) -> tuple[Server, Link]:
         server = self._registry.relay_server
-        may_relay = self._registry.settings.passthrough and scope["type"] == "http"
-        if not may_relay or server is None or server.link is None:
-            raise NotFoundError(f"callwright has no route {scope['path']}", code="not_found")
-        return server, server.link
+        if not self._registry.settings.passthrough or scope["type"] != "http" or server is None:
+            raise _no_route(scope)
+        if self._capacity and self._depends_on_model(scope):
+            with self._capacity.claim() as claim:
+                await self._by_model(Request(scope, receive), claim, send)
+        else:
+            await _stream(server, scope, receive, send)
+
+    def _depends_on_model(self, scope: Scope) -> bool:
+        if scope["path"].startswith(_MANAGING_ROUTES):
+            return False
+        if scope["path"] == _OLLAMA_COMPLETION and self._registry.may_have_ollama:
+            return True
+        return bool(self._registry.settings.models)
+
+    async def _by_model(self, request: Request, claim: Claim, send: Send) -> None:
+        scope, headers = request.scope, request.headers
+        is_form = headers.get("content-type", "").lower().startswith("multipart/")
+        head, receive = await _peek(request.receive, _FORM_HEAD if is_form else 1)
+        if head.lstrip().startswith(_JSON_STARTS):
+            body = await read_body(Request(scope, receive), self._registry.settings, claim)
+            await (await self._sending_to_its_model(scope["path"], body))(scope, receive, send)
+            return
+        name = request.query_params.get("model", "")
+        if is_form and (field := _MODEL_FIELD.search(head)):
+            name = field[1].decode(errors="replace")
+        server, _ = await self._destination(name)
+        await _stream(server, scope, receive, send)
+
+    async def _destination(self, name: str) -> tuple[Server | None, str]:
+        if not name:
+            return self._registry.relay_server, name
+        return await self._registry.relay_destination(name)
+
+    async def _sending_to_its_model(self, path: str, body: Body) -> ASGIApp:
+        name = model_name(body.fields)
+        server, model = await self._destination(name)
+        fields = body.fields if model == name else body.fields | {"model": model}
+        if path == _OLLAMA_COMPLETION and name and not unloads(fields):
+            target = await self._ollama_target(name)
+            if target and target.server is server and is_named(target.model, model):
+                fields = for_own_route(fields, target)
+        return sending(server, body.raw if fields is body.fields else _encoded(fields))
+
+    async def instead_of_turn(self, fields: Json, raw: bytes) -> ASGIApp | None:
+        """What answers for a model whose format the raw route cannot carry."""
+        name = model_name(fields)
+        target = await self._ollama_target(name)
+        if target is None or not target.profile.relayed:
+            return None
+        if not is_named(target.model, name):
+            raw = _encoded(json.loads(raw) | {"model": target.model})
+        return sending(target.server, raw)
+
+    async def _ollama_target(self, name: str) -> Target | None:
+        if not self._registry.may_have_ollama:
+            return None
+        try:
+            target = await self._registry.resolve(name)
+        except CallwrightError:  # whatever takes the request next reports it
+            return None
+        return target if target.backend.ollama_api else None
+
+
+def sending(server: Server | None, body: bytes) -> ASGIApp:
+    """For a request whose body has been read already. `body` goes in its place."""
+
+    async def relay(scope: Scope, receive: Receive, send: Send) -> None:
+        if server is None or server.link is None:
+            raise _no_route(scope)
+        request = _outgoing(server.link, scope, _NOT_FORWARDED | _OF_THE_BODY, body)
+        with _working(server, scope):
+            await until_disconnect(_relay(server.link, request, send), receive)
+
+    return relay
+
+
+async def _stream(server: Server | None, scope: Scope, receive: Receive, send: Send) -> None:
+    if server is None or server.link is None:
+        raise _no_route(scope)
+    upload = _Upload(Request(scope, receive))
+    request = _outgoing(server.link, scope, _NOT_FORWARDED, upload.content())
+    with _working(server, scope):
+        await until_disconnect(_relay(server.link, request, send), upload.receive_after)
+
+
+def for_own_route(fields: Json, target: Target) -> Json:
+    """A request for Ollama's own API, on which it keeps the model loaded as our turns do."""
+    if target.profile.relayed or unloads(fields):
+        return fields
+    return as_for_a_turn(fields, target.profile.info.context)
+
+
+def unloads(fields: Json) -> bool:
+    has_input = fields.get("prompt") or fields.get("messages")
+    return fields.get("keep_alive") in (0, "0", "0s", "0m", "0h") and not has_input
+
+
+def _encoded(fields: Json) -> bytes:
+    return json.dumps(fields).encode()
+
+
+def _no_route(scope: Scope) -> NotFoundError:
+    return NotFoundError(f"callwright has no route {scope['path']}", code="not_found")
+
+
+async def _peek(receive: Receive, size: int) -> tuple[bytes, Receive]:
+    """At least `size` bytes of a body, if it has them, and a `receive` that starts over."""
+    head = b""
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        head += message.get("body", b"")
+        if len(head) >= size or not message.get("more_body"):
+            break
+    unread = [{**message, "body": head}]
+
+    async def receive_again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return head, receive_again
 
 
 class _Upload:

@@ -37,11 +37,11 @@ class LlamaCpp(Imitation):
 
     def routes(self):
         routes = {"/v1/models": self.models, "/props": self.props, "/tokenize": self.tokenize}
-        if self.fake.flags is not None:
-            routes["/apply-template"] = self.apply_template
-        return routes
+        return routes | {"/apply-template": self.apply_template}
 
     def apply_template(self, body, _):
+        if self.fake.flags is None:
+            return refuse("File Not Found", 404)
         messages, prefill = body["messages"], ""
         if self.fake.prefills and messages[-1]["role"] == "assistant":
             prefill = messages.pop()["content"]

@@ -4,7 +4,19 @@ import json
 
 from starlette.responses import JSONResponse, PlainTextResponse
 
-from tests.fakes.base import BOS, EOS, PREDICTED_MS, PROMPT_MS, Imitation, Seen, count, entry
+from tests.fakes.base import (
+    BOS,
+    CACHED,
+    EOS,
+    PREDICTED_MS,
+    PROMPT_MS,
+    Imitation,
+    Seen,
+    count,
+    entry,
+)
+
+ALWAYS_PRINTED = ("<|start|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|end|>")
 
 
 class Ollama(Imitation):
@@ -28,7 +40,7 @@ class Ollama(Imitation):
 
     def running(self, *_):
         fake = self.fake
-        context = fake.seen[-1].options["num_ctx"] if fake.seen else min(fake.context, 32768)
+        context = fake.loads[-1][0] if fake.loads else min(fake.context, 32768)
         loaded = filter(fake.is_loaded, fake.models)
         return {"models": [self.tag(name) | {"context_length": context} for name in loaded]}
 
@@ -56,14 +68,22 @@ class Ollama(Imitation):
         prompt, options = body.get("prompt", ""), body.get("options", {})
         if not body.get("raw"):
             prompt = f"[Ollama's own template]{prompt}"
+        self._load(body, options)
         images = body.get("images", [])
         tagged = [data for at, data in enumerate(images) if f"[img-{at}]" in prompt]
         logprobs = body.get("top_logprobs", 0) if body.get("logprobs") else None
         cap, stop, schema = options.get("num_predict"), options.get("stop", []), body.get("format")
         return Seen(body, headers, BOS + prompt, cap, stop, schema, options, tagged, logprobs)
 
+    def _load(self, body, options):
+        fake = self.fake
+        shift = body.get("shift", True) if fake.version >= "0.30" else None
+        wanted = min(options.get("num_ctx", 4096), fake.context), shift
+        if fake.loads[-1:] != [wanted]:
+            fake.loads.append(wanted)
+
     def keeps(self, token, seen):
-        return self.fake.version < "0.30" or self.fake.special
+        return self.fake.version < "0.30" or self.fake.special or token in ALWAYS_PRINTED
 
     def refusal(self, seen):
         context = min(self.fake.context, seen.options.get("num_ctx", 4096))
@@ -78,6 +98,8 @@ class Ollama(Imitation):
 
     def record(self, step, seen):
         record = {"response": step.token, "done": bool(step.finish)}
+        if step.finish and self.fake.version >= "0.34":
+            record["prompt_eval_cached_count"] = CACHED
         if step.finish:
             return record | {
                 "done_reason": step.finish,

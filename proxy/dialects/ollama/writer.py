@@ -110,6 +110,7 @@ class OllamaWriter(Writer):
             "total_duration": _nanoseconds(total * 1000),
             "load_duration": _nanoseconds((total - reading - writing) * 1000),
             "prompt_eval_count": done.usage.prompt,
+            **({"prompt_eval_cached_count": done.usage.cached} if done.usage.cached else {}),
             "prompt_eval_duration": _nanoseconds(done.timings.get("prompt_ms", reading * 1000)),
             "eval_count": done.usage.completion,
             "eval_duration": _nanoseconds(done.timings.get("predicted_ms", writing * 1000)),

@@ -2,26 +2,58 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from starlette.requests import Request
 from starlette.responses import Response
 
 from proxy.backends import fields
+from proxy.backends.base import ServedModel
+from proxy.backends.link import Link
+from proxy.backends.server import Server
 from proxy.dialects.fields import Json
 from proxy.dialects.ollama.writer import timestamp
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, RequestError
 from proxy.models.info import ModelInfo
-from proxy.models.registry import ListedModel
+from proxy.models.registry import ListedModel, Registry, is_named
 from proxy.server.endpoints import Service
 from proxy.server.model_list import capabilities
-from proxy.server.ollama.upstream import Upstream, find_upstream, is_ours
 
 # Clients compare it with the oldest Ollama that they can use. This is the one that we imitate.
 _API_VERSION = "0.24.0"
 _UNKNOWN_FAMILY = "unknown"
 _STAYS_LOADED = timedelta(days=36_500)  # Ollama, too, says "for ever" with a distant date
+
+
+@dataclass(frozen=True)
+class OllamaServer:
+    """The real Ollama behind the proxy."""
+
+    server: Server
+    link: Link
+    models: Mapping[str, ServedModel]
+
+    def lists(self, name: str) -> bool:
+        return any(is_named(model, name) for model in self.models)
+
+
+async def find_ollama(registry: Registry) -> OllamaServer | None:
+    server = registry.relay_server
+    if server is None or server.link is None or not registry.settings.passthrough:
+        return None
+    try:
+        backend, models = await server.current()
+    except CallwrightError:  # whatever needs this server next reports it
+        return None
+    return OllamaServer(server, server.link, models) if backend.ollama_api else None
+
+
+async def is_ours(registry: Registry, name: str) -> bool:
+    """Ollama keeps the names that nobody lists: they are in its cloud, or are yet to be pulled."""
+    return any(is_named(model, name) for model in await registry.names())
 
 
 class ModelRoutes:
@@ -31,7 +63,7 @@ class ModelRoutes:
         self._started = datetime.now(UTC)
 
     async def version(self, _: Request) -> Response:
-        if upstream := await find_upstream(self._registry):
+        if upstream := await find_ollama(self._registry):
             return await _ask(upstream, "/api/version")
         await self._registry.names()  # apps take an answer here as a sign of a working server
         return json_response({"version": _API_VERSION})
@@ -47,7 +79,7 @@ class ModelRoutes:
         return json_response(told | {"models": [*entries, *map(self._entry, listings.values())]})
 
     async def ps(self, _: Request) -> Response:
-        upstream = await find_upstream(self._registry)
+        upstream = await find_ollama(self._registry)
         told = await upstream.link.json("/api/ps") if upstream else {}
         entries = fields.tables(told, "models")
         for listing in await self._registry.listings():
@@ -61,12 +93,12 @@ class ModelRoutes:
             name = body.get("model") or body.get("name")
             if not name or not isinstance(name, str):
                 raise RequestError("model is required")
-            upstream = await find_upstream(self._registry)
+            upstream = await find_ollama(self._registry)
             if upstream is None:
                 return json_response(self._description(await self._registry.listing(name)))
             return await self._show_beside(upstream, name, body)
 
-    async def _show_beside(self, upstream: Upstream, name: str, body: Json) -> Response:
+    async def _show_beside(self, upstream: OllamaServer, name: str, body: Json) -> Response:
         """A model whose chat is relayed keeps Ollama's description."""
         if not await is_ours(self._registry, name):
             return await _ask(upstream, "/api/show", body)
@@ -77,16 +109,16 @@ class ModelRoutes:
         if listing.server is not upstream.server:
             return json_response(self._description(listing))
         named = body | {"model": listing.model}
-        if listing.profile is None:
+        if listing.profile is None or listing.profile.relayed:
             return await _ask(upstream, "/api/show", named)
         shown = await upstream.link.json("/api/show", named, slow=True)
         return json_response(_corrected_description(shown, listing))
 
-    async def _fresh_upstream(self) -> Upstream | None:
+    async def _fresh_upstream(self) -> OllamaServer | None:
         """An app lists the models right after it has pulled or removed one."""
         if server := self._registry.relay_server:
             server.doubt()
-        return await find_upstream(self._registry)
+        return await find_ollama(self._registry)
 
     def _entry(self, listing: ListedModel) -> Json:
         return {
@@ -122,7 +154,7 @@ class ModelRoutes:
         }
 
 
-async def _ask(upstream: Upstream, path: str, body: Json | None = None) -> Response:
+async def _ask(upstream: OllamaServer, path: str, body: Json | None = None) -> Response:
     """Ollama's own answer, also if it is an error."""
     answer = await upstream.link.fetch(path, body, slow=True)
     return Response(answer.content, answer.status_code, None, answer.headers.get("content-type"))

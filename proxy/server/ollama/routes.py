@@ -11,11 +11,10 @@ from proxy.dialects.ollama.request import uses_rare_features
 from proxy.dialects.ollama.writer import record
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError
-from proxy.models.registry import Registry, Target
+from proxy.models.registry import Registry, is_named
 from proxy.server.endpoints import Service, TurnEndpoint
-from proxy.server.ollama.listing import ModelRoutes
-from proxy.server.ollama.upstream import Upstream, find_upstream, is_ours
-from proxy.server.relay import Passthrough
+from proxy.server.ollama.listing import ModelRoutes, OllamaServer, find_ollama, is_ours
+from proxy.server.relay import Passthrough, for_own_route, sending, unloads
 
 
 def ollama_routes(service: Service, chat: OllamaChat) -> list[Route]:
@@ -43,36 +42,29 @@ class _ChatDiversion:
     async def divert(self, body: Json, raw: bytes) -> ASGIApp | None:
         """What answers a request that is no turn of ours."""
         name = model_name(body)
-        upstream = await find_upstream(self._registry)
-        if upstream and await self._needs_ollama(upstream, name, body):
-            return self._relay.sending(raw)
-        if body.get("messages") not in (None, []):
+        ollama = await find_ollama(self._registry)
+        if ollama and await self._is_left_to(ollama, name):
+            return sending(ollama.server, raw)
+        if relayed := await self._relay.instead_of_turn(body, raw):
+            return relayed
+        only_loads = body.get("messages") in (None, [])
+        if not only_loads and not uses_rare_features(body):
             return None
         target = await self._registry.resolve(name)
-        if upstream and target.server is upstream.server:
-            return self._relay.sending(json.dumps(_loading(body, target)).encode())
+        if target.backend.ollama_api and self._registry.settings.passthrough:
+            named = body if is_named(target.model, name) else body | {"model": target.model}
+            return sending(target.server, json.dumps(for_own_route(named, target)).encode())
+        if not only_loads:
+            return None
         # Other servers load their models by themselves.
-        reason = "unload" if _unloads(body) else "load"
+        reason = "unload" if unloads(body) else "load"
         return json_response(record(name, done=True) | {"done_reason": reason})
 
-    async def _needs_ollama(self, upstream: Upstream, name: str, body: Json) -> bool:
-        if not upstream.lists(name):
+    async def _is_left_to(self, ollama: OllamaServer, name: str) -> bool:
+        if not ollama.lists(name):
             return not await is_ours(self._registry, name)
         try:
-            target = await self._registry.resolve(name)
+            await self._registry.resolve(name)
         except CallwrightError:  # such as a model in its cloud, or one with no template for us
             return True
-        return target.server is upstream.server and uses_rare_features(body)
-
-
-def _unloads(body: Json) -> bool:
-    return body.get("keep_alive") in (0, "0", "0s", "0m", "0h")
-
-
-def _loading(body: Json, target: Target) -> Json:
-    """With any other context than a turn asks for, the first turn would load the model again."""
-    named = body | {"model": target.model}
-    options = body.get("options") or {}
-    if _unloads(body) or not isinstance(options, dict) or options.get("num_ctx"):
-        return named
-    return named | {"options": options | {"num_ctx": target.profile.info.context}}
+        return False

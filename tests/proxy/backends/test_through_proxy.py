@@ -74,13 +74,6 @@ def test_mistral_without_its_markers(proxy):
     assert client.chat() == Answer("I will ring.", calls, "tool_calls")
 
 
-def test_a_format_that_cannot_be_read_without_markers_is_announced(proxy, caplog):
-    server = {"version": "0.31.0", "control": ("<|channel|>", "<|message|>", "<|start|>")}
-    proxy(kind="ollama", server=server, format="gpt-oss").chat()
-    assert "gpt-oss format cannot be read" in caplog.text
-    assert "llama-server" in caplog.text
-
-
 def test_a_remote_ollama_gets_a_guessed_family(proxy, caplog):
     info = {"general.architecture": "gemma2"}
     server = {"show": {"template": "{{ .Prompt }}", "model_info": info}}

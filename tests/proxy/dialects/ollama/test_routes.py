@@ -95,7 +95,7 @@ def test_a_model_is_left_to_ollama(proxy, shown, options):
     assert (described["capabilities"], served_context(described)) == (["completion"], 131_072)
 
 
-def test_requests_that_only_ollama_can_answer_reach_it_unchanged(proxy):
+def test_requests_that_only_ollama_can_answer_reach_it(proxy):
     client = proxy(kind="ollama")
     bodies = [
         {"model": "gpt-oss:120b-cloud", "messages": [user("Hi.")]},
@@ -105,7 +105,8 @@ def test_requests_that_only_ollama_can_answer_reach_it_unchanged(proxy):
     for body in bodies:
         packed = gzip.compress(json.dumps(body).encode())
         client.post("/api/chat", content=packed, headers={"content-encoding": "gzip"})
-    assert relayed(client) == bodies
+    as_turns = {"options": {"num_ctx": 32768}, "shift": False}
+    assert relayed(client) == [bodies[0], *(body | as_turns for body in bodies[1:])]
     assert not any("content-encoding" in headers for _, _, headers, _ in client.backend.others)
     assert client.backend.seen == []
 
