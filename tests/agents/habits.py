@@ -90,7 +90,10 @@ class Codex:
             f"args = {json.dumps(_MCP_COMMAND[1:])}",
             "required = true",
         ]
-        return {".codex/config.toml": "\n".join(lines) + "\n"}
+        return {
+            ".codex/config.toml": "\n".join(lines) + "\n",
+            ".codex/.env": f"HTTP_PROXY={elsewhere}\n",
+        }
 
     def arguments(self, text, *, first):
         again = [] if first else ["resume", "--last"]

@@ -60,9 +60,7 @@ def _setup(agent: Agent, connection: AgentConnection, arguments: list[str]) -> A
 
 
 def _web_proxy_exception(url: str) -> dict[str, str]:
-    """Agents obey HTTP_PROXY even for loopback, and would send the conversation that way."""
-    if not any(name.upper().endswith("_PROXY") for name in os.environ):
-        return {}
+    """Agents obey HTTP_PROXY even for loopback, and some read it from a file that we do not see."""
     exceptions = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if exceptions != "*":  # which means every host only if it stands alone
         exceptions = ",".join(filter(None, (exceptions, urlsplit(url).hostname)))

@@ -203,7 +203,7 @@ def test_only_the_variables_that_lead_to_a_cloud_are_cleared(
     for name in (*cleared.split(), kept):
         monkeypatch.setenv(name, "1")
     _, variables = launch(agent, "--url", proxy().url)
-    assert variables.keys() & {*cleared.split(), kept, "NO_PROXY"} == {kept}
+    assert variables.keys() & {*cleared.split(), kept} == {kept}
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,6 @@ def test_only_the_variables_that_lead_to_a_cloud_are_cleared(
 )
 def test_the_conversation_goes_through_no_web_proxy(proxy, launch, monkeypatch, own, passed):
     url = proxy().url
-    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("NO_PROXY", own)
     _, variables = launch("codex", "--url", url)
     assert (variables["NO_PROXY"], variables["no_proxy"]) == (passed, passed)
