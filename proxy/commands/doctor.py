@@ -169,7 +169,8 @@ class ModelChecks:
         if calls := turn.message.calls:
             self._call = turn
             mended = " (mended)" if turn.trace.calls["mended"] else ""
-            return CheckResult(CheckStatus.OK, f"{calls[0].name} {calls[0].arguments}{mended}")
+            on_one_line = " ".join(calls[0].arguments.split())
+            return CheckResult(CheckStatus.OK, f"{calls[0].name} {on_one_line}{mended}")
         fix = "If that is a call, set --format. If not, use tool_choice or a stronger model."
         return CheckResult(
             CheckStatus.FAIL, f"none: the model wrote {turn.message.text[:80]!r}", fix
