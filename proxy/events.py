@@ -52,6 +52,7 @@ class Done:
     # By our own clock, for servers that give no timings: until the first token, and after it.
     reading_seconds: float = 0.0
     writing_seconds: float = 0.0
+    stored_keys: tuple[str, ...] = ()  # of the entries that replay has made of this reply
 
 
 TurnEvent = (

@@ -175,8 +175,8 @@ class Pipeline:
             trace.reread = reread = broken.reread(result.done.usage)
             if reread and reread.cause == "history" and job.attempt.truncated:
                 trace.reread = replace(reread, cause="truncation")
-        await self._replayer.remember(job.replayed, result.replies)
-        return result
+        keys = await self._replayer.remember(job.replayed, result.replies)
+        return replace(result, done=replace(result.done, stored_keys=keys))
 
     def _warmer(self, target: Target) -> Warmer | None:
         """A backend has one from the first turn of a model that is to be warmed."""

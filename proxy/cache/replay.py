@@ -219,9 +219,12 @@ class Replayer:
             broken = find_break(conversation, shape, recalled.checksums, prompt.text, edited=edited)
         return Replayed(target, conversation, prompt, shape, recalled.since, edits, broken)
 
-    async def remember(self, replayed: Replayed, replies: Sequence[FinishedReply]) -> None:
+    async def remember(
+        self, replayed: Replayed, replies: Sequence[FinishedReply]
+    ) -> tuple[str, ...]:
+        """Gives the keys of what it stored."""
         if not (self._replies and self._may_store(replayed)):
-            return
+            return ()
         shape = replayed.outline
         entries: list[tuple[Keys, StoredReply]] = []
         all_checksums: list[tuple[Keys, PromptChecksums]] = []
@@ -233,6 +236,7 @@ class Replayer:
                 make_entry = partial(_entry, replayed, message, reply.raw)
                 entries.append((shape.keys(end), await _run(len(raw) > _LONG_REPLY, make_entry)))
         await self._replies.remember(entries, all_checksums)
+        return tuple(key for keys, _ in (*entries, *all_checksums) for key in keys)
 
     async def remember_warmed(self, replayed: Replayed, reply: Message, text: str) -> None:
         """After `reply` the server holds `text`, which it has read ahead."""

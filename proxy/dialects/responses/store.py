@@ -10,14 +10,15 @@ be found with no entry of its own, and neither gives away the response's id.
 A conversation is a chain of links, and each link holds only the items that it adds:
 
     link:<token>      {"version": 1, "earlier": [tokens]} newline {"input": [...], "output": [...]}
-    response:<token>  {"version": 1} newline {the response, without its output}
+    response:<token>  {"version": 1, "derived": [keys]} newline {the response, without its output}
 
 A response that is being streamed has only the second entry.
 
 `earlier` names the nearest links before it, the nearest first, so that one round trip fetches many.
 A client that sends its whole history each time would store it again and again. So the start of
 such an input is cut into links that are named by a hash of all that leads to them, which the next
-request shares.
+request shares. Such a link counts its `users` in its header, and goes when the last is deleted.
+`derived` names the entries that replay made of a response, which are deleted with it.
 """
 
 import base64
@@ -86,6 +87,8 @@ def unpack(content: object) -> str:
 class StoredEntry:
     earlier: tuple[str, ...]
     body: bytes  # it may be large, so it is parsed only where that stalls nobody
+    users: int = 0  # of a shared link
+    derived: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, value: bytes | None) -> "StoredEntry | None":
@@ -97,7 +100,11 @@ class StoredEntry:
             return None
         if not isinstance(header, dict) or header.get("version") != VERSION:
             return None
-        return cls(tuple(header.get("earlier", ())), body)
+        earlier, derived = tuple(header.get("earlier", ())), tuple(header.get("derived", ()))
+        return cls(earlier, body, header.get("users", 0), derived)
+
+    def with_users(self, users: int) -> bytes:
+        return _entry(self.body, earlier=self.earlier, users=users)
 
     def content(self) -> Json:
         content: Json = json.loads(self.body)
@@ -121,42 +128,39 @@ def after(token: str, earlier: Sequence[str]) -> tuple[str, ...]:
 class _PendingEntries:
     """A response's entries, as far as the request decides them."""
 
-    shared: dict[str, bytes]
+    shared: dict[str, StoredEntry]  # by token
     earlier: tuple[str, ...]
     own_input: bytes
 
     @classmethod
     def of(cls, earlier: tuple[str, ...], items: list[Json]) -> "_PendingEntries":
-        shared: dict[str, bytes] = {}
+        shared: dict[str, StoredEntry] = {}
         if earlier:  # the client sent only what is new
             return cls(shared, earlier, dumps(items))
         start = 0
         while len(items) - start > _ITEMS_IN_A_SHARED_LINK:
-            link = _link(earlier, dumps(items[start : start + _ITEMS_IN_A_SHARED_LINK]), b"[]")
-            token = digest(link)
-            shared[link_key(token)] = link
+            body = _link_body(dumps(items[start : start + _ITEMS_IN_A_SHARED_LINK]), b"[]")
+            token = digest(_entry(body, earlier=earlier))
+            shared[token] = StoredEntry(earlier, body)
             earlier = after(token, earlier)
             start += _ITEMS_IN_A_SHARED_LINK
         return cls(shared, earlier, dumps(items[start:]))
 
-    def entries(self, token: str, response: Json) -> dict[str, bytes]:
-        return self.shared | {
-            response_key(token): _response_entry(response),
-            link_key(token): _link(self.earlier, self.own_input, dumps(response["output"])),
-        }
+
+def _entry(body: bytes, **header: object) -> bytes:
+    return b"%b\n%b" % (dumps({"version": VERSION, **header}), body)
 
 
-def _response_entry(response: Json) -> bytes:
-    return b"%b\n%b" % (dumps({"version": VERSION}), dumps(response | {"output": []}))
+def _link_body(given: bytes, output: bytes) -> bytes:
+    return b'{"input":%b,"output":%b}' % (given, output)
+
+
+def _response_body(response: Json) -> bytes:
+    return dumps(response | {"output": []})
 
 
 def _is_running(response: StoredEntry) -> bool:
     return response.content().get("status") == "in_progress"
-
-
-def _link(earlier: Sequence[str], given: bytes, output: bytes) -> bytes:
-    header = dumps({"version": VERSION, "earlier": earlier})
-    return b'%b\n{"input":%b,"output":%b}' % (header, given, output)
 
 
 @dataclass(frozen=True)
@@ -178,13 +182,29 @@ class PendingResponse:
     draft: _PendingEntries
 
     async def announce(self, token: str, response: Json) -> None:
-        await self.store.put({response_key(token): _response_entry(response)})
+        await self.store.put({response_key(token): _entry(_response_body(response))})
 
     async def withdraw(self, token: str) -> None:
         await self.store.delete(response_key(token))
 
-    async def keep(self, token: str, response: Json) -> None:
-        await self.store.put(self.draft.entries(token, response))
+    async def keep(self, token: str, response: Json, derived: Sequence[str]) -> None:
+        draft = self.draft
+        own_link = _link_body(draft.own_input, dumps(response["output"]))
+        about = _entry(_response_body(response), derived=derived)
+        entries = {
+            link_key(token): _entry(own_link, earlier=draft.earlier),
+            response_key(token): about,
+        }
+        await self.store.put(await self._shared_links() | entries)
+
+    async def _shared_links(self) -> dict[str, bytes]:
+        """Replicas may miscount in a race. A history with a gap is then refused, never misread."""
+        keys = [link_key(token) for token in self.draft.shared]
+        held = map(StoredEntry.parse, await self.store.get(keys) if keys else [])
+        return {
+            key: link.with_users(max(known.users, 1) + 1 if known else 1)
+            for key, link, known in zip(keys, self.draft.shared.values(), held, strict=True)
+        }
 
 
 class ResponseStore:
@@ -239,18 +259,28 @@ class ResponseStore:
 
     async def delete(self, response_id: str) -> None:
         token = token_of_response(response_id)
-        (response,) = await self._get([response_key(token)])
+        response, link = await self._get([response_key(token), link_key(token)])
         if response and _is_running(response):  # its end would store it again
             raise ConflictError(
                 "the response is still in progress. Close its stream, which leaves nothing stored, "
                 "or delete it once it has ended"
             )
-        deleted = False
-        if self._store is not None:
-            deleted = await self._store.delete(link_key(token))
-            await self._store.delete(response_key(token))
-        if not deleted:
+        if self._store is None or link is None or not await self._store.delete(link_key(token)):
             raise NotFoundError(self._not_found("Response", response_id), code="not_found")
+        for key in (response_key(token), *(response.derived if response else ())):
+            await self._store.delete(key)
+        await self._leave_shared_links(self._store, link.earlier)
+
+    async def _leave_shared_links(self, store: Store, tokens: Sequence[str]) -> None:
+        while tokens:
+            for token, link in zip(tokens, await self._links(tokens), strict=True):
+                if link is None or not link.users:  # the rest belongs to an earlier response
+                    return
+                if link.users == 1:
+                    await store.delete(link_key(token))
+                else:
+                    await store.put({link_key(token): link.with_users(link.users - 1)})
+                tokens = link.earlier
 
     async def _chain(self, response_id: str) -> list[StoredEntry]:
         chain: list[StoredEntry] = []

@@ -80,7 +80,7 @@ class ResponsesWriter(Writer):
         if self._pending is None:
             return
         try:
-            await self._pending.keep(self._token, self.reply(done))
+            await self._pending.keep(self._token, self.reply(done), done.stored_keys)
             self._is_kept = True
         except StoreError as error:
             self._pending = None  # the reply is good all the same, and says `store: false`

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import openai
 import pytest
@@ -9,10 +10,13 @@ import pytest
 from parsers import Reasoning, Text
 from proxy.dialects.responses import Responses
 from proxy.errors import CallwrightError, TooLargeError
+from proxy.server.app import create_app
 from proxy.settings import Settings
 from proxy.store.base import StoreError
+from tests.fake_server import FakeServer
 from tests.proxy.dialects.exchange import SETTINGS, STATELESS, call, function, outline, play, read
 from tests.samples import MINT, ROOT, THINKING_TEMPLATE, hermes, user
+from tests.serving import Client, in_thread
 
 TURN = [Reasoning("Hm."), Text("On it."), *call("brew", MINT)]
 RESULT = {"type": "function_call_output", "call_id": "call_1", "output": "Hot."}
@@ -35,6 +39,9 @@ class OpenStore:
 
     async def delete(self, key):
         return self.entries.pop(key, None) is not None
+
+    async def close(self):
+        pass
 
     def size(self):
         return sum(map(len, self.entries.values()))
@@ -204,3 +211,24 @@ def test_the_sdk_continues_fetches_and_deletes_a_response(proxy):
     for gone in (sdk.retrieve, sdk.delete):
         with pytest.raises(openai.NotFoundError, match=first.id):
             gone(first.id)
+
+
+def test_deleting_leaves_nothing_of_a_response_and_all_of_another(stack):
+    store, fake = OpenStore(), FakeServer(script=["Amber.", "Beryl.", "Coral."])
+    app = create_app(Settings(backend=stack.enter_context(in_thread(fake))), store=store)
+    client = stack.enter_context(Client(stack.enter_context(in_thread(app, lifespan="on"))))
+
+    def respond(**body):
+        return client.post("/v1/responses", json=body).json()["id"]
+
+    common = [user(f"Common {at}.") for at in range(5)]
+    kept = respond(input=common)
+    deleted = respond(input=common + [user(f"Private {at}.") for at in range(5)])
+    assert b"Private 1" in b"".join(store.entries.values())
+    client.delete(f"/v1/responses/{deleted}")
+    assert not re.search(b"Private|Beryl", b"".join(store.entries.values()))
+    later = respond(input="More.", previous_response_id=kept)
+    assert "Common 0" in fake.seen[-1].prompt
+    for response_id in (kept, later):
+        client.delete(f"/v1/responses/{response_id}")
+    assert store.entries == {}
