@@ -11,6 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from tests.fakes.base import BOS, CACHED, EOS, PLACEHOLDER, Seen, Step, count, refuse
+from tests.fakes.desktop import Docker, Lemonade, LmStudio, Mlx
 from tests.fakes.llamacpp import LlamaCpp
 from tests.fakes.ollama import Ollama
 from tests.fakes.openai import KoboldCpp, OpenAi, TabbyApi, Vllm
@@ -30,6 +31,7 @@ IMITATIONS = {
     "koboldcpp": KoboldCpp,
     "tabbyapi": TabbyApi,
 }
+DESKTOP = {"docker": Docker, "lemonade": Lemonade, "lmstudio": LmStudio, "mlx": Mlx}
 KINDS = ("llamacpp", "ollama", "vllm", "sglang", "tgi", "openai")  # one for each protocol
 MARKER = "<__media_A6swbqAJm7TW__>"
 
@@ -81,7 +83,7 @@ class FakeServer:
     others: list = field(default_factory=list)
 
     def __post_init__(self):
-        self._imitation = IMITATIONS[self.kind](self)
+        self._imitation = (IMITATIONS | DESKTOP)[self.kind](self)
 
     def is_loaded(self, model):
         return self.loaded is None or model in self.loaded

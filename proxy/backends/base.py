@@ -115,6 +115,9 @@ class Backend(Protocol):
     async def models(self) -> dict[str, ServedModel]:
         """By name. This is asked before most turns, so it has to be cheap."""
 
+    def unlisted(self, model: str) -> ServedModel | None:
+        """A model that the settings name and the list lacks, if the server may have such."""
+
     async def summaries(self) -> dict[str, ModelSummary]: ...
 
     async def describe(self, model: str) -> ModelInfo: ...

@@ -71,6 +71,9 @@ class Embedded:
         self._engine()
         return {self._source: ServedModel()}
 
+    def unlisted(self, model: str) -> None:
+        return None
+
     async def summaries(self) -> dict[str, ModelSummary]:
         return {self._source: ModelSummary({}, self._engine().info.context, _ABILITIES)}
 

@@ -33,6 +33,9 @@ class LlamaSwap(OpenAiCompletions):
             for name, entry in listed.items()
         }
 
+    def unlisted(self, model: str) -> ServedModel:
+        return ServedModel(loads_to_describe=True, upstream=model)
+
     async def summaries(self) -> dict[str, ModelSummary]:
         listed, running = await self.listed(), await _running(self.link)
         return {

@@ -122,6 +122,11 @@ def _read(wanted: int | None, record: Record) -> Iterator[Piece]:
 def _finish(reason: str) -> Iterator[Finish]:
     if reason in ("abort", "error"):
         raise BackendError(f"the backend ended the reply with the reason {reason!r}")
+    if reason == "tool_calls":
+        raise BackendError(
+            "the model wrote a tool call, but the backend took it out of the text. "
+            "For mlx_lm.server, start it with: --chat-template plain"
+        )
     if reason in ("length", "repetition"):
         yield Finish("length")
     elif reason:

@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+import httpx
+
 from proxy.backends import fields
 from proxy.backends.base import Backend
+from proxy.backends.desktop import DockerModelRunner, Lemonade, LmStudio, MlxLm, lm_studio_models
 from proxy.backends.link import Link
 from proxy.backends.llamacpp import LlamaCpp
 from proxy.backends.llamaswap import LlamaSwap
@@ -23,6 +26,10 @@ ADAPTERS: dict[str, Callable[[Link], Backend]] = {
     "koboldcpp": KoboldCpp,
     "tabbyapi": TabbyApi,
     "llamaswap": LlamaSwap,
+    "docker": DockerModelRunner,
+    "lemonade": Lemonade,
+    "lmstudio": LmStudio,
+    "mlx": MlxLm,
     "openai": OpenAiCompletions,
 }
 # By the `owned_by` with which a server signs its models.
@@ -33,6 +40,8 @@ _OWNERS = {
     "sglang": "sglang",
     "koboldcpp": "koboldcpp",
     "tabbyapi": "tabbyapi",
+    "docker": "docker",
+    "lemonade": "lemonade",
 }
 
 
@@ -51,8 +60,16 @@ async def recognise(link: Link) -> str:
     if "Ollama is running" in root.text:
         return "ollama"
     if "data" in listing:
-        return "openai"
+        if await lm_studio_models(link):
+            return "lmstudio"
+        is_unsigned = owners <= {"none"}
+        return "mlx" if is_unsigned and _is_mlx_page(root) else "openai"
     raise BackendError(
         f"{link.url} answers, but not as a completion server: it has no /v1/models. "
         "Check --backend, or set --backend-kind."
     )
+
+
+def _is_mlx_page(root: httpx.Response) -> bool:
+    """mlx_lm.server says nothing of itself, but is built on Python's own HTTP server."""
+    return root.headers.get("server", "").startswith("BaseHTTP") and root.text == "Not Found"

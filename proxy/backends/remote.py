@@ -13,7 +13,15 @@ from functools import partial
 from typing import ClassVar
 
 from proxy.backends import fields
-from proxy.backends.base import Completion, Finish, Piece, Token, Usage, estimate_tokens
+from proxy.backends.base import (
+    Completion,
+    Finish,
+    Piece,
+    ServedModel,
+    Token,
+    Usage,
+    estimate_tokens,
+)
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.errors import BackendError, CallwrightError, ContextOverflowError, NotReadyError
@@ -79,6 +87,9 @@ class RemoteBackend(ABC):
     @abstractmethod
     def reader(self, request: Completion) -> RecordReader:
         """What reads this request's records."""
+
+    def unlisted(self, model: str) -> ServedModel | None:
+        return None
 
     def route(self, request: Completion) -> str:
         return self.path

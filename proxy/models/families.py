@@ -1,6 +1,7 @@
 """Built-in templates for models that bring none, and the signs by which a family is known."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
@@ -206,6 +207,7 @@ _MARKERS = {
 _ARCHITECTURES = {
     "gptoss": "gpt-oss",
     "gpt-oss": "gpt-oss",
+    "gpt_oss": "gpt-oss",
     "gemma4": "gemma4",
     "gemma": "gemma",
     "granite": "granite",
@@ -213,6 +215,7 @@ _ARCHITECTURES = {
     "llama4": "llama4",
     "phi3": "phi3",
     "qwen": "chatml",
+    "lfm2": "chatml",
     "deepseek2": "deepseek2",
 }
 _BY_EOS_ID = {
@@ -221,6 +224,8 @@ _BY_EOS_ID = {
     ("command-r", 255001): "command-r",
 }
 _BY_EOS = {"<|im_end|>": "chatml", "<|eot_id|>": "llama3", "<|END_OF_TURN_TOKEN|>": "command-r"}
+# At the name's start, since models that others made from it have other templates.
+_LLAMA_3 = re.compile(r"(\S*/)?(meta.)?llama.?3", re.IGNORECASE)
 _YI_TOKENS, _MISTRAL_TOKENS = 64000, 32768
 
 
@@ -244,6 +249,7 @@ def guess_family(info: ModelInfo) -> str | None:
         _by_start(_ARCHITECTURES, info.architecture),
         _BY_EOS.get(info.eos),
         _first_llama(info),
+        "llama3" if info.architecture == "llama" and _LLAMA_3.match(info.name) else None,
     )
     name = next(filter(None, guesses), None)
     if name == "granite" and _has_marker(info, "<|tool_call|>"):  # Granite 4 writes <tool_call>

@@ -11,7 +11,6 @@ import httpx
 from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel
 from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
-from proxy.backends.llamaswap import LlamaSwap
 from proxy.backends.ollama import turn_context
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Media
@@ -210,9 +209,9 @@ class Registry:
 
     async def _deployment(self, entry: ModelSettings, name: str) -> Deployment:
         backend, models = await self._server(entry).current()
-        if entry.model and isinstance(backend, LlamaSwap) and not _listed(models, entry.model):
-            unlisted = ServedModel(loads_to_describe=True, upstream=entry.model)
-            return Deployment(backend, entry.model, unlisted, entry)
+        named = entry.model
+        if named and not _listed(models, named) and (unlisted := backend.unlisted(named)):
+            return Deployment(backend, named, unlisted, entry)
         model = _pick(models, entry.model or name, entry)
         return Deployment(backend, model, models.get(model, ServedModel()), entry)
 
