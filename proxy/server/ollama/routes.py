@@ -52,7 +52,9 @@ class _ChatDiversion:
             return None
         target = await self._registry.resolve(name)
         if target.backend.ollama_api and self._registry.settings.passthrough:
-            named = body if is_named(target.model, name) else body | {"model": target.model}
+            named = json.loads(raw)  # `body` has gained the fields of the query
+            if not is_named(target.model, name):
+                named["model"] = target.model
             return sending(target.server, json.dumps(for_own_route(named, target)).encode())
         if not only_loads:
             return None
