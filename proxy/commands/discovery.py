@@ -8,6 +8,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 
@@ -46,10 +47,11 @@ class FoundServer:
     about: str  # for the user
     models: tuple[str, ...] = ()
     usable: bool = True
+    aliases: tuple[str, ...] = ()
 
-    def find(self, name: str) -> str | None:
-        spellings = (name.lower(), f"{name.lower()}:latest")
-        return next((model for model in self.models if model.lower() in spellings), None)
+    def has(self, name: str) -> bool:
+        known = {model.lower() for model in (*self.models, *self.aliases)}
+        return not known.isdisjoint((name.lower(), f"{name.lower()}:latest"))
 
 
 def resolve_backend(settings: Settings, *, needs_model: bool) -> Settings:
@@ -71,9 +73,13 @@ def discover_for_agent(settings: Settings) -> Settings:
     if settings.backend or settings.models:
         return resolve_backend(settings, needs_model=True)
     servers = _usable_servers(settings)
-    if settings.model:
-        servers = [server for server in servers if server.find(settings.model)]
+    if settings.model and _is_hub_id_or_folder(settings.model):
+        servers = [server for server in servers if server.has(settings.model)]
     return _choose_among(servers, settings, needs_model=True) if servers else _built_in(settings)
+
+
+def _is_hub_id_or_folder(name: str) -> bool:
+    return "/" in name or Path(name).exists()
 
 
 def _built_in(settings: Settings) -> Settings:
@@ -89,7 +95,7 @@ def _built_in(settings: Settings) -> Settings:
 
 def _choose_among(servers: list[FoundServer], settings: Settings, needs_model: bool) -> Settings:
     if name := settings.model:
-        servers = [server for server in servers if server.find(name)] or servers
+        servers = [server for server in servers if server.has(name)] or servers
     picks_model = needs_model and not settings.model and not settings.models
     choices: dict[str, dict[str, str]] = {}
     for server in servers:
@@ -122,7 +128,7 @@ async def _search(settings: Settings) -> list[FoundServer]:
     """The user has chosen `OLLAMA_HOST`, so the ports are asked only if it does not serve."""
     named = _ollama_host()
     first = await _probe(named, settings) if named else None
-    if first and first.usable and (not settings.model or first.find(settings.model)):
+    if first and first.usable and (not settings.model or first.has(settings.model)):
         return [first]
     roots = [f"http://127.0.0.1:{port}" for port in settings.search_ports or USUAL_PORTS]
     others = (_probe(root, settings) for root in dict.fromkeys(roots) if root != named)
@@ -190,7 +196,8 @@ async def _describe(link: Link, settings: Settings) -> FoundServer:
     models = await chat_models(backend, served)
     about = f"{backend.kind}, with {', '.join(models) or 'no model that can chat'}"
     is_wanted_kind = settings.backend_kind in ("auto", backend.kind) or backend.kind == "openai"
-    return FoundServer(link.url, about, models, usable=bool(models) and is_wanted_kind)
+    aliases = tuple(alias for model in models for alias in served[model].aliases)
+    return FoundServer(link.url, about, models, bool(models) and is_wanted_kind, aliases)
 
 
 async def chat_models(backend: Backend, names: Iterable[str]) -> tuple[str, ...]:

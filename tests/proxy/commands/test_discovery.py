@@ -11,7 +11,8 @@ from starlette.routing import Mount
 from proxy.commands.discovery import discover_for_agent, resolve_backend
 from proxy.errors import ConfigError
 from proxy.settings import Settings, load_settings
-from tests.fake_server import KINDS, FakeServer
+from tests.fake_server import DESKTOP, KINDS, FakeServer
+from tests.fakes.llamaswap import LlamaSwap
 from tests.serving import Client, callwright, free_port, in_thread
 
 
@@ -40,7 +41,7 @@ class Terminal(io.StringIO):
         return True
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, *DESKTOP])
 def test_the_one_server_among_other_programs_is_found_and_named(start, capsys, kind):
     url = start(server := FakeServer(kind, loaded=set(), location="tiny"))
     others = [
@@ -52,6 +53,18 @@ def test_the_one_server_among_other_programs_is_found_and_named(start, capsys, k
     assert find(*map(start, others), url)[0] == url
     assert f"found at {url}: {kind}, with tiny" in capsys.readouterr().err
     assert (server.seen, server.loaded) == ([], set())
+
+
+def test_looking_at_llama_swap_starts_none_of_its_models(start):
+    url = start(swap := LlamaSwap({"a": FakeServer(), "b": FakeServer()}))
+    assert find(start(FakeServer()), url, model="b") == (url, "b")
+    assert swap.started == []
+
+
+def test_a_model_is_found_by_its_short_name(start):
+    url = start(FakeServer("docker", models=("docker.io/ai/tiny:latest",)))
+    settings = Settings(search_ports=[port(url), port(start(FakeServer()))], model="ai/tiny")
+    assert discover_for_agent(settings).backend == url
 
 
 @pytest.mark.parametrize("prefix", ["/engines", "/api"])
@@ -154,7 +167,7 @@ def test_a_model_that_no_server_has_runs_here_only_if_no_backend_was_named(start
     url = start(FakeServer())
     settings = Settings(search_ports=port(url), model="maker/model")
     assert discover_for_agent(settings).backend is None
-    assert discover_for_agent(settings.model_copy(update={"model": "tiny"})).backend == url
+    assert discover_for_agent(settings.model_copy(update={"model": "any"})).backend == url
     with pytest.raises(ConfigError, match="no model server was found"):
         find(model="maker/model")
 
