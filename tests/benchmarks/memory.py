@@ -1,19 +1,18 @@
 """The memory that 200 large requests leave in the proxy. The aim is under 128 MB. Linux only.
 
-python -m tests.benchmarks.memory [FOLDER]
+python -m tests.benchmarks.memory
 
-FOLDER is another checkout to measure in place of this one. Each row has a process of its own, with
-the system's allocator as it comes. Rows on real templates need `../shared/templates`.
+Each row has a process of its own, with the system's allocator as it comes. Rows on real templates
+need `../shared/templates`.
 """
 
 import json
 import subprocess
-import sys
 
 from tests.benchmarks.limits import MB, Subject
 from tests.fake_server import FakeServer
 from tests.profiles import SHARED
-from tests.samples import ROOT, TEMPLATE, hermes, tool, user
+from tests.samples import TEMPLATE, hermes, tool, user
 from tests.serving import callwright, in_thread
 
 REQUESTS = 200
@@ -58,13 +57,13 @@ ROWS = [
 ]
 
 
-def growth(template, request, folder):
+def growth(template, request):
     """In MB. On the tests' own template each reply is a call, so its schema is compiled too."""
     reply = hermes("note", {"text": "a"}) if template is TEMPLATE else "Fine."
     fake = FakeServer(template=template, script=[reply], context=1 << 30)
     with (
         in_thread(fake) as backend,
-        callwright("--backend", backend, cwd=folder, stderr=subprocess.DEVNULL) as (url, process),
+        callwright("--backend", backend, stderr=subprocess.DEVNULL) as (url, process),
         Subject(url, fake, process) as subject,
     ):
         subject.send_chat().raise_for_status()
@@ -76,15 +75,15 @@ def growth(template, request, folder):
         return round((subject.mebibytes() - before) * (1 << 20) / MB)
 
 
-def main(folder=ROOT):
+def main():
     print(f"| Template | {REQUESTS} requests | Growth, MB |")
     for name, request in ROWS:
         path = SHARED / "templates" / f"{name}.jinja"
         if name and not path.exists():
             continue
-        grown = growth(path.read_text() if name else TEMPLATE, request, folder)
-        print(f"| {name or 'the tests'} | {request.__name__.replace('_', ' ')} | {grown} |")
+        grown = growth(path.read_text() if name else TEMPLATE, request)
+        print(f"| {name or 'the tests'} | {request.__name__.replace('_', ' ')} | {grown} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
