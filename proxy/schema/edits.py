@@ -1,20 +1,12 @@
 """Changes to single values of a JSON text that leave every other byte as it was."""
 
-import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+
+from parsers.values import parts
 
 Key = str | int
 Path = tuple[Key, ...]
-
-# With Decimal, no number is rounded and none becomes infinite.
-_DECODER = json.JSONDecoder(parse_float=Decimal)
-_SPACE = re.compile(r"\s*")
-_COLON = re.compile(r"\s*:\s*")
-_COMMA = re.compile(r"\s*(?:,\s*)?")
 
 
 @dataclass(frozen=True)
@@ -39,10 +31,6 @@ class Within:
 Edit = Replace | Drop | Within
 
 
-def exact_value(text: str) -> Any:
-    return _DECODER.decode(text)
-
-
 def place(path: Path) -> str:
     if not path:
         return "the top level"
@@ -60,45 +48,24 @@ def phrases(edit: Edit | None, path: Path = ()) -> Iterator[str]:
 
 
 def apply(text: str, edit: Edit | None) -> str:
-    start = _skip(_SPACE, text, 0)
-    pieces = [text[:start]]
-    end = _value(text, start, edit, pieces)
-    return "".join(pieces) + text[end:]
+    start, end = len(text) - len(text.lstrip()), len(text.rstrip())
+    return text[:start] + _edited(text, start, end, edit) + text[end:]
 
 
-def _value(text: str, start: int, edit: Edit | None, pieces: list[str]) -> int:
-    """Add the value at `start` to `pieces`, edited, and return where it ended."""
-    if isinstance(edit, Within) and text[start] in "{[":
-        return _container(text, start, edit, pieces)
-    _, end = _DECODER.raw_decode(text, start)
-    pieces.append(apply(edit.json, edit.then) if isinstance(edit, Replace) else text[start:end])
-    return end
-
-
-def _container(text: str, start: int, within: Within, pieces: list[str]) -> int:
-    at = end = _skip(_SPACE, text, start + 1)
-    pieces.append(text[start:at])
-    index, wrote_one = 0, False
-    while text[at] not in "}]":
-        key: Key = index
-        value_at = at
-        if text[start] == "{":
-            key, key_end = _DECODER.raw_decode(text, at)
-            value_at = _skip(_COLON, text, key_end)
-        edit = within.edits.get(key)
-        if isinstance(edit, Drop):
-            end = _value(text, value_at, None, [])
-        else:
-            comma = text[end:at] if wrote_one else ""
-            pieces.append(comma + text[at:value_at])
-            end = _value(text, value_at, edit, pieces)
-            wrote_one = True
-        at = _skip(_COMMA, text, end)
-        index += 1
-    pieces.append(text[end : at + 1])
-    return at + 1
-
-
-def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
-    found = pattern.match(text, at)
-    return found.end() if found else at
+def _edited(text: str, start: int, end: int, edit: Edit | None) -> str:
+    """The value between `start` and `end`."""
+    if isinstance(edit, Replace):
+        return apply(edit.json, edit.then)
+    if not isinstance(edit, Within) or text[start] not in "{[":
+        return text[start:end]
+    after = end - len(text[start + 1 : end].lstrip())
+    pieces = [text[start:after]]
+    for key, value_start, value_end in parts(text, start):
+        inner = edit.edits.get(key)
+        if not isinstance(inner, Drop):
+            before = text[after:value_start]  # a comma, and any key
+            is_first = len(pieces) == 1
+            pieces.append(before.lstrip(", \t\r\n") if is_first else before)
+            pieces.append(_edited(text, value_start, value_end, inner))
+        after = value_end
+    return "".join(pieces) + text[after:end]

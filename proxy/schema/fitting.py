@@ -10,11 +10,12 @@ the answer, so `Fitter.fit` can remember answers and needs no stack however deep
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from enum import Enum, auto
 from typing import Any
 
-from parsers.schema import COMBINERS, Schema
-from proxy.schema.coercion import other_reading
+from parsers.schema import COMBINERS, Schema, type_of
+from parsers.values import exact_value, to_json
 from proxy.schema.edits import Drop, Edit, Key, Path, Replace, Within
 from proxy.schema.standard import DEFINITIONS, Node, validator_for
 
@@ -24,9 +25,20 @@ _WALKED = (
     *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
     *("items", "prefixItems", "unevaluatedItems"),
 )
+_WORDS_FOR_NOTHING = ("", "null", "none")
+_MAX_DIGITS = 4000  # of an integer that is written out from a power of ten
+_SHOWN_CHARS = 40
+_IN_WORDS = {
+    "integer": "an integer",
+    "number": "a number",
+    "boolean": "a boolean",
+    "array": "an array",
+    "object": "an object",
+    "null": "null",
+}
 
 
-class Distance(Enum):
+class _Distance(Enum):
     """How far a value is from a schema, which tells the branch of a union that was meant."""
 
     FLAWED = auto()
@@ -35,16 +47,16 @@ class Distance(Enum):
 
 
 @dataclass(frozen=True)
-class Miss:
+class Misfit:
     """`value`, at `path`, is refused by `rule`: a schema with no references, cheap to explain."""
 
     rule: Node
     value: Any
     path: Path = ()
-    distance: Distance = Distance.FLAWED
+    distance: _Distance = _Distance.FLAWED
 
-    def under(self, key: Key, distance: Distance = Distance.FLAWED) -> "Miss":
-        return Miss(self.rule, self.value, (key, *self.path), distance)
+    def under(self, key: Key, distance: _Distance = _Distance.FLAWED) -> "Misfit":
+        return Misfit(self.rule, self.value, (key, *self.path), distance)
 
 
 @dataclass(frozen=True)
@@ -53,8 +65,8 @@ class Fix:
     size: int = 0  # how many values it changes
 
 
-Fit = Fix | Miss
-Fitting = Generator[tuple[Node, Any], Fit, Fit]
+Fit = Fix | Misfit
+_Fitting = Generator[tuple[Node, Any], Fit, Fit]
 
 _AS_IT_IS = Fix()
 
@@ -70,7 +82,7 @@ class Fitter:
 
     def fit(self, value: Any) -> Fit:
         known: dict[tuple[int, int], Fit] = {}
-        stack: list[tuple[tuple[int, int], Fitting]] = []
+        stack: list[tuple[tuple[int, int], _Fitting]] = []
         asked: tuple[Node, Any] | None = (self._root, value)
         answer: Any = None
         while True:
@@ -91,21 +103,21 @@ class Fitter:
                 if not stack:
                     return known[pair]
 
-    def _node(self, node: Node, value: Any) -> Fitting:
+    def _node(self, node: Node, value: Any) -> _Fitting:
         if isinstance(node, bool):
-            return _AS_IT_IS if node else Miss(node, value)
+            return _AS_IT_IS if node else Misfit(node, value)
         for rule, validator in self._own_rules(node):
             if not _accepts(validator, value):
                 return (yield from self._converted(node, value, rule))
         total = _AS_IT_IS
         for part in self._parts(node, value):
             fit = yield from part
-            if isinstance(fit, Miss):
+            if isinstance(fit, Misfit):
                 return fit
             total = Fix(_merged(total.edit, fit.edit), total.size + fit.size)
         return total
 
-    def _parts(self, node: dict[str, Any], value: Any) -> Iterator[Fitting]:
+    def _parts(self, node: dict[str, Any], value: Any) -> Iterator[_Fitting]:
         if isinstance(value, dict):
             yield self._object(node, value)
         if isinstance(value, list):
@@ -134,11 +146,11 @@ class Fitter:
             self._rules[id(node)] = [(rule, validator_for(rule)) for rule in rules]
         return self._rules[id(node)]
 
-    def _converted(self, node: dict[str, Any], value: Any, broken: dict[str, Any]) -> Fitting:
+    def _converted(self, node: dict[str, Any], value: Any, broken: dict[str, Any]) -> _Fitting:
         """A value that breaks a rule may be the right value, written as another type."""
-        distance = Distance.OTHER_TYPE if "type" in broken else Distance.FLAWED
-        miss = Miss(broken, value, distance=distance)
-        reading = other_reading(value, Schema(self._root, (node,)).types())
+        distance = _Distance.OTHER_TYPE if "type" in broken else _Distance.FLAWED
+        miss = Misfit(broken, value, distance=distance)
+        reading = _other_reading(value, Schema(self._root, (node,)).types())
         if reading is None:
             return miss
         edit, other = reading
@@ -147,26 +159,26 @@ class Fitter:
             return Fix(replace(edit, then=fit.edit), fit.size + 1)
         return fit if fit.path else miss
 
-    def _object(self, node: dict[str, Any], value: dict[str, Any]) -> Fitting:
+    def _object(self, node: dict[str, Any], value: dict[str, Any]) -> _Fitting:
         for key, member in node.get("properties", {}).items():
             if key in value and _is_tag(self._target(member)) and value[key] is not None:
                 fit = yield member, value[key]
-                if isinstance(fit, Miss):
-                    return fit.under(key, Distance.OTHER_TAG)
+                if isinstance(fit, Misfit):
+                    return fit.under(key, _Distance.OTHER_TAG)
         required = node.get("required", ())
         fixes: dict[Key, Fix] = {}
         for key, item in value.items():
             for member in self._schemas_for(node, key):
                 fit = yield member, item
-                if isinstance(fit, Miss) and item is None and key not in required:
+                if isinstance(fit, Misfit) and _is_nothing(item) and key not in required:
                     fit = Fix(Drop("a null was left out, since the property is optional"), 1)
-                if isinstance(fit, Miss):
+                if isinstance(fit, Misfit):
                     return _unexpected(key) if member is False else fit.under(key)
                 if fit.edit:
                     fixes[key] = fit
         for key in required:
             if key not in value:
-                return Miss({"required": [key]}, {}, (key,))
+                return Misfit({"required": [key]}, {}, (key,))
         return _within(fixes)
 
     def _schemas_for(self, node: dict[str, Any], key: str) -> list[Node]:
@@ -178,35 +190,35 @@ class Fitter:
                 found.append(member)
         return found or [node.get("additionalProperties", True)]
 
-    def _array(self, node: dict[str, Any], value: list[Any]) -> Fitting:
+    def _array(self, node: dict[str, Any], value: list[Any]) -> _Fitting:
         fixed = node.get("prefixItems", ())
         fixes: dict[Key, Fix] = {}
         for index, item in enumerate(value):
             fit = yield (fixed[index] if index < len(fixed) else node.get("items", True)), item
-            if isinstance(fit, Miss):
+            if isinstance(fit, Misfit):
                 return fit.under(index)
             if fit.edit:
                 fixes[index] = fit
         return _within(fixes)
 
 
-def _ask(node: Node, value: Any) -> Fitting:
+def _ask(node: Node, value: Any) -> _Fitting:
     return (yield node, value)
 
 
-def _union(keyword: str, branches: list[Node], value: Any) -> Fitting:
+def _union(keyword: str, branches: list[Node], value: Any) -> _Fitting:
     fits = []
     for branch in branches:
         fit = yield branch, value
         if fit == _AS_IT_IS and keyword == "anyOf":
             return fit
         fits.append(fit)
-    unclear = Miss({keyword: [False]}, value)
+    unclear = Misfit({keyword: [False]}, value)
     if fits.count(_AS_IT_IS) > 1:
-        return Miss({keyword: [True, True]}, value)
-    misses = [fit for fit in fits if isinstance(fit, Miss)]
+        return Misfit({keyword: [True, True]}, value)
+    misses = [fit for fit in fits if isinstance(fit, Misfit)]
     fixes = [fit for fit in fits if isinstance(fit, Fix)]
-    if any(miss.distance is not Distance.OTHER_TYPE for miss in misses):
+    if any(miss.distance is not _Distance.OTHER_TYPE for miss in misses):
         # Some branch takes this type, so 7 that is too large does not become "7".
         fixes = [fix for fix in fixes if not isinstance(fix.edit, Replace)]
     if not fixes:
@@ -218,10 +230,10 @@ def _union(keyword: str, branches: list[Node], value: Any) -> Fitting:
     return least
 
 
-def _nearest(misses: list[Miss], unclear: Miss) -> Miss:
+def _nearest(misses: list[Misfit], unclear: Misfit) -> Misfit:
     """The miss of the branch that was meant, where that is clear."""
 
-    def nearness(miss: Miss) -> tuple[int, int, bool]:
+    def nearness(miss: Misfit) -> tuple[int, int, bool]:
         is_present = miss.value != {}  # a wrong property says more than a missing one
         return -miss.distance.value, len(miss.path), is_present
 
@@ -229,13 +241,20 @@ def _nearest(misses: list[Miss], unclear: Miss) -> Miss:
     rivals = [miss for miss in misses if nearness(miss) == nearness(best)]
     if any(miss.path != best.path for miss in rivals):
         return unclear
-    if len(rivals) > 1 and best.distance is not Distance.FLAWED:
+    if len(rivals) > 1 and best.distance is not _Distance.FLAWED:
         return replace(best, rule=unclear.rule)  # one branch's type or tag is only half the story
     return best
 
 
-def _unexpected(key: str) -> Miss:
-    return Miss({"properties": {}, "additionalProperties": False}, {key: None}, (key,))
+def _is_nothing(value: Any) -> bool:
+    """Where a format writes values as bare text, a null comes as a word or as an empty tag."""
+    if isinstance(value, str):
+        return value.strip().lower() in _WORDS_FOR_NOTHING
+    return value is None
+
+
+def _unexpected(key: str) -> Misfit:
+    return Misfit({"properties": {}, "additionalProperties": False}, {key: None}, (key,))
 
 
 def _within(fixes: dict[Key, Fix]) -> Fix:
@@ -264,3 +283,38 @@ def _accepts(validator: Any, value: Any) -> bool:
         return bool(validator.is_valid(value))
     except ValueError:  # such as half of a surrogate pair
         return False
+
+
+def _other_reading(value: Any, types: set[str]) -> tuple[Replace, Any] | None:
+    """The edit that gives `value` one of `types`, and the value after it."""
+    if type_of(value) == "integer" and types - {"null"} == {"string"}:
+        phrase = f"the number {_shown(str(value))} was read as a string"
+        return Replace(f'"{value}"', phrase), str(value)
+    if not isinstance(value, str) or "string" in types:
+        return None
+    text = to_json(value)
+    if text is None:
+        return None
+    try:
+        other = exact_value(text)
+    except ArithmeticError:  # an exponent of twenty digits
+        return None
+    if "number" not in types and _is_whole(other):
+        other = int(other)
+        text = str(other)
+    kind = type_of(other)
+    if kind not in types:
+        return None
+    return Replace(text, f"the string {_shown(value)!r} was read as {_IN_WORDS[kind]}"), other
+
+
+def _is_whole(value: Any) -> bool:
+    if not isinstance(value, Decimal) or value.adjusted() > _MAX_DIGITS:
+        return False
+    return value == value.to_integral_value()
+
+
+def _shown(text: str) -> str:
+    if len(text) <= _SHOWN_CHARS:
+        return text
+    return text[:_SHOWN_CHARS] + "..."

@@ -9,9 +9,10 @@ from typing import Any
 import jsonschema_rs
 from cachetools import LRUCache, cached
 
+from parsers.values import exact_value
 from proxy.observe.log_once import log_once
-from proxy.schema.edits import Path, apply, exact_value, phrases, place
-from proxy.schema.fitting import Fitter, Miss
+from proxy.schema.edits import Path, apply, phrases, place
+from proxy.schema.fitting import Fitter, Misfit
 from proxy.schema.standard import digest, standard, validator_for
 
 MAX_DEPTH = 256
@@ -81,13 +82,13 @@ def _check(compiled: _Compiled, text: str) -> Checked:
     if _is_valid(compiled, value):
         return Checked(text)
     fit = Fitter(compiled.schema).fit(value)
-    if not isinstance(fit, Miss) and fit.edit:
+    if not isinstance(fit, Misfit) and fit.edit:
         edited = apply(text, fit.edit)
         value = _read(edited)
         if _is_valid(compiled, value):
             return Checked(edited, changes=tuple(phrases(fit.edit)))
         fit = Fitter(compiled.schema).fit(value)
-    if isinstance(fit, Miss):
+    if isinstance(fit, Misfit):
         return Checked(text, _explain(fit))
     return Checked(text, Fault((), "", "it does not fit the schema"))
 
@@ -114,7 +115,7 @@ def _is_valid(compiled: _Compiled, value: Any) -> bool:
         return False
 
 
-def _explain(miss: Miss) -> Fault:
+def _explain(miss: Misfit) -> Fault:
     try:
         validator_for(miss.rule).validate(miss.value)
     except jsonschema_rs.ValidationError as error:

@@ -82,7 +82,10 @@ def main():
         if name and not path.exists():
             continue
         grown = growth(path.read_text() if name else TEMPLATE, request)
-        print(f"| {name or 'the tests'} | {request.__name__.replace('_', ' ')} | {grown} |", flush=True)
+        print(
+            f"| {name or 'the tests'} | {request.__name__.replace('_', ' ')} | {grown} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -130,3 +130,12 @@ def test_coercing_one_argument_leaves_every_other_byte(before, after, gap, numbe
 
     checked = check({"properties": {"n": INTEGER}}, text(json.dumps(str(number))))
     assert checked.json == text(str(number))
+
+
+@pytest.mark.parametrize("nothing", ["", " \n", "null", "None", "NULL"])
+def test_a_word_for_nothing_is_left_out_only_where_it_is_optional_and_no_valid_value(nothing):
+    schema = {"properties": {"n": INTEGER, "text": STRING}}
+    sent = json.dumps({"n": nothing, "text": nothing})
+    assert json.loads(check(schema, sent).json) == {"text": nothing}
+    assert check(schema | {"required": ["n"]}, sent).fault.path == ("n",)
+    assert check(schema, '{"n": "nil"}').fault.path == ("n",)
