@@ -3,13 +3,14 @@
 Only the constraint is relaxed. The result is still validated against the whole schema.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from parsers.schema import COMBINERS, Schema, resolve
 from proxy.conversation import Tool
-from proxy.schema.patterns import portable
 from proxy.schema.standard import DEFINITIONS, Node, standard
+from proxy.schema.walk import map_subschemas, walk
 
 _MAX_COUNT = 200  # each repetition is a rule of the grammar, and llama.cpp allows 2,000
 _MAX_BOUND = 1 << 31
@@ -23,8 +24,16 @@ _ENFORCED_LIMITS = {
     "array": ("minItems", "maxItems"),
     "integer": ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
 }
-_STRUCTURE: tuple[str, ...] = ("type", "enum", "const", "required")
+_REST_OF_A_CONTAINER = ("items", "additionalProperties")
+_STRUCTURE = ("type", "enum", "const", "required", "properties", *_REST_OF_A_CONTAINER)
+_BRANCHES = (*COMBINERS, "prefixItems")
 _FORMATS = ("date", "time", "date-time", "uuid")
+_IN_ASCII = {"d": "0-9", "w": "A-Za-z0-9_", "s": " "}
+# The part of regular expressions that every grammar compiler reads, and that cannot match a quote.
+_PORTABLE = re.compile(
+    r"(?:[A-Za-z0-9 _@:/,#%&=!~;<>|()+*?-]|\\[.+*?()\[\]|]|\{\d{1,2}(?:,\d{0,2})?\}"
+    r"|\[[A-Za-z0-9 _@:/,.#%&=!~+-]+\])+"
+)
 
 Root = dict[str, Any]
 
@@ -96,37 +105,23 @@ class Relaxer:
             return {"$ref": DEFINITIONS + self._name(node["$ref"], root)}
         if len(node.get("allOf", ())) == 1 and "properties" not in node:
             return self._relax(node["allOf"][0], root)
-        schema = {key: node[key] for key in _STRUCTURE if key in node}
-        schema |= self._inner(node, root)
+        # A grammar cannot intersect, and would follow the branches and forget the properties.
+        kept = _STRUCTURE if "properties" in node else _STRUCTURE + _BRANCHES
+        schema = {
+            key.replace("oneOf", "anyOf"): _opened(key, node[key]) for key in kept if key in node
+        }
+        schema = map_subschemas(schema, lambda inner: self._relax(inner, root))
+        schema |= {key: True for key in _REST_OF_A_CONTAINER if schema.get(key) == {}}
         if self._bare:
             return schema
         return schema | self._limits(node)
-
-    def _inner(self, node: dict[str, Any], root: Root) -> dict[str, Any]:
-        """The keywords of `node` that hold further schemas."""
-        inner: dict[str, Any] = {}
-        if "properties" in node:
-            members = node["properties"].items()
-            inner["properties"] = {key: self._relax(sub, root) for key, sub in members}
-        for key in ("items", "additionalProperties"):
-            if node.get(key) is False:
-                inner[key] = False
-            elif key in node:
-                inner[key] = self._relax(node[key], root) or True
-        if "properties" in node:
-            # A grammar cannot intersect, and would follow the branches and forget the properties.
-            return inner
-        for key in (*COMBINERS, "prefixItems"):
-            if key in node:
-                inner[key.replace("oneOf", "anyOf")] = [self._relax(sub, root) for sub in node[key]]
-        return inner
 
     def _limits(self, node: dict[str, Any]) -> dict[str, Any]:
         limits = {key: node[key] for key in _LARGEST if key in node}
         limits = {key: limit for key, limit in limits.items() if abs(limit) <= _LARGEST[key]}
         if node.get("format") in _FORMATS:
             limits["format"] = node["format"]
-        if self._patterns and (pattern := portable(node.get("pattern", ""))):
+        if self._patterns and (pattern := _portable(node.get("pattern", ""))):
             limits["pattern"] = pattern
         return limits
 
@@ -137,6 +132,15 @@ class Relaxer:
         return self._names[id(root), reference]
 
 
+def _opened(keyword: str, value: Any) -> Any:
+    """Servers take `true` and `false` for a schema only where it is for the rest of a container."""
+    if keyword == "properties":
+        return {name: {} if isinstance(node, bool) else node for name, node in value.items()}
+    if keyword in _BRANCHES:
+        return [{} if isinstance(node, bool) else node for node in value]
+    return value
+
+
 def _any_of(choices: list[dict[str, Any]]) -> dict[str, Any]:
     if len(choices) == 1:
         return choices[0]
@@ -145,22 +149,15 @@ def _any_of(choices: list[dict[str, Any]]) -> dict[str, Any]:
 
 def is_fully_enforced(schema: Any) -> bool:
     """Whether all that a server may write under the constraint for `schema` is valid."""
-    root = dict(standard(schema).schema)
-    waiting = [*root.pop("$defs", {}).values(), root]
-    while waiting:
-        node = waiting.pop()
-        if node is True:
-            continue
-        if node is False or not _is_enforced(node):
-            return False
-        waiting += [*node.get("properties", {}).values(), *node.get("anyOf", ())]
-        waiting += [node[key] for key in ("items", "additionalProperties") if node.get(key)]
-    return True
+    return all(map(_is_enforced, walk(standard(schema).schema)))
 
 
 def _is_enforced(node: dict[str, Any]) -> bool:
     """Only what the grammars of llama.cpp, xgrammar and llguidance all have, and not in pairs."""
-    keywords = node.keys() - {"format"}
+    inner = [*node.get("properties", {}).values(), *node.get("anyOf", ())]
+    if any(schema is False for schema in (*inner, *node.get("$defs", {}).values())):
+        return False  # the constraint has any value in its place
+    keywords = node.keys() - {"format", "$defs"}
     if keywords & {"$ref", "anyOf"}:
         return len(keywords) == 1
     if keywords & {"enum", "const"}:
@@ -172,3 +169,17 @@ def _is_enforced(node: dict[str, Any]) -> bool:
         return False
     enforced = _ENFORCED_LIMITS.get(str(node.get("type")), ())
     return all(key in enforced and abs(node[key]) <= _LARGEST[key] for key in limits)
+
+
+def _portable(pattern: str) -> str | None:
+    """An anchored pattern that matches only what `pattern` accepts, if there is a simple one."""
+
+    def spell_class(found: re.Match[str]) -> str:
+        inner = re.sub(r"\\([dws])", lambda letter: _IN_ASCII[letter[1]], found.group())
+        return inner.replace("\\.", ".") if inner.startswith("[") else f"[{inner}]"
+
+    body = pattern.removeprefix("^").removesuffix("$").replace("(?:", "(")
+    body = re.sub(r"\[[^\[\]]*\]|\\[dws]", spell_class, body)
+    if "(?" in body or not _PORTABLE.fullmatch(body):
+        return None
+    return f"^({body})$" if "|" in body else f"^{body}$"

@@ -8,6 +8,7 @@ and the rest of the schema still holds.
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -16,7 +17,6 @@ import jsonschema_rs
 from cachetools import LRUCache, cached
 
 from parsers.schema import resolve
-from proxy.schema.patterns import in_any_script, with_plain_dashes
 from proxy.schema.walk import ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS
 
 Node = dict[str, Any] | bool
@@ -34,6 +34,10 @@ _ASSERTIONS = (
 )
 _KEYWORDS = frozenset(("$ref", *ONE_SCHEMA, *SCHEMA_LISTS, *SCHEMA_MAPS, *_ASSERTIONS))
 _TEXTS = ("title", "description", "format")
+_CLASS_OR_ESCAPE = re.compile(r"\[(?:\\.|[^\]\\])*\]|\\.", re.DOTALL)
+_DASH_BESIDE_SHORTHAND = re.compile(r"-(?=\\[dws])|(\\[dws])-|\\.", re.IGNORECASE | re.DOTALL)
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
+_IN_ANY_SCRIPT = {r"\w": r"\p{L}\p{M}\p{N}_", r"\d": r"\p{Nd}"}
 
 
 @dataclass(frozen=True)
@@ -160,13 +164,13 @@ class _Standardiser:
         if not isinstance(pattern, str):
             raise _UnusableError("it is no text")
         if _problem("pattern", pattern):
-            pattern = with_plain_dashes(pattern)
+            pattern = _with_plain_dashes(pattern)
             if problem := _problem("pattern", pattern):
                 raise _UnusableError(problem)
             self._remarks.append(f"{where}: the pattern is read as {pattern!r}")
         if not self._any_script:
             return str(pattern)
-        if problem := _problem("pattern", wide := in_any_script(pattern)):
+        if problem := _problem("pattern", wide := _in_any_script(pattern)):
             raise _UnusableError(problem)
         return wide
 
@@ -218,3 +222,33 @@ def _or_null(schema: dict[str, Any]) -> dict[str, Any]:
     if isinstance(kind, str) and "enum" not in schema:
         return schema | {"type": [kind, "null"]}
     return {"anyOf": [schema, {"type": "null"}]}
+
+
+def _with_plain_dashes(pattern: str) -> str:
+    r"""`[\w-.]` as JavaScript reads it: a dash beside `\w` is a dash, and makes no range."""
+
+    def escape_dash(found: re.Match[str]) -> str:
+        if found[0] == "-":
+            return r"\-"
+        if shorthand := found[1]:
+            return shorthand + r"\-"
+        return found[0]
+
+    def in_class(found: re.Match[str]) -> str:
+        return _DASH_BESIDE_SHORTHAND.sub(escape_dash, found[0])
+
+    return _CLASS_OR_ESCAPE.sub(in_class, pattern)
+
+
+def _in_any_script(pattern: str) -> str:
+    r"""`\w` and `\d` as Python reads them. JSON Schema means only ASCII, which few tools intend."""
+
+    def widen(found: re.Match[str]) -> str:
+        part = found[0]
+        if part in _IN_ANY_SCRIPT:
+            return f"[{_IN_ANY_SCRIPT[part]}]"
+        if part.startswith("[^"):  # a wider class would let less through
+            return part
+        return _ESCAPE.sub(lambda escape: _IN_ANY_SCRIPT.get(escape[0], escape[0]), part)
+
+    return _CLASS_OR_ESCAPE.sub(widen, pattern)
