@@ -4,9 +4,12 @@ import logging
 
 import pytest
 
+from proxy.observe.notes import INTERVENTIONS
 from tests.proxy.observe.causes import CASES
 from tests.proxy.observe.reading import latest
-from tests.samples import MINT, hermes
+from tests.samples import MINT, ROOT, hermes
+
+MANUAL = ("inspector.md", "operation.md")
 
 
 def logged(caplog):
@@ -33,3 +36,9 @@ def test_a_turn_with_a_call_has_no_cause_and_names_its_interventions(inspected, 
     assert latest(client)["no_call"] == []
     assert (logged(caplog)["interventions"], "no_call" in logged(caplog)) == ("repaired:1", False)
     assert 'interventions_total{kind="repaired"} 1.0' in client.get("/metrics").text
+
+
+def test_the_manual_has_every_cause_and_intervention():
+    inspector, operation = ((ROOT / "docs" / page).read_text() for page in MANUAL)
+    assert [case.cause for case in CASES if f"`{case.cause}`" not in inspector] == []
+    assert [kind for kind in INTERVENTIONS if f"`{kind}`" not in operation] == []
