@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy.backends.base import estimate_tokens
-from proxy.backends.server import Server
-from proxy.cache.presence import Presence
 from proxy.cache.replay import Replayed, Replayer
-from proxy.cache.warming import Warmer
-from proxy.cache.warmup import Warmup
+from proxy.cache.server_cache import ServerCaches
+from proxy.cache.tool_order import ToolOrders
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Emit, Heading, TurnEvent
@@ -63,22 +61,23 @@ class Pipeline:
     def __init__(self, registry: Registry, store: Store | None = None) -> None:
         self.registry = registry
         self.settings = registry.settings
-        self._store = store
         self._replayer = Replayer(store, is_private=self.settings.store == LOCAL_STORE)
         self._screen = MediaScreen()
-        self._warmers: dict[Server, Warmer] = {}
+        is_shared = self.settings.workers > 1 or self.settings.store != LOCAL_STORE
+        shared_store = store if is_shared else None
+        self._caches = ServerCaches(registry, self._replayer, shared_store)
+        self._tool_orders = ToolOrders(shared_store)
 
     async def close(self) -> None:
         """End the work that goes on between turns."""
-        for warmer in self._warmers.values():
-            await warmer.close()
+        await self._caches.close()
         await self._replayer.close()
 
     async def prepare(self, conversation: Conversation, trace: Trace) -> Prepared:
         """All that comes before the backend is asked, so its errors still get their own status."""
         trace.conversation = conversation
         target = await self.registry.resolve(conversation.model)
-        job = await self._fitted(target, self._first_attempt(target, conversation))
+        job = await self._fitted(target, await self._first_attempt(target, conversation))
         _record(trace, job)
         return job
 
@@ -112,7 +111,8 @@ class Pipeline:
         )
         await emit([done])
 
-    def _first_attempt(self, target: Target, conversation: Conversation) -> Attempt:
+    async def _first_attempt(self, target: Target, conversation: Conversation) -> Attempt:
+        conversation = await self._tool_orders.apply(target.model, conversation)
         return Attempt(*self._screen.apply(target, _with_defaults(conversation, target)))
 
     async def _after(self, error: CallwrightError, job: Prepared) -> Prepared | None:
@@ -157,37 +157,20 @@ class Pipeline:
         return Prepared(target, conversation, prompt, self.settings, render, replayed, attempt)
 
     async def _answer(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
-        warmer = self._warmer(job.target)
-        if warmer is None:
-            return await self._run(job, trace, emit)
-        async with warmer.giving_way(job.replayed):
-            result = await self._run(job, trace, emit)
-            if any(reply.message.calls for reply in result.replies):
-                warmer.after_calls()
-            elif _warms(job.target) and len(result.replies) == 1:
-                warmer.add(Warmup(self._replayer, job.replayed, result.replies[0]))
+        result = await self._caches.answer(
+            job.replayed, trace, partial(self._run, job, trace, emit)
+        )
+        if broken := job.replayed.broken:
+            trace.reread = reread = broken.reread(result.done.usage)
+            if reread and reread.cause == "history" and job.attempt.truncated:
+                trace.reread = replace(reread, cause="truncation")
         return result
 
     async def _run(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         """The reply is stored before it ends, since the next step may reach any worker."""
         result = await run_turn(job, trace, emit)
-        if broken := job.replayed.broken:
-            trace.reread = reread = broken.reread(result.done.usage)
-            if reread and reread.cause == "history" and job.attempt.truncated:
-                trace.reread = replace(reread, cause="truncation")
         keys = await self._replayer.remember(job.replayed, result.replies)
         return replace(result, done=replace(result.done, stored_keys=keys))
-
-    def _warmer(self, target: Target) -> Warmer | None:
-        """A backend has one from the first turn of a model that is to be warmed."""
-        server = target.server
-        if server not in self._warmers and _warms(target):
-            is_shared = self.settings.workers > 1 or self.settings.store != LOCAL_STORE
-            presence = None
-            if self._store and is_shared and target.settings.backend:
-                presence = Presence(self._store, target.settings.backend)
-            self._warmers[server] = Warmer(server, presence)
-        return self._warmers.get(server)
 
     async def _render(
         self, target: Target, conversation: Conversation, *, generate: bool = True
@@ -196,7 +179,7 @@ class Pipeline:
 
     async def prompt(self, conversation: Conversation, *, generate: bool = True) -> Prompt:
         target = await self.registry.resolve(conversation.model)
-        conversation = self._first_attempt(target, conversation).whole
+        conversation = (await self._first_attempt(target, conversation)).whole
         return await self._render(target, conversation, generate=generate)
 
     async def count_tokens(self, conversation: Conversation) -> int:
@@ -223,12 +206,6 @@ async def _leaves_room(job: Job, context: int) -> bool:
     if estimate_tokens(job.prompt.text, job.prompt.media) <= context * _SURELY_FITS:
         return True
     return await _count(job.target, job.prompt) <= prompt_room(job.conversation, context)
-
-
-def _warms(target: Target) -> bool:
-    if target.settings.warm_cache is None:
-        return target.profile.abilities.personal
-    return target.settings.warm_cache
 
 
 def _with_defaults(conversation: Conversation, target: Target) -> Conversation:

@@ -24,6 +24,7 @@ from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
+from proxy.backends.slots import Slots
 from proxy.conversation import MediaKind
 from proxy.errors import RefusedError
 from proxy.models.abilities import Abilities
@@ -59,6 +60,7 @@ class LlamaCpp(RemoteBackend):
     def __init__(self, link: Link) -> None:
         super().__init__(link)
         self._router = False
+        self.slots = Slots(self)
         self._reasoning_flags: LRUCache[tuple[str, str], ServerDefaults] = LRUCache(64)
 
     async def _listed(self) -> dict[str, Record]:
@@ -246,11 +248,13 @@ class LlamaCpp(RemoteBackend):
     def reader(self, request: Completion) -> RecordReader:
         wanted = request.logprobs
         counted = False
+        pauses: list[int] = []
 
         def read(record: Record) -> Iterator[Piece]:
             nonlocal counted
             if "prompt_progress" in record:
                 progress, counted = fields.table(record, "prompt_progress"), True
+                self.slots.observe(request.model, pauses, progress)
                 yield Usage(fields.count(progress, "total"), 0, fields.count(progress, "cache"))
                 return
             if not counted and (size := fields.count(record, "tokens_evaluated")):

@@ -24,6 +24,7 @@ Intervention = Literal[
     "replayed",
     "warmed",
     "checkpointed",
+    "cache_saved",
     "cache_restored",
     "truncated",
     "media_left_out",

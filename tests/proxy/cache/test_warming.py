@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.cache import presence, slices, warming
-from proxy.cache.slices import Slicer, without_new_media
+from proxy.cache import warming, warmup
+from proxy.cache.warmup import Slicer, without_new_media
 from proxy.conversation import Media
 from proxy.errors import NotReadyError
 from proxy.models.abilities import Abilities
@@ -26,7 +26,7 @@ def quick(monkeypatch):
     # The machine's speed is to decide nothing.
     monkeypatch.setattr(warming, "_PATIENCE_SECONDS", 60)
     monkeypatch.setattr(warming, "_OWN_PATIENCE_SECONDS", 60)
-    monkeypatch.setattr(slices, "SLICE_SECONDS", 60)
+    monkeypatch.setattr(warmup, "SLICE_SECONDS", 60)
 
 
 def do_a_task(agent, reasoning=True):
@@ -197,7 +197,7 @@ def test_a_turn_on_another_worker_waits_for_one_slice_and_ends_the_warming(agent
     agent, elsewhere = (
         agent_on(model=model, store=store, abilities=PERSONAL, workers=2) for _ in range(2)
     )
-    monkeypatch.setattr(presence, "_own_number", itertools.count().__next__)
+    monkeypatch.setattr(warming, "_own_number", itertools.count().__next__)
     slices_begun = interrupt(agent)
     elsewhere.messages = agent.messages
     elsewhere.ask("More.", brew("sage"))
@@ -209,7 +209,7 @@ def test_a_turn_on_another_worker_waits_for_one_slice_and_ends_the_warming(agent
 @pytest.mark.parametrize("units_a_second", [30, 300, 3000])
 @pytest.mark.parametrize("text", ["Steep it well. ", "3141592653", "緑茶を淹れる。"])
 def test_slices_settle_at_their_time_on_any_server_and_text(monkeypatch, units_a_second, text):
-    monkeypatch.setattr(slices, "SLICE_SECONDS", 0.4)
+    monkeypatch.setattr(warmup, "SLICE_SECONDS", 0.4)
     slicer = Slicer(text * 4000, 0)
     times = []
     for _ in range(10):
@@ -223,7 +223,7 @@ def test_slices_settle_at_their_time_on_any_server_and_text(monkeypatch, units_a
 
 
 def test_a_server_that_is_slow_even_for_the_smallest_slice_is_left_alone(monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_SECONDS", 0.4)
+    monkeypatch.setattr(warmup, "SLICE_SECONDS", 0.4)
     slicer = Slicer(PAGE, 0)
     for _ in range(2):
         assert not slicer.finished

@@ -1,0 +1,418 @@
+"""Gets a prompt into one of llama-server's slots by way of the prefixes that are worth keeping.
+
+A request for a prefix leaves a checkpoint at its end, and the next request goes on from there, so
+the server reads no token twice. Whatever fails here, the turn's own request still follows.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from proxy.backends.base import Completion, Usage
+from proxy.backends.slots import (
+    LATE_CHECKPOINT,
+    USUAL_EARLY_CHECKPOINT,
+    ModelProcess,
+    SlotRead,
+    Slots,
+)
+from proxy.cache import checkpoints
+from proxy.cache.checkpoints import NEAR, UserMessages
+from proxy.cache.head_files import SHORTEST_HEAD, HeadFiles, is_saved
+from proxy.cache.keys import digest
+from proxy.cache.ledger import (
+    TAIL,
+    Checkpoint,
+    HeldPrompt,
+    Ledger,
+    PrefixChecksums,
+    Resumption,
+    SharedLedger,
+)
+from proxy.errors import CallwrightError
+from proxy.models.registry import Target
+from proxy.observe.log_once import log_once
+from proxy.observe.trace import Trace
+from proxy.prompt.builder import Prompt
+
+log = logging.getLogger("callwright")
+
+_LONGEST_PROMPT = 4 << 20  # characters
+_RECHECK_SECONDS = 0.25
+_HANDOVER_SECONDS = 0.1  # in which a turn's own request reaches the server
+_MOST_MISSES = 2
+_CHARACTERS_IN_A_TOKEN = 3
+_TIMED_TOKENS = 64  # fewer say little of the server's speed
+_SLOW_SPEED = 100.0  # tokens a second
+_OWN_STATE = ("lora", "id_slot")  # a file knows nothing of these options
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A prompt that the server is to read, and whose it is."""
+
+    target: Target
+    slots: Slots
+    prompt: Prompt
+    options: Mapping[str, Any]
+    opening: str  # names the conversation
+    users: UserMessages
+    has_replies: bool = False
+    is_unbroken: bool = False  # for all we know, it continues its conversation's last prompt
+    may_load: bool = True
+    may_save: bool = True
+
+    @property
+    def salt(self) -> str:
+        salt = self.options.get("cache_salt")
+        return "" if salt is None else digest(repr(salt))
+
+    def request(self, size: int) -> Completion:
+        text, media = self.prompt.text[:size], self.prompt.media
+        if media:
+            media = media[: text.count(self.target.profile.abilities.media_marker)]
+        request = self.target.completion(text, media)
+        return replace(request, options=self.options, may_load=self.may_load)
+
+
+@dataclass
+class Prefill:
+    """What has been read of a prompt ahead of its own request."""
+
+    sums: PrefixChecksums
+    held: HeldPrompt
+    tokens: int = 0  # that the server had to read for it
+    seconds: float = 0.0
+    reached: int = 0  # tokens of the prompt
+
+
+@dataclass(frozen=True)
+class _Route:
+    prefixes: list[int]  # their sizes
+    begins_anew: bool = False  # the slot has no checkpoint yet
+    head: int = 0  # the size of the one to save
+
+
+class SlotCache:
+    """For one model on one server."""
+
+    def __init__(self, model: str, ledger: SharedLedger) -> None:
+        self.process: ModelProcess | None = None
+        self.spare_checkpoints = 0  # in the slot of the latest prompt
+        self._model = model
+        self._ledger = ledger
+        self._files = HeadFiles(model, ledger)
+        self._has_files = False
+        self._path = ""
+        self._checked = float("-inf")
+        self._makes_checkpoints: bool | None = None
+        self._early_checkpoint = USUAL_EARLY_CHECKPOINT
+        self._speed = _SLOW_SPEED
+        self._misses = 0  # turns in a row whose prefixes were in vain
+        self._checking = asyncio.Lock()
+        self._alone = asyncio.Lock()  # held while no other turn may come between two requests
+
+    @property
+    def has_checkpoints(self) -> bool:
+        """Until the server has shown it, the first prefix is the test."""
+        return self._makes_checkpoints is not False
+
+    @property
+    def is_in_use(self) -> bool:
+        if not (self.process and self.process.slots) or self._misses >= _MOST_MISSES:
+            return False
+        return self.has_checkpoints or self._has_files
+
+    def seconds_to_read(self, characters: int) -> float:
+        return characters / _CHARACTERS_IN_A_TOKEN / self._speed
+
+    async def check_process(self, slots: Slots) -> bool:
+        """Before a turn. Says whether the server has started anew, and holds nothing."""
+        self._learn(slots)
+        if time.monotonic() - self._checked < _RECHECK_SECONDS:
+            return False
+        if self.process and not self.process.slots:  # it only imitates llama-server
+            return False
+        process = await slots.process(self._model)
+        if process is None:
+            await self.note_process(slots, None)
+            await slots.load(self._model)
+            process = await slots.process(self._model)
+        return await self.note_process(slots, process)
+
+    async def note_process(self, slots: Slots, process: ModelProcess | None) -> bool:
+        """Says whether it is a new one that holds nothing."""
+        async with self._checking:
+            is_unused = process != self.process and await self._change_to(slots, process)
+            self._checked = time.monotonic() if process else float("-inf")
+            return is_unused
+
+    async def _change_to(self, slots: Slots, process: ModelProcess | None) -> bool:
+        is_unused = None
+        if process and process.slots:
+            self._has_files = await slots.has_files(self._model)
+            is_unused = await slots.is_unused(self._model)
+            if is_unused is None:  # then only one that we saw start is known to be
+                is_unused = bool(self._path)
+            if process.path != self._path:
+                self._path, self._makes_checkpoints = process.path, None
+        name = digest(repr(process)) if process else ""
+        async with self._ledger.opened() as ledger:
+            if ledger.process != name:
+                ledger.begin(name, is_unused=bool(is_unused))
+        self.process, self._misses = process, 0
+        return bool(is_unused)
+
+    def _learn(self, slots: Slots) -> None:
+        self._makes_checkpoints = slots.makes_checkpoints.pop(self._model, self._makes_checkpoints)
+        self._early_checkpoint = slots.early_checkpoint.pop(self._model, self._early_checkpoint)
+
+    async def wait_in_line(self) -> None:
+        if self._alone.locked():
+            async with self._alone:
+                pass
+
+    @asynccontextmanager
+    async def prefilled(self, reading: Reading, trace: Trace) -> AsyncIterator[Prefill | None]:
+        """Around the request for the whole prompt, after which the caller is to `finish`."""
+        text = reading.prompt.text
+        if len(text) > _LONGEST_PROMPT or reading.options.get("cache_prompt") is False:
+            yield None
+            return
+        sums = PrefixChecksums(reading.prompt, reading.target.profile.abilities.media_marker)
+        head, end = sums.prefix(reading.users.head), sums.prefix(len(text))
+        held = HeldPrompt(reading.salt, reading.opening, head, end, sums.blocks, is_running=True)
+        prefill = Prefill(sums, held)
+        try:
+            await self._prefill(reading, prefill, trace)
+            yield prefill
+        finally:
+            held.is_running = False
+            self.spare_checkpoints = held.spare_checkpoints
+            async with self._ledger.opened() as ledger:
+                ledger.update(held)
+
+    def finish(self, reading: Reading, prefill: Prefill, usage: Usage, written: str) -> None:
+        """The server has read the whole prompt, and the model has `written` that."""
+        self._learn(reading.slots)
+        size, held = len(prefill.sums.text), prefill.held
+        held.note_read(prefill.sums, size, usage.prompt, usage.cached, is_placed=False)
+        held.end = prefill.sums.prefix(size, then=written)
+        if prefill.reached:  # as with `--no-cache-prompt`, the server may have begun again
+            self._misses = self._misses + 1 if usage.cached < prefill.reached // 2 else 0
+
+    def note_speed(self, timings: Mapping[str, float]) -> None:
+        if timings.get("prompt_n", 0) >= _TIMED_TOKENS:
+            self._speed = timings.get("prompt_per_second") or self._speed
+
+    async def read_ahead(self, reading: Reading) -> None:
+        """For warming, which sends no request of its own."""
+        async with self.prefilled(reading, Trace()) as prefill:
+            if prefill:
+                await self._read(reading, prefill, len(reading.prompt.text))
+
+    async def is_saved(self, reading: Reading) -> bool:
+        """Whether a file has the prompt, so that a turn will restore it."""
+        sums, size = PrefixChecksums(reading.prompt, ""), len(reading.prompt.text)
+        async with self._ledger.opened() as ledger:
+            saved = is_saved(ledger, sums, reading.salt, size, anywhere=not self.has_checkpoints)
+        return saved and self._has_files
+
+    async def _prefill(self, reading: Reading, prefill: Prefill, trace: Trace) -> None:
+        try:
+            if self._uses_files(reading):
+                await self._restore(reading, prefill.sums, trace)
+            async with self._ledger.opened() as ledger:
+                resumption = ledger.resumption(prefill.sums, anywhere=not self.has_checkpoints)
+                route = self._route(reading, prefill.sums, ledger, resumption)
+                prefill.held.checkpoints = list(resumption.checkpoints)
+                ledger.enter(prefill.held, resumption, prefill.sums)
+            if route.prefixes and await _fits(reading):
+                await self._follow(route, reading, prefill, trace)
+        except CallwrightError as error:
+            self._misses += not reading.prompt.media  # the turn finds out which it cannot read
+            log_once("a prefix of a prompt could not be read ahead: %s", error.code)
+        except Exception:
+            self._misses += 1
+            log.exception("reading a prefix failed")
+
+    def _uses_files(self, reading: Reading) -> bool:
+        if any(option in reading.options for option in _OWN_STATE):
+            return False
+        return self._has_files and reading.may_load and reading.users.head >= SHORTEST_HEAD
+
+    async def _restore(self, reading: Reading, sums: PrefixChecksums, trace: Trace) -> None:
+        anywhere = not self.has_checkpoints
+        async with self._ledger.opened() as ledger:
+            resumption = ledger.resumption(sums, anywhere=anywhere)
+            if _may_be_held(reading, sums, ledger, resumption):
+                return
+            file = self._files.choose(
+                ledger, sums, reading.salt, resumption.size, anywhere=anywhere
+            )
+        if file:
+            began = time.monotonic()
+            async with self._alone:
+                tokens = await self._files.restore(reading.slots, file)
+            if tokens:
+                text = f"the server got {tokens} tokens of the prompt's head back from a file"
+                trace.note("cache_restored", text, time.monotonic() - began)
+
+    def _route(
+        self, reading: Reading, sums: PrefixChecksums, ledger: Ledger, resumption: Resumption
+    ) -> _Route:
+        text, users = reading.prompt.text, reading.users
+        if _may_be_held(reading, sums, ledger, resumption):
+            # All that the server surely lacks is what follows the last reply.
+            wanted = [users.last] if users.is_unanswered and self.has_checkpoints else []
+            return _Route(checkpoints.prefixes_to_send(wanted, text, resumption))
+        markers = reading.target.profile.builder.markers
+        partings = [
+            (size if size == users.head else checkpoints.before_parting(text, size, markers), held)
+            for size, held in ledger.partings(sums, reading.salt)
+        ]
+        prefixes = []
+        if self.has_checkpoints:
+            wanted = checkpoints.wanted_checkpoints(users, [size for size, _ in partings])
+            prefixes = checkpoints.prefixes_to_send(wanted, text, resumption)
+            renewed = None if reading.has_replies else checkpoints.prefix_to_renew(resumption)
+            if renewed and renewed < len(text) and renewed not in prefixes:
+                prefixes.insert(0, renewed)
+        if head := self._head_to_save(reading, sums, ledger, resumption, partings):
+            near = [size for size in prefixes if head - NEAR <= size <= head]
+            head = near[0] if near else head
+            prefixes = sorted({*prefixes, head})
+        return _Route(prefixes, not resumption.checkpoints, head)
+
+    def _head_to_save(
+        self,
+        reading: Reading,
+        sums: PrefixChecksums,
+        ledger: Ledger,
+        resumption: Resumption,
+        partings: list[tuple[int, HeldPrompt]],
+    ) -> int:
+        """How much of its head the prompt shares with another conversation, if that is unsaved."""
+        others = [size for size, held in partings if held.is_another(reading.opening)]
+        size = min(max(others, default=0), reading.users.head)
+        if size < SHORTEST_HEAD or not (reading.may_save and self._uses_files(reading)):
+            return 0
+        if is_saved(ledger, sums, reading.salt, size, anywhere=not self.has_checkpoints):
+            return 0
+        # The slot has to go back to the head, which is worth it only for one that is much used.
+        is_free = resumption.size <= size + 2 * NEAR
+        is_common = sum(other >= size for other in others) > 1 and not reading.has_replies
+        return size if is_free or is_common else 0
+
+    async def _follow(
+        self, route: _Route, reading: Reading, prefill: Prefill, trace: Trace
+    ) -> None:
+        ends = [*route.prefixes[1:], len(reading.prompt.text)]
+        async with self._keeping_the_slot():
+            for size, end in zip(route.prefixes, ends, strict=True):
+                if not self.has_checkpoints and size != route.head:
+                    continue
+                began, read_before = time.monotonic(), prefill.tokens
+                is_first = route.begins_anew and size == route.prefixes[0] and size != route.head
+                if not (is_first and await self._read_past(reading, prefill, size, end)):
+                    await self._read(reading, prefill, size)
+                if self.has_checkpoints:
+                    at, read = prefill.held.last_placed_tokens, prefill.tokens - read_before
+                    text = f"a checkpoint was made at token {at}, and {read} were read for it"
+                    trace.note("checkpointed", text, time.monotonic() - began)
+                if size == route.head:
+                    await self._save(reading, prefill, size, trace)
+
+    @asynccontextmanager
+    async def _keeping_the_slot(self) -> AsyncIterator[None]:
+        """On a server with one slot, another turn would overwrite each prefix before the next."""
+        if not (self.process and self.process.slots == 1):
+            yield
+            return
+        await self._alone.acquire()
+        try:
+            yield
+        finally:
+            asyncio.get_running_loop().call_later(_HANDOVER_SECONDS, self._alone.release)
+
+    async def _read(self, reading: Reading, prefill: Prefill, size: int) -> SlotRead:
+        read = await self._send(reading, prefill, reading.request(size))
+        prefill.held.note_read(prefill.sums, size, read.tokens, read.cached, is_placed=True)
+        return read
+
+    async def _read_past(self, reading: Reading, prefill: Prefill, size: int, end: int) -> bool:
+        """Makes the checkpoint at `size` the slot's first, which alone outlasts a long session.
+
+        A request's early checkpoint comes first, so this one ends that much later, before `end`.
+        """
+        request = reading.request(end)
+        if request.media or min(size, end - size) < self._early_checkpoint:
+            return False
+        wanted = len(await reading.slots.tokens(reading.request(size))) - LATE_CHECKPOINT
+        tokens = await reading.slots.tokens(request)
+        count = wanted + self._early_checkpoint
+        if wanted < self._early_checkpoint or count >= len(tokens):
+            return False
+        read = await self._send(reading, prefill, request, tokens[:count])
+        if wanted in read.pauses:  # or else the server has another size of batch, now known
+            prefill.held.add(Checkpoint(*prefill.sums.prefix(size - TAIL), wanted, True))
+            at = size + (end - size) * (count - wanted) // (len(tokens) - wanted)
+            prefill.held.add(Checkpoint(*prefill.sums.prefix(at), count - LATE_CHECKPOINT, False))
+        return True
+
+    async def _send(
+        self,
+        reading: Reading,
+        prefill: Prefill,
+        request: Completion,
+        tokens: list[int] | None = None,
+    ) -> SlotRead:
+        began = time.monotonic()
+        read = await reading.slots.read(request, tokens)
+        self._learn(reading.slots)
+        prefill.tokens += read.tokens - read.cached
+        prefill.seconds += time.monotonic() - began
+        prefill.reached = read.tokens
+        return read
+
+    async def _save(self, reading: Reading, prefill: Prefill, size: int, trace: Trace) -> None:
+        began = time.monotonic()
+        async with self._nobody_between():
+            await self._files.know_weights(reading.slots)
+            read = await self._read(reading, prefill, size)  # again, as others may have run since
+            head = prefill.held.cut(prefill.sums.prefix(size))
+            await self._files.save(reading.slots, read.slot, read.tokens, head, prefill.sums)
+        text = f"the prompt's first {read.tokens} tokens were saved to a file of the server"
+        trace.note("cache_saved", text, time.monotonic() - began)
+
+    @asynccontextmanager
+    async def _nobody_between(self) -> AsyncIterator[None]:
+        if self.process and self.process.slots == 1:  # this turn is keeping it already
+            yield
+            return
+        async with self._alone:
+            yield
+
+
+def _may_be_held(
+    reading: Reading, sums: PrefixChecksums, ledger: Ledger, resumption: Resumption
+) -> bool:
+    """Whether the server may have this conversation up to its last reply, unknown to us."""
+    if not reading.is_unbroken:
+        return False
+    if ledger.holds(reading.opening):
+        return True
+    return not (ledger.is_complete or ledger.overwrites(resumption, sums))
+
+
+async def _fits(reading: Reading) -> bool:
+    """The server refuses a prompt that is too long at once, but would first read its prefixes."""
+    request = reading.request(len(reading.prompt.text))
+    context = request.info.context
+    if not context or len(request.prompt.encode()) < context:
+        return True
+    return (await reading.target.backend.count(request) or 0) < context
