@@ -235,5 +235,7 @@ def _record(trace: Trace, job: Prepared) -> None:
         trace.note("request", note)
     for kind, loss in attempt.losses().items():
         trace.note(kind, loss)
+    if spliced := job.replayed.spliced:
+        trace.note("replayed", f"past replies stand as the model wrote them ({spliced})")
     for adaptation in prompt.adaptations:
         trace.note("prompt", adaptation)

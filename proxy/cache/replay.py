@@ -180,6 +180,7 @@ class Replayed:
     outline: Outline
     since: int
     edits: str
+    spliced: int  # how many replies stand as the model wrote them
     broken: Break | None
 
 
@@ -212,12 +213,12 @@ class Replayer:
         shape = await _run(large, partial(outline, conversation, scope))
         recalled = await self._recall(target, conversation, shape)
         entries, edits = _replayable(shape.replies, recalled)
-        prompt = await self._prompt(target, conversation, shape, entries, generate)
+        prompt, spliced = await self._prompt(target, conversation, shape, entries, generate)
         broken = None
         if recalled.checksums:
             edited = bool(edits)
             broken = find_break(conversation, shape, recalled.checksums, prompt.text, edited=edited)
-        return Replayed(target, conversation, prompt, shape, recalled.since, edits, broken)
+        return Replayed(target, conversation, prompt, shape, recalled.since, edits, spliced, broken)
 
     async def remember(
         self, replayed: Replayed, replies: Sequence[FinishedReply]
@@ -270,11 +271,11 @@ class Replayer:
         shape: Outline,
         entries: Sequence[StoredReply | None],
         generate: bool,
-    ) -> Prompt:
+    ) -> tuple[Prompt, int]:
         has_reasoning = any(reply.message.reasoning for reply in shape.replies)
         keeps_reasoning = target.settings.keep_reasoning and has_reasoning
         if not (any(entries) or keeps_reasoning):
-            return await render(target, conversation, generate=generate)
+            return await render(target, conversation, generate=generate), 0
         planner = await self._planner(target, conversation)
         large = _is_large(conversation)
         everything = set(range(len(entries)))
@@ -285,7 +286,7 @@ class Replayer:
             )
             prompt = await render(target, plan.conversation, generate=generate)
             if not plan.patches:
-                return prompt
+                return prompt, 0
             try:
                 text = await _run(
                     large, partial(planner.splice_points.splice, prompt.text, plan.patches)
@@ -293,10 +294,9 @@ class Replayer:
             except SpliceError as error:
                 unfit = everything if unfit else {plan.patched[index] for index in error.failed}
                 continue
-            note = f"past replies stand as the model wrote them ({len(plan.patches)})"
             # A model may write half of a surrogate pair, which no server can take.
             text = text.encode(errors="replace").decode()
-            return replace(prompt, text=text, adaptations=(*prompt.adaptations, note))
+            return replace(prompt, text=text), len(plan.patches)
 
     async def _planner(self, target: Target, conversation: Conversation) -> ReplayPlanner:
         profile = target.profile

@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from parsers import Format, Invocation, write_calls
 from parsers.values import from_json
-from proxy.conversation import Message, Part, ToolCall, join_messages
+from proxy.conversation import OUR_CALL_ID, Message, Part, ToolCall, join_messages
 from proxy.prompt import wording
 from proxy.prompt.pacing import checkpoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet
@@ -22,8 +22,6 @@ _GO_ON = Message("user", (wording.GO_ON,))
 _ACKNOWLEDGEMENT = Message("assistant", (wording.ACKNOWLEDGEMENT,))
 _NO_RESULT = Message("tool", (wording.NO_RESULT,))
 _NINE = re.compile(r"[A-Za-z0-9]{9}")
-# An id of ours that carries the one the model wrote, which the prompt should have again.
-_CARRIED_ID = re.compile(r"call_[0-9a-f]{16}-(\w+)")
 
 
 class _FoldedResult(Message):
@@ -111,8 +109,9 @@ class ExchangeAdapter:
         return renamed
 
     def _id(self, given: str, name: str, index: int) -> str:
-        if carried := _CARRIED_ID.fullmatch(given):
-            given = carried[1]
+        ours = OUR_CALL_ID.fullmatch(given)
+        if ours and (carried := ours[1]):  # the prompt has the id that the model wrote again
+            given = carried
         style = self._needs.quirks.ids
         if style == "nine" and _NINE.fullmatch(given):
             return given

@@ -28,6 +28,7 @@ def test_a_task_is_one_growing_text_however_the_client_sends_replies_back(agent_
     assert agent.model.continued
     assert agent.model.prompt.count("Brewed too.") == 2
     assert agent.trace.reread is None
+    assert "replayed" in [note.kind for note in agent.trace.notes]
 
 
 def test_the_prompt_has_the_opening_that_the_template_leaves_out_of_past_turns(agent_on):
