@@ -1,10 +1,15 @@
 """What llama-server was started with holds through callwright, as on its own route."""
 
+import asyncio
 import json
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
+from proxy.backends.base import Token
+from proxy.models.registry import Registry
+from proxy.settings import Settings
 from tests.live import toys
 from tests.live.servers import llama_server, proxied
 from tests.samples import ROOT, user
@@ -63,3 +68,27 @@ def test_its_reasoning_budget_holds_where_the_template_opens_the_reasoning(budge
         assert answer.usage["prompt_tokens"] == expected.usage["prompt_tokens"]
         longer = ours.chat(**endless | {"max_tokens": 99, "reasoning_budget_tokens": 9})
         assert longer.reasoning.count("Let me") == 5
+
+
+def test_its_reasoning_budget_holds_where_the_model_opens_the_reasoning(tmp_path):
+    template = SWITCHES.read_text().replace("assistant\\n<think>\\n", "assistant\\n")
+    (file := tmp_path / "unopened.jinja").write_text(template)
+
+    async def raw_reply(url, opener):
+        registry = Registry(Settings(backend=url))
+        target = await registry.resolve("")
+        request = replace(
+            target.completion("Hi."),
+            max_tokens=5,
+            options={"logit_bias": {opener: 150}},  # the toy writes nothing else unless forced to
+            reasoning_tags=target.profile.reasoning_tags("Hi."),
+        )
+        pieces = [piece async for piece in target.backend.complete(request)]
+        await registry.close()
+        return "".join(piece.text for piece in pieces if isinstance(piece, Token))
+
+    flags = ("--chat-template-file", file, "--reasoning-budget", 2)
+    with llama_server("-m", toys.toy_file("full"), *flags) as url, Client(url) as own:
+        (opener,) = own.post("/tokenize", json={"content": "<think>"}).json()["tokens"]
+        written = asyncio.run(raw_reply(url, str(opener)))
+    assert written.replace("\n", "").startswith("<think>" * 3 + "</think>")
