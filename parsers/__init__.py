@@ -4,11 +4,13 @@ The names below are public, and stay. The service also uses the `__all__` of six
 change with it: `detect`, `markup`, `phases`, `schema`, `values` and `writer`.
 """
 
-from parsers.events import Call, CallStart, Event, Fragment, Malformed, Reasoning, Skipped, Text
+from parsers.events import Call, CallStart, DamagedCall, Event, Fragment, Reasoning, Skipped, Text
 from parsers.format import Channels, Code, Envelope, Format, Json, Literal, Span, Tags
 from parsers.presets import PRESETS
 from parsers.read.parser import Parser, parse
 from parsers.writer import Invocation, write_calls
+
+Malformed = DamagedCall  # its first public name
 
 __all__ = [
     "PRESETS",
@@ -16,6 +18,7 @@ __all__ = [
     "CallStart",
     "Channels",
     "Code",
+    "DamagedCall",
     "Envelope",
     "Event",
     "Format",

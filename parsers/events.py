@@ -15,7 +15,7 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class CallStart:
-    """A call has begun. `Fragment`s follow, and then its `Call` or `Malformed`."""
+    """A call has begun. `Fragment`s follow, and then its `Call` or `DamagedCall`."""
 
     name: str
     id: str = ""
@@ -43,7 +43,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Malformed:
+class DamagedCall:
     """Text that set out to be a call and cannot be read as one."""
 
     text: str
@@ -55,6 +55,9 @@ class Malformed:
     sound: str = field(default="{}", compare=False)
     key: str = field(default="", compare=False)  # the argument that the damage is in, if known
     reason: str = field(default="", compare=False)  # what is wrong, in a phrase
+    abandoned: bool = field(default=False, compare=False)  # the model broke off, and began anew
+    # Each further name of an offered tool in its text: in a value, or in a call that it ran over.
+    other_names: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,4 +67,4 @@ class Skipped:
     text: str
 
 
-Event = Text | Reasoning | CallStart | Fragment | Call | Malformed | Skipped
+Event = Text | Reasoning | CallStart | Fragment | Call | DamagedCall | Skipped

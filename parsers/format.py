@@ -101,8 +101,10 @@ class Format:
     first_index: int = 0
     after_text: bool = False  # a call with no opening marker may follow prose
     noise: tuple[str, ...] = ()  # markup that carries nothing and is dropped from text
-    stops: tuple[str, ...] = ()
+    stops: tuple[str, ...] = ()  # each ends the model's turn
     variants: tuple["Format", ...] = ()  # other call shapes that the model writes; only read
+    turn_headers: tuple[str, ...] = ()  # each is all that the template writes before a turn
+    result_openers: tuple[str, ...] = ()  # markers between a call and its result
 
     def __post_init__(self) -> None:
         named = "{name}" in self.call.open
@@ -142,5 +144,5 @@ def literal_text(fmt: Format, *, stops: bool = True) -> str:
         found.append(text)
         return text
 
-    respell(fmt if stops else replace(fmt, stops=()), collect)
+    respell(fmt if stops else replace(fmt, stops=(), turn_headers=(), result_openers=()), collect)
     return "\n".join(found)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 
-from parsers.damage.shapes import call_trigger
 from parsers.detect.infer import is_bare
 from parsers.detect.stops import is_ordinary_markup, stray_tokens
 from parsers.format import Format, literal_text
@@ -15,7 +14,6 @@ __all__ = [
     "MARKER",
     "StopStrings",
     "call_opener",
-    "call_trigger",
     "is_ordinary_markup",
     "literal_text",
     "may_follow_text",

@@ -21,7 +21,20 @@ _ATOM = re.compile(rf"{HOLE.pattern}|{MARKER.pattern}|\w+|\S")
 _HOLES = frozenset(("{name}", "{id}", "{index}", "{key}", "{type}"))
 _ALPHANUMERIC = re.compile(r"[A-Za-z0-9]*")
 _SPACED_NAME = re.compile(r"\s\{name\}")
+_ELEMENT = re.compile(r"</?[a-z][\w:-]*>")
+_TAG_NAME = re.compile(r"[^\n<>\u2060]*")  # U+2060 breaks a marker that a client's text spells
+_MAX_TAG = 64
 _NAME_CHAR = re.compile(r"[\w.-]")
+
+
+def is_markup(text: str) -> bool:
+    """Whether `text` holds a marker, as opposed to only words, brackets or a fence."""
+    return "<" in text or bool(MARKER.search(text))
+
+
+def is_element(marker: str) -> bool:
+    """Whether `marker` is spelled like a tag of HTML or XML, which an answer may well hold."""
+    return bool(_ELEMENT.fullmatch(marker.strip()))
 
 
 def fill(pattern: str, **values: str) -> str:
@@ -68,12 +81,7 @@ def pieces(closer: str, opener: str = "") -> tuple[str, ...]:
 @lru_cache(maxsize=256)
 def _hole_chars(hole: str, following: str) -> re.Pattern[str]:
     """What may fill `hole`, given the first character after it."""
-    if hole != "{key}":
-        allowed = r"[\w.:/-]"
-    elif following in ('"', "<"):
-        allowed = r"[^\n<>\"]"  # a slash cannot be the start of a closing tag here
-    else:
-        allowed = r"[^\n<>/\"]"
+    allowed = r"[^\n<>\"]" if hole == "{key}" else r"[\w.:/-]"
     if following.isalnum() or following in ("", "{"):
         return re.compile(f"{allowed}*")
     return re.compile(f"(?:(?!{re.escape(following)}){allowed})*")
@@ -115,7 +123,10 @@ def match(
             raise Mismatch
         else:  # the marker between two holes was dropped
             value = yield from cursor.run(_ALPHANUMERIC, MAX_HOLE)
-        if not value:
+        is_closing_tag = (previous == "<" and value.startswith("/")) or (
+            following == ">" and atom == "{key}" and not quote and value.endswith("/")
+        )
+        if not value or is_closing_tag:
             raise Mismatch
         yield from cursor.expect(quote)
         holes[atom[1:-1]] = value
@@ -123,17 +134,20 @@ def match(
 
 
 def _offered_name(cursor: Cursor, tools: Sequence[str], following: str) -> Reader[str]:
-    """Consume the name of one of `tools`, if it stands here whole."""
-    initial = yield from cursor.peek()
+    """Consume the name of one of `tools`, in any letter case, if it stands here whole."""
+    initial = (yield from cursor.peek()).lower()
     start = cursor.tell()
     for tool in tools:
         for spelling in (tool, NAMESPACE + tool):
-            if spelling[:1] != initial or not (yield from cursor.take(spelling)):
+            if spelling[:1].lower() != initial or not (
+                yield from cursor.sees_in_any_case(spelling)
+            ):
                 continue
+            cursor.advance(len(spelling))
             after = yield from cursor.peek()
             goes_on = _NAME_CHAR.match(after) and after != following[:1]
             if HOLE.match(following) or not goes_on:
-                return tool
+                return cursor.behind(cursor.tell(), len(tool))
             cursor.seek(start)
     return ""
 
@@ -163,3 +177,13 @@ def _is_ruled_out(cursor: Cursor, pattern: str) -> bool:
     if not steps or steps[0][1] in _HOLES:
         return False
     return cursor.differs_from(steps[0][1])
+
+
+def take_tag(cursor: Cursor) -> Reader[str]:
+    """Consume whatever comes next between angle brackets, or is left of that at the text's end."""
+    start = cursor.tell()
+    has_name = (yield from cursor.take("<")) and (yield from cursor.run(_TAG_NAME, _MAX_TAG))
+    if has_name and ((yield from cursor.take(">")) or (yield from cursor.at_input_end())):
+        return cursor.slice(start, cursor.tell())
+    cursor.seek(start)
+    return ""

@@ -173,7 +173,8 @@ _ALL = (
         content=Span("<|start|>assistant<|channel|>final<|message|>"),
         channels=Channels("<|start|>", "<|channel|>", "<|message|>", ("<|end|>", "<|call|>")),
         parallel=False,
-        stops=("<|return|>", "<|start|>functions."),  # the latter opens a result that it made up
+        stops=("<|return|>",),
+        turn_headers=("<|start|>functions.", "<|start|>user<|message|>"),
     ),
     Format(
         "gemma-4",
@@ -247,6 +248,19 @@ DETECTED = (
     *(preset for preset in _ALL if preset is not GENERIC),
     replace(_LLAMA4_JSON, section=Span("<|python_start|><|python_end|>")),
     replace(_LLAMA4_JSON, after_text=True),
+)
+
+# A reply that is nothing but a call in one of these counts, whatever the model's own format is.
+KNOWN = (
+    *_ALL,
+    Format(
+        call=Span('<invoke name="{name}">', "</invoke>"),
+        arguments=Tags('<parameter name="{key}">', "</parameter>"),
+    ),
+    Format(
+        call=Span("<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>"),
+        arguments=Json(),
+    ),
 )
 
 # Markup that no call holds, but that only one family has in its prompts or its vocabulary.

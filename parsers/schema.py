@@ -85,6 +85,16 @@ class Schema:
             nodes = [branch.get("additionalProperties") for branch in self.branches]
         return [node for node in nodes if isinstance(node, dict)]
 
+    def provides_for(self, key: str) -> bool:
+        """Whether `key` is declared, or further keys are expressly allowed."""
+        return bool(self.declarations(key)) or any(
+            branch.get("additionalProperties")
+            or branch.get("patternProperties")
+            or key in _properties(branch)
+            or key in _listed(branch.get("required"))
+            for branch in self.branches
+        )
+
     def member(self, key: str) -> "Schema":
         return self.at(self.declarations(key))
 

@@ -1,7 +1,7 @@
 """JSON arguments: on their own after a header, or in one object with the tool's name."""
 
 from parsers.arguments.loose_json import ValueReader, to_json
-from parsers.arguments.partial import Draft
+from parsers.arguments.partial import PartialCall
 from parsers.damage.names import tool_name
 from parsers.format import Envelope
 from parsers.read.cursor import Cursor, Mismatch, Reader, discard, read_all
@@ -13,11 +13,11 @@ _BOOKKEEPING_KEYS = ("type", "id", "index", "call_id", "tool_call_id")
 _CALL_TYPES = ("function", "function_call", "tool", "tool_call", "tool_use")
 
 
-def read_object(cursor: Cursor, draft: Draft) -> Reader[None]:
+def read_object(cursor: Cursor, call: PartialCall) -> Reader[None]:
     """The arguments as an object, or as a string that holds one."""
     yield from cursor.spaces()
     if (yield from cursor.sees("{")):
-        yield from ValueReader(cursor, draft.write, listener=draft).value()
+        yield from ValueReader(cursor, call.write, listener=call).value()
         return
     if (yield from cursor.take("null", "None")):
         return
@@ -25,30 +25,32 @@ def read_object(cursor: Cursor, draft: Draft) -> Reader[None]:
     decoded = None if inner is None else to_json(inner.strip() or "{}")
     if decoded is None or not decoded.startswith("{"):
         raise Mismatch("the arguments are not an object")
-    draft.repair("the arguments as a string")
-    read_all(decoded, lambda within: read_object(within, draft))
+    call.repair("the arguments as a string")
+    read_all(decoded, lambda within: read_object(within, call))
 
 
 class EnvelopeReader:
     """Reads one envelope. Unless `trusted`, it must name an offered tool and have arguments."""
 
-    def __init__(self, cursor: Cursor, syntax: Envelope, draft: Draft, *, trusted: bool) -> None:
+    def __init__(
+        self, cursor: Cursor, syntax: Envelope, call: PartialCall, *, trusted: bool
+    ) -> None:
         self._cursor = cursor
         self._syntax = syntax
-        self._draft = draft
+        self._call = call
         self._trusted = trusted
         self._has_arguments = False
         self._beside: dict[str, str | None] = {}  # the other keys, with values that are strings
 
     def read(self) -> Reader[None]:
         yield from self._members(outermost=True)
-        if not self._draft.name:
+        if not self._call.name:
             raise Mismatch("the call names no tool")
         if not (self._trusted or self._has_arguments):
             raise Mismatch("the call has no arguments")
         for key, value in self._beside.items():
             if self._may_be_argument(key, value):
-                self._draft.blame(key)
+                self._call.blame(key)
                 raise Mismatch(f"{key!r} stands outside the arguments")
 
     def _members(self, *, outermost: bool) -> Reader[None]:
@@ -58,7 +60,7 @@ class EnvelopeReader:
         yield from cursor.spaces()
         while not (yield from cursor.take("}")):
             key = yield from ValueReader(cursor, discard).key(":")
-            self._draft.begun |= self._trusted
+            self._call.begun |= self._trusted
             yield from cursor.spaces()
             if key == "function" and outermost and (yield from cursor.sees("{")):
                 yield from self._members(outermost=False)
@@ -71,30 +73,31 @@ class EnvelopeReader:
                 raise Mismatch("a closing brace is missing")
 
     def _member(self, key: str) -> Reader[None]:
-        syntax, draft = self._syntax, self._draft
+        syntax, call = self._syntax, self._call
         if key in (syntax.arguments_key, *ARGUMENT_KEYS) and not self._has_arguments:
             self._has_arguments = True
-            if draft.name:
-                draft.arguments_at = self._cursor.tell()
-            yield from read_object(self._cursor, draft)
+            if call.name:
+                call.arguments_at = self._cursor.tell()
+            yield from read_object(self._cursor, call)
         elif key in (syntax.name_key, "name"):
             yield from self._name()
-        elif self._trusted or draft.name or self._is_bookkeeping(key):
+        elif self._trusted or call.name or self._is_bookkeeping(key):
             yield from self._other(key)
         else:  # a JSON answer must not be held back to its end
             raise Mismatch
 
     def _name(self) -> Reader[None]:
-        draft = self._draft
+        call = self._call
         written = yield from ValueReader(self._cursor, discard).text()
-        name = tool_name(written or "", draft.tools)
-        if not self._trusted and name not in draft.tools:
+        name = tool_name(written or "", call.tools)
+        if not self._trusted and name not in call.tools:
             raise Mismatch("the call names no offered tool")
-        if draft.name not in ("", name):
+        if call.name not in ("", name):
             raise Mismatch("the call has two names")
         if name != written:
-            draft.repair("a decorated name")
-        draft.name = name
+            call.repair("a name in another spelling")
+            call.has_own_header = False
+        call.name = name
 
     def _other(self, key: str) -> Reader[None]:
         reader = ValueReader(self._cursor, discard)
@@ -102,21 +105,21 @@ class EnvelopeReader:
         if text is None:
             yield from reader.value()
         elif key == self._syntax.id_key:
-            self._draft.id = text
+            self._call.id = text
 
     def _is_bookkeeping(self, key: str) -> bool:
         return key in _BOOKKEEPING_KEYS or key == self._syntax.id_key
 
     def _may_be_argument(self, key: str, value: str | None) -> bool:
-        draft = self._draft
+        call = self._call
         if not self._is_bookkeeping(key):
             return True
-        if draft.has(key) or (key == "type" and value in _CALL_TYPES):
+        if call.has(key) or (key == "type" and value in _CALL_TYPES):
             return False
         if not self._has_arguments:
-            return draft.may_take(key)
+            return call.may_take(key)
         is_own_id = key == self._syntax.id_key and value is not None
-        return draft.declares(key) and not is_own_id
+        return call.declares(key) and not is_own_id
 
 
 def write(syntax: Envelope, name: str, call_id: str) -> tuple[str, str]:

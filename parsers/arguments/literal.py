@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from parsers.arguments.loose_json import ValueReader
-from parsers.arguments.partial import Draft
+from parsers.arguments.partial import PartialCall
 from parsers.format import Literal
 from parsers.pattern import match
 from parsers.read.cursor import Cursor, Reader
 from parsers.values import tojson
 
 
-def read(cursor: Cursor, syntax: Literal, draft: Draft) -> Reader[None]:
+def read(cursor: Cursor, syntax: Literal, call: PartialCall) -> Reader[None]:
     yield from match(cursor, syntax.open)
-    reader = ValueReader(cursor, draft.write, syntax.quote, draft)
+    reader = ValueReader(cursor, call.write, syntax.quote, call)
     yield from reader.members(syntax.close.strip(), syntax.assign.strip(), syntax.separator.strip())
 
 

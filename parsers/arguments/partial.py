@@ -8,9 +8,9 @@ from itertools import takewhile
 from typing import Any
 
 from parsers.arguments.loose_json import Listener, to_json
-from parsers.events import Call, CallStart, Event, Fragment, Malformed
+from parsers.events import Call, CallStart, DamagedCall, Event, Fragment
 from parsers.schema import Schema
-from parsers.values import tojson
+from parsers.values import split_members, tojson
 
 # Keys under which models wrap the arguments once more. Any other key may carry meaning.
 _WRAPPERS = ("arguments", "parameters", "args", "params", "kwargs", "input", "properties")
@@ -25,7 +25,7 @@ class _Member:
     end: int | None = None
 
 
-class Draft(Listener):
+class PartialCall(Listener):
     """Collects the arguments as JSON, passes them on, and knows which are beyond doubt."""
 
     def __init__(
@@ -140,14 +140,22 @@ class Draft(Listener):
         at = self._own_arguments_at()
         return Call(self.name, arguments, self.id, self.start, at, end, repairs)
 
-    def fail(self, text: str, reason: str, *, cut: bool) -> Malformed:
+    def is_begun_again_by(self, call: Call) -> bool:
+        """Whether this call, which `call` interrupts, is only a false start."""
+        if not self._members or self._members[-1].end is None:
+            return True
+        again = split_members(call.arguments)
+        is_repeated = all(again.get(each.key) == self._value(each) for each in self._members)
+        return call.name == self.name and is_repeated
+
+    def fail(self, text: str, reason: str, *, cut: bool) -> DamagedCall:
         count = min(self._sound, self._first_damaged)
         sound, doubtful = self._members[:count], self._members[count:]
         key = doubtful[0].key if doubtful else self._blamed
         sound = list(takewhile(lambda member: member.key != key, sound))  # it may be given twice
         if self._may_be_wrapped:
             sound, key = [], ""
-        return Malformed(
+        return DamagedCall(
             text,
             self.name,
             self.start,

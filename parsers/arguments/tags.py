@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from parsers.arguments.loose_json import MAX_DEPTH, escape, to_json
-from parsers.arguments.partial import Draft
-from parsers.arguments.tag import Place, open_tag
-from parsers.arguments.tag_damage import Suspect
-from parsers.arguments.tag_value import CDATA, TagValue
+from parsers.arguments.partial import PartialCall
+from parsers.arguments.tag_value import CDATA, Parent, TagValue, open_tag
 from parsers.damage.closers import Closers
 from parsers.format import Tags
 from parsers.pattern import fill, follows, match, skip
@@ -48,58 +46,55 @@ def _key_is_attribute(syntax: Tags) -> bool:
 class TagReader:
     """Reads a call's arguments, up to its closers."""
 
-    def __init__(self, syntax: Tags, draft: Draft, closers: Closers) -> None:
+    def __init__(self, syntax: Tags, call: PartialCall, closers: Closers) -> None:
         self._cursor = closers.source.cursor
         self._syntax = syntax
-        self._draft = draft
+        self._call = call
         self._closers = closers
 
     def read(self) -> Reader[None]:
-        schema, start = self._draft.schema, self._cursor.tell()
-        has_arguments = yield from open_tag(self._cursor, self._syntax, schema)
-        self._cursor.seek(start)
-        if has_arguments:
-            yield from self._children(Place(schema), 0, as_list=False)
+        if (yield from follows(self._cursor, self._syntax.open)):
+            yield from self._children(Parent(self._call.schema), 0, as_list=False)
 
-    def _children(self, place: Place, depth: int, *, as_list: bool) -> Reader[None]:
-        cursor, draft = self._cursor, self._draft
+    def _children(self, parent: Parent, depth: int, *, as_list: bool) -> Reader[None]:
+        cursor, call = self._cursor, self._call
         if depth > MAX_DEPTH:
             raise Mismatch("the value is nested too deeply")
-        suspects: list[Suspect] = []
+        suspects: list[tuple[str, str]] = []  # a key, and what follows a closer in its value
         count = 0
-        draft.write("[" if as_list else "{")
-        while tag := (yield from open_tag(cursor, self._syntax, place.schema)):
+        call.write("[" if as_list else "{")
+        while tag := (yield from open_tag(cursor, self._syntax)):
             key = _unescape(tag.key) if _key_is_attribute(self._syntax) else tag.key
-            draft.write(", " if count else "")
+            call.write(", " if count else "")
             if depth == 0:
-                draft.begin(key)
+                call.begin(key)
             if as_list:
-                schema = place.schema.item(count)
-            elif key in place.seen:
+                schema = parent.schema.item(count)
+            elif key in parent.seen:
                 raise Mismatch(f"the key {key!r} is given twice")
             else:
-                schema = place.schema.member(key)
-                place.seen.add(key)
-                draft.write(tojson(key) + ": ")
+                schema = parent.schema.member(key)
+                parent.seen.add(key)
+                call.write(tojson(key) + ": ")
             if not (yield from self._nested(schema, key, depth)):
-                value = TagValue(self._syntax, tag, place, self._closers, draft)
+                value = TagValue(self._syntax, tag, parent, self._closers, call)
                 yield from self._leaf(value, self._types(tag.type, schema))
-                suspects += value.suspects
-                if depth == 0 and not (value.is_plain or draft.may_take(key)):
+                suspects += [(tag.key, after) for after in value.after_strays]
+                if depth == 0 and not (value.is_plain or call.may_take(key)):
                     raise Mismatch("an argument that the tool does not take may be damaged markup")
             if depth == 0:
-                draft.end()
-                draft.confirm()
+                call.end()
+                call.confirm()
             yield from skip(cursor, self._syntax.separator)
             count += 1
-        self._check(suspects, place)
-        draft.write("]" if as_list else "}")
+        self._check(suspects, parent)
+        call.write("]" if as_list else "}")
 
-    def _check(self, suspects: list[Suspect], place: Place) -> None:
+    def _check(self, suspects: list[tuple[str, str]], parent: Parent) -> None:
         """A closer inside a value was a real one, if an argument that is missing came after it."""
-        for suspect in suspects:
-            if suspect.hides_an_argument(place):
-                self._draft.blame(suspect.key)
+        for key, after in suspects:
+            if parent.was_lost_in(after, self._syntax):
+                self._call.blame(key)
                 raise Mismatch("an argument's opener is missing or misspelt")
 
     def _types(self, attribute: str, schema: Schema) -> set[str]:
@@ -117,13 +112,13 @@ class TagReader:
         if not may_nest or not (yield from follows(self._cursor, syntax.open)):
             return False
         has_items = yield from follows(self._cursor, fill(syntax.open, key=syntax.item))
-        place = Place(schema, fill(syntax.close, key=key))
-        yield from self._children(place, depth + 1, as_list=has_items and "array" in types)
-        yield from match(self._cursor, place.close)
+        parent = Parent(schema, fill(syntax.close, key=key))
+        yield from self._children(parent, depth + 1, as_list=has_items and "array" in types)
+        yield from match(self._cursor, parent.close)
         return True
 
     def _leaf(self, value: TagValue, types: set[str]) -> Reader[None]:
-        write = self._draft.write
+        write = self._call.write
         if types == {"string"} and self._syntax.strings == "raw":
             write('"')
             yield from value.read(lambda text: write(escape(text)))

@@ -1,24 +1,24 @@
-"""The closers after a call's arguments: missing, doubled, misspelt or invented."""
+"""What follows a call's arguments: closers that may be missing or doubled, and scraps."""
 
 import re
 from enum import Enum, auto
 
-from parsers.arguments.partial import Draft
+from parsers.arguments.partial import PartialCall
 from parsers.damage.shapes import Shape
 from parsers.format import Envelope, Tags
-from parsers.pattern import fill, follows, match, pieces, skip
-from parsers.read.cursor import Cursor, Mismatch, Reader, markers
-from parsers.read.grammar import is_markup, resembles
-from parsers.source import Source
+from parsers.pattern import fill, follows, is_markup, match, skip, take_tag
+from parsers.read.cursor import Mismatch, Reader, markers
+from parsers.read.state import Source
 
 BRACKETS = ("}", "]", ")", '"', "'")
 
 _JSON_GOES_ON = (",", ":", '"')
-_TAG_NAME = re.compile(r"[^\n<>\u2060]*")
-_MAX_TAG = 64
+_MAX_SCRAP = 64
+# One tag or marker, even with a bracket missing. U+2060 marks text that the model has copied.
+_SCRAP = re.compile(r"<[^<>\s\u2060]*>?|[^<>\s\u2060]*>|\[/[A-Z_]*\]?")
 
 
-class Ending(Enum):
+class Sequel(Enum):
     """What follows a point at which the arguments might end."""
 
     OPEN = auto()  # no closer
@@ -27,74 +27,40 @@ class Ending(Enum):
     OVER = auto()  # closers, and then another call or the end of the turn
 
 
-def take_tag(cursor: Cursor) -> Reader[str]:
-    """Consume whatever comes next between angle brackets."""
-    start = cursor.tell()
-    if (yield from cursor.take("<")):
-        name = yield from cursor.run(_TAG_NAME, _MAX_TAG)
-        if name and (yield from cursor.take(">")):
-            return f"<{name}>"
-    cursor.seek(start)
-    return ""
-
-
-def skip_strays(source: Source, awaited: str = "") -> Reader[bool]:
+def skip_scraps(source: Source, awaited: str = "") -> Reader[bool]:
     """Consume the closers that come next, up to the pattern `awaited`. True if there were any."""
     cursor = source.cursor
     start = end = cursor.tell()
     while not (awaited.strip() and (yield from follows(cursor, awaited))):
         yield from cursor.spaces()
-        if not (yield from _take_stray(source)):
+        if not (yield from _take_scrap(source, is_due=is_markup(awaited))):
             break
         end = cursor.tell()
     cursor.seek(end)
     return end > start
 
 
-def skip_closer(source: Source, closer: str) -> Reader[bool]:
-    """Consume `closer`, or a misspelling of it after which the call is plainly over."""
-    if (yield from skip(source.cursor, closer)):
-        return True
-    start = source.cursor.tell()
-    if is_markup(closer) and (yield from _take_misspelt(source, closer.strip())):
-        return True
-    source.cursor.seek(start)
-    return False
-
-
-def _take_misspelt(source: Source, closer: str) -> Reader[bool]:
-    cursor, closers = source.cursor, source.grammar.closers
-    if (yield from source.at_end()) or (yield from cursor.comes(*closers)):
+def _take_scrap(source: Source, *, is_due: bool) -> Reader[bool]:
+    """Any closing tag; or, where a closer `is_due`, any markup after which the call is over."""
+    cursor, grammar, start = source.cursor, source.grammar, source.cursor.tell()
+    if (yield from source.at_end()):
         return False
     may_open_a_call = yield from source.call_follows()
-    yield from cursor.spaces()
-    written = yield from cursor.char()
-    rest = yield from cursor.preview(markers(" ", "\n", "<", *cursor.stops), len(closer) + 2)
-    cursor.advance(len(rest))
-    if not resembles(written + rest, closer) or (yield from cursor.at_cut()):
-        return False
-    if (yield from source.at_end()):
+    if not may_open_a_call and (yield from cursor.take(*grammar.closers)):
         return True
+    tag = yield from take_tag(cursor)
+    if tag.startswith(("</", "<|/")) and not may_open_a_call:
+        return not source.markdown.has_opened(tag)
+    cursor.seek(start)
+    scrap = is_due and _SCRAP.match((yield from cursor.preview(markers("\n"), _MAX_SCRAP)))
+    if not scrap:
+        return False
+    cursor.advance(scrap.end())
+    if (yield from source.at_end()):
+        return not cursor.cut
     if may_open_a_call:
         return False
-    return (yield from cursor.comes(*closers)) or (yield from source.call_follows())
-
-
-def _take_stray(source: Source) -> Reader[bool]:
-    cursor, grammar = source.cursor, source.grammar
-    if (yield from source.at_end()) or (yield from source.call_follows()):
-        return False
-    if (yield from cursor.take(*grammar.closers)):
-        return True
-    if (yield from cursor.comes(*grammar.triggers)):
-        return False
-    tag = yield from take_tag(cursor)
-    if not tag or source.quoting.has_opened(tag):
-        return False
-    if tag.startswith(("</", "<|/")):
-        return True
-    is_opener = any(resembles(tag, trigger) for trigger in grammar.triggers)
-    return not is_opener and any(resembles(tag, closer) for closer in grammar.closers)
+    return (yield from cursor.comes(*grammar.closers)) or (yield from source.call_follows())
 
 
 class Closers:
@@ -107,15 +73,12 @@ class Closers:
         self._cursor = source.cursor
         self._shape = shape
         self._tags = shape.arguments if isinstance(shape.arguments, Tags) else None
-        self.pieces = self.split(self.close)
+        self.pieces = shape.split(self.close)
 
-    def split(self, closer: str) -> tuple[str, ...]:
-        return pieces(closer, self._tags.open if self._tags else "")
-
-    def read(self, draft: Draft) -> Reader[bool]:
+    def read(self, call: PartialCall) -> Reader[bool]:
         """Consume them. False if all are missing from a call that is plainly over."""
         if not self._tags:
-            yield from self._skip_spare_brackets(draft)
+            yield from self._skip_spare_brackets(call)
         found = 0
         for piece in self.pieces:
             if (yield from skip(self._cursor, piece)):
@@ -123,24 +86,34 @@ class Closers:
                 continue
             if piece.lstrip().startswith(BRACKETS) and not is_markup(piece):
                 raise Mismatch("a closing bracket is missing")
-            draft.repair("a missing or misspelt closer")
-            if draft.has_arguments and (yield from skip_closer(self.source, piece)):
+            call.repair("a missing or misspelt closer")
+            if call.has_arguments and (yield from self._skip_misspelt(piece)):
                 found += 1
-        if (yield from self._arguments_go_on(draft, is_closed=0 < found == len(self.pieces))):
+        if (yield from self._arguments_go_on(call, is_closed=0 < found == len(self.pieces))):
             raise Mismatch("the arguments go on after a closer")
         if self.pieces and not found:
-            yield from self._allow_unclosed(draft)
+            yield from self._allow_unclosed(call)
             return False
         return True
 
-    def ending(self) -> Reader[Ending]:
+    def _skip_misspelt(self, closer: str) -> Reader[bool]:
+        cursor, start = self._cursor, self._cursor.tell()
+        if not is_markup(closer) or (yield from cursor.comes(*self.source.grammar.closers)):
+            return False
+        yield from cursor.spaces()
+        if (yield from _take_scrap(self.source, is_due=True)):
+            return True
+        cursor.seek(start)
+        return False
+
+    def sequel(self) -> Reader[Sequel]:
         """What would follow the arguments if they ended here. Consumes nothing."""
         start = self._cursor.tell()
-        ending = yield from self._ending()
+        sequel = yield from self._sequel()
         self._cursor.seek(start)
-        return ending
+        return sequel
 
-    def _ending(self) -> Reader[Ending]:
+    def _sequel(self) -> Reader[Sequel]:
         cursor, source, shape = self._cursor, self.source, self._shape
         found = 0
         for piece in self.pieces:
@@ -148,60 +121,62 @@ class Closers:
                 found += 1
         section_closed = yield from skip(cursor, shape.section.close)
         if self.pieces and not (found or section_closed):
-            has_strays = yield from skip_strays(source)
-            return Ending.PARTLY if has_strays else Ending.OPEN
+            has_strays = yield from skip_scraps(source)
+            return Sequel.PARTLY if has_strays else Sequel.OPEN
         if (yield from source.at_end()) or (yield from source.call_follows()):
-            return Ending.OVER
+            return Sequel.OVER
         if (yield from follows(cursor, shape.separator + shape.heads[0], source.names)):
-            return Ending.OVER
+            return Sequel.OVER
         if not (found or section_closed):
-            return Ending.OPEN
+            return Sequel.OPEN
         if found < len(self.pieces):
-            return Ending.PARTLY
+            return Sequel.PARTLY
         # A draft in the reasoning is not worth holding the rest of the reply back for.
-        return Ending.OVER if source.in_reasoning else Ending.CLOSED
+        return Sequel.OVER if source.in_reasoning else Sequel.CLOSED
 
-    def _skip_spare_brackets(self, draft: Draft) -> Reader[None]:
+    def _skip_spare_brackets(self, call: PartialCall) -> Reader[None]:
         expected = (self.close + self._shape.section.close).lstrip()[:1]
         spare = [bracket for bracket in "}]" if bracket != expected]
         while (yield from self._cursor.take(*spare)):
-            draft.repair("a spare bracket")
+            call.repair("a spare bracket")
 
-    def _arguments_go_on(self, draft: Draft, *, is_closed: bool) -> Reader[bool]:
+    def _arguments_go_on(self, call: PartialCall, *, is_closed: bool) -> Reader[bool]:
         if not self._tags:  # a spare bracket may have ended the object early
             return not self.pieces and (yield from follows(self._cursor, ',"'))
         key = yield from self._next_key(self._tags)
         if not key:
             return False
-        is_another_calls = draft.has(key) or not draft.may_take(key)  # whose header is missing
+        is_another_calls = call.has(key) or not call.may_take(key)  # whose header is missing
         return not (is_closed and is_another_calls and self.section_close)
 
     def _next_key(self, syntax: Tags) -> Reader[str]:
         """The key of an argument that comes next, stray closers aside. Consumes nothing."""
         cursor, start, holes = self._cursor, self._cursor.tell(), None
-        yield from skip_strays(self.source)
+        yield from skip_scraps(self.source)
         if (yield from follows(cursor, syntax.open)) and not (yield from self._next_call()):
             holes = yield from match(cursor, syntax.open)
         cursor.seek(start)
         return holes["key"] if holes else ""
 
-    def _allow_unclosed(self, draft: Draft) -> Reader[None]:
+    def _allow_unclosed(self, call: PartialCall) -> Reader[None]:
         cursor, source, shape = self._cursor, self.source, self._shape
         if (yield from self._is_cut_in_closer()):
             raise Mismatch
-        has_arguments = draft.has_arguments or isinstance(shape.arguments, Envelope)
+        has_arguments = call.has_arguments or isinstance(shape.arguments, Envelope)
+        if not has_arguments:
+            raise Mismatch("neither arguments nor a closer follow the name")
         if (yield from source.at_end()):
-            is_named = draft.name in source.tools and not shape.bare
-            if has_arguments or is_named:
-                return
-        elif has_arguments:
-            if not self._tags and not (yield from cursor.comes(*_JSON_GOES_ON)):
-                return
-            if (yield from self.ending()) is not Ending.OPEN or (yield from self._next_call()):
-                return
-        if has_arguments:
+            return
+        if not self._tags and not (yield from cursor.comes(*_JSON_GOES_ON)):
+            return
+        if (yield from self.sequel()) is Sequel.OPEN and not (yield from self._next_call()):
             raise Mismatch("the call is never closed")
-        raise Mismatch("neither arguments nor a closer follow the name")
+
+    def header_follows(self) -> Reader[bool]:
+        """Whether a whole header comes next, and the first of its arguments."""
+        shape = self._shape
+        pattern = shape.heads[0] + (self._tags.open if self._tags else "")
+        return (yield from follows(self._cursor, pattern, self.source.names, any_name=True))
 
     def _next_call(self) -> Reader[bool]:
         shape = self._shape

@@ -1,4 +1,8 @@
-"""The shapes in which a format's calls are accepted. The rules are the same for every format."""
+"""The shapes in which a format's calls are accepted: the repairs that hold for every format.
+
+A wrapper is optional, an id may be missing, JSON may stand between any format's markers, and a
+server may have dropped the markers. Misspelt markup is never guessed at.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,22 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from parsers.format import Code, Envelope, Format, Json, Literal, Span, Syntax, Tags, respell
-from parsers.pattern import HOLE, MARKER, leading_markers, pieces, trigger
+from parsers.pattern import HOLE, MARKER, is_markup, leading_markers, pieces, trigger
+from parsers.presets import KNOWN
 
 _ID_AFTER_NAME = re.compile(r"(?<=\{name\})[^{]*\{(id|index)\}")
 _COULD_BE_PROSE = re.compile(r"\s*(```(json)?\s*)?(\[\s*)?(\{|<?$|<\{|functions\.)")
-_FENCES = tuple(
-    Span(f"{fence}{language}\n", f"\n{fence}")
-    for fence in ("```", "~~~")
-    for language in ("json", "")
-)
-_CALL_WORD = re.compile("tool|call|function|action|invoke", re.IGNORECASE)
-
-# Models of every family have seen these in their training.
-_COMMON = (
-    Format(call=Span("<tool_call>", "</tool_call>")),
-    Format(section=Span("[TOOL_CALLS][", "]"), separator=","),
-)
+CALL_WORD = re.compile("tool|call|function|action|invoke", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,23 +44,27 @@ class Shape:
         """The markers that can only mean that a call begins; "" if it has none."""
         pattern = self.section.open or self.heads[0]
         whole = leading_markers(pattern)
-        if whole and isinstance(self.arguments, Tags) and self.arguments.open.startswith(whole):
-            return _first_word(pattern)  # arguments begin with that marker too
+        if whole and self._begins_arguments_too(whole):
+            return HOLE.split(pattern)[0].strip().partition(" ")[0]
         first = MARKER.match(whole)
-        if first and _CALL_WORD.search(first.group()):
+        if first and CALL_WORD.search(first.group()):
             return first.group()
         return whole
 
+    @cached_property
+    def call_opener(self) -> str:
+        """The text that begins each call and none of its arguments; "" if there is none."""
+        head = self.heads[0]
+        if self._begins_arguments_too(trigger(head)):
+            return HOLE.split(head)[0].strip()
+        return trigger(head)
 
-def call_trigger(fmt: Format) -> str:
-    """The text that begins each call and none of its arguments; "" if there is none."""
-    head = fmt.call.open
-    is_shared = isinstance(fmt.arguments, Tags) and fmt.arguments.open.startswith(trigger(head))
-    return _first_word(head) if is_shared else trigger(head)
+    def _begins_arguments_too(self, marker: str) -> bool:
+        return isinstance(self.arguments, Tags) and self.arguments.open.startswith(marker)
 
-
-def _first_word(pattern: str) -> str:
-    return HOLE.split(pattern)[0].strip().partition(" ")[0]
+    def split(self, closer: str) -> tuple[str, ...]:
+        """`closer` in the pieces that may each be missing."""
+        return pieces(closer, self.arguments.open if isinstance(self.arguments, Tags) else "")
 
 
 @lru_cache(maxsize=256)
@@ -75,24 +73,28 @@ def shapes(fmt: Format) -> tuple[Shape, ...]:
     variants = (fmt, *fmt.variants)
     found = [_exact(variant) for variant in variants]
     marked = [shape for shape in found if not shape.bare]
-    for loosen in (_loosened, _json_inside, _without_opener):
+    for loosen in (_without_wrapper, _json_inside, _without_opener):
         found += [looser for shape in marked for looser in loosen(shape)]
     found += [shape for variant in variants for shape in _without_markers(variant)]
-    found += common_shapes(fmt)
+    found += plain_json(fmt)
     found.sort(key=lambda shape: isinstance(shape.arguments, Code))  # anything reads as code
     return tuple(dict.fromkeys(found))
 
 
-def common_shapes(fmt: Format) -> Iterator[Shape]:
-    """Hermes-style JSON, which is a call in every format if it names an offered tool."""
+def plain_json(fmt: Format) -> Iterator[Shape]:
+    """An envelope, or a list of them, with no marker."""
     syntax = fmt.arguments if isinstance(fmt.arguments, Envelope) else Envelope()
-    for common in _COMMON:
-        exact = replace(_exact(common), arguments=syntax)
-        for shape in (exact, *_loosened(exact)):
-            yield replace(shape, trusted=False, repair="another format's markers")
-    for fence in (Span(), *_FENCES):
-        for section in (fence, Span(fence.open + "[", "]" + fence.close)):
-            yield _as_bare(Shape(section, ("",), "", ",", syntax), "JSON with no markers")
+    for section in (Span(), Span("[", "]")):
+        yield _as_bare(Shape(section, ("",), "", ",", syntax), "JSON with no markers")
+
+
+def foreign_shapes() -> tuple[Shape, ...]:
+    """The calls of every known format, which have to name an offered tool."""
+    exact = [_exact(variant) for fmt in KNOWN for variant in (fmt, *fmt.variants)]
+    exact = [shape for shape in exact if not isinstance(shape.arguments, Code)]
+    found = [*exact, *(looser for shape in exact for looser in _without_wrapper(shape))]
+    repair = "another format's markup"
+    return tuple(dict.fromkeys(replace(shape, trusted=False, repair=repair) for shape in found))
 
 
 def _exact(fmt: Format) -> Shape:
@@ -108,12 +110,15 @@ def _as_bare(shape: Shape, repair: str) -> Shape:
     return replace(shape, trusted=False, bare=True, repair=repair)
 
 
-def _loosened(exact: Shape) -> Iterator[Shape]:
-    """With a wrapper more or less."""
+def _without_wrapper(exact: Shape) -> Iterator[Shape]:
+    """Without the brackets of a list, the section's opener or the outer of two openers."""
     section, head = exact.section, exact.heads[0]
-    if isinstance(exact.arguments, Envelope):
-        yield from _rewrapped_json(exact)
-    if section.open and not _COULD_BE_PROSE.match(head):
+    if exact.bare:
+        return
+    if isinstance(exact.arguments, Envelope) and section.open.rstrip().endswith("["):
+        unlisted = Span(section.open.rstrip()[:-1], section.close.lstrip().removeprefix("]"))
+        yield replace(exact, section=unlisted, repair="a call in place of a list")
+    if section.open and is_markup(head) and not _COULD_BE_PROSE.match(head):
         yield replace(exact, section=Span("", section.close), repair="a missing section opener")
     if wrapper := MARKER.match(head):
         inner = head[wrapper.end() :].lstrip()
@@ -121,35 +126,16 @@ def _loosened(exact: Shape) -> Iterator[Shape]:
             yield replace(exact, heads=(inner,), trusted=False, repair="a missing outer opener")
 
 
-def _rewrapped_json(exact: Shape) -> Iterator[Shape]:
-    section, head = exact.section, exact.heads[0]
-    if section.open.rstrip().endswith("["):
-        opener = section.open.rstrip().removesuffix("[")
-        closer = section.close.lstrip().removeprefix("]")
-        yield replace(exact, section=Span(opener, closer), repair="a call in place of a list")
-    if section.open:
-        return
-    listed = replace(exact, heads=("",), close="", separator=",")
-    around = Span(head + "[", "]" + exact.close)
-    yield replace(listed, section=around, repair="a list in place of a call")
-    # Qwen 2.5's tool prompt shows a doubled brace, and models copy it.
-    yield replace(exact, heads=(head + "{",), repair="a doubled brace")
-    for fence in _FENCES:
-        fenced = replace(exact, heads=(head + fence.open,), close=fence.close + exact.close)
-        yield replace(fenced, repair="a code fence inside the markers")
-
-
 def _json_inside(exact: Shape) -> Iterator[Shape]:
     """An envelope between the markers of a format that has another syntax."""
     if isinstance(exact.arguments, Envelope | Code) or not exact.opener:
         return
     head = leading_markers(exact.heads[0])
-    closers = [piece for piece in pieces(exact.close) if "<" in piece or MARKER.search(piece)]
+    closers = [piece for piece in pieces(exact.close) if is_markup(piece)]
     inside = Shape(exact.section, (head, ""), "".join(closers), ",", Envelope(), trusted=False)
     if not exact.section.open:
         inside = replace(inside, heads=(head,), separator="")
-    for shape in (inside, *_rewrapped_json(inside)):
-        yield replace(shape, repair="JSON in place of the format's own syntax")
+    yield replace(inside, repair="JSON in place of the format's own syntax")
 
 
 def _without_opener(exact: Shape) -> Iterator[Shape]:

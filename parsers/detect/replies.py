@@ -21,7 +21,7 @@ from parsers.detect.sentinels import (
     squash,
     units,
 )
-from parsers.events import Call, Malformed, Text
+from parsers.events import Call, DamagedCall, Text
 from parsers.format import Format, Tags
 from parsers.pattern import MARKER
 from parsers.read.parser import parse
@@ -178,7 +178,7 @@ class RenderedReplies:
         calls = [event for event in events if isinstance(event, Call)]
         if reply.calls and not calls:
             return _ReadBack.NO_CALL
-        said = "".join(event.text for event in events if isinstance(event, Text | Malformed))
+        said = "".join(event.text for event in events if isinstance(event, Text | DamagedCall))
         same_names = [call.name for call in calls] == [call.name for call in reply.calls]
         if not same_names or said.strip() != reply.text:
             return _ReadBack.OTHER

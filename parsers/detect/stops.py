@@ -12,37 +12,70 @@ from parsers.phases import reasoning_pairs
 
 _XML_TAG = re.compile(r"</?[a-z][a-z0-9_-]*>")
 _MAX_NOISE = 64
+# Markers, and a role that another marker or a line break ends.
+_HEADER = re.compile(rf"(?:{MARKER.pattern})+(?:[\w =\"]+(?:{MARKER.pattern}|\n))?")
+_ROLES = ("user", "system", "tool", "ipython")
 
 
 def with_stops(fmt: Format, renders: RenderedReplies, more: Iterable[str] = ()) -> Format:
-    """Add the markers that end the model's turn or begin another's, most important first."""
+    """Add the markers that end the model's turn, and those that begin a turn or a result."""
     markup = literal_text(fmt, stops=False)
-    ends = _turn_ends(renders)
+    at_end = renders.plain[1].rstrip()
+    before_user = (
+        renders(SampleReply(text=SAID, followed=True)).partition(SAID)[2].partition(NEXT)[0]
+    )
+    header = before_user.removeprefix(at_end)
+    before_result = _before_result(renders)
+    ends = [at_end, before_user]
+    # In GLM no turn has a closer.
+    if not renders.ending.strip() and SENTINEL.name not in before_result:
+        ends.append(before_result)
     stops = [_first_stop(text, markup) for text in ends]
     if not any(stops):  # a template of plain words
-        stops = [text.strip().partition("\n")[0].strip() for text in ends]
+        stops = [text.strip().partition("\n")[0].strip() for text in (*ends, header)]
     # The parser has to see its own markers. An empty string is in any markup too.
     stops = [stop for stop in stops if stop not in markup]
     # Only the first ends the turn. The others are a safeguard, not worth cutting a page of XML for.
     stops[1:] = [stop for stop in stops[1:] if not is_ordinary_markup(stop)]
     needed = literal_text(replace(fmt, noise=()), stops=False)
     stops += [stop for stop in more if stop not in needed]
-    return replace(fmt, stops=tuple(dict.fromkeys((*fmt.stops, *stops))))
-
-
-def _turn_ends(renders: RenderedReplies) -> list[str]:
-    """The texts that follow a reply: at the end, before a user's turn, and before a result."""
-    at_end = renders.plain[1].rstrip()
-    before_user = (
-        renders(SampleReply(text=SAID, followed=True)).partition(SAID)[2].partition(NEXT)[0]
+    for stop in (*fmt.stops, *stops):
+        header = header.rpartition(stop)[2] if MARKER.search(header.rpartition(stop)[2]) else header
+    headers = [each for each in _headers(header.lstrip(), markup) if each not in markup]
+    openers = [each for each in MARKER.findall(before_result) if each not in markup]
+    return replace(
+        fmt,
+        stops=_joined(fmt.stops, stops),
+        turn_headers=_joined(fmt.turn_headers, headers),
+        result_openers=_joined(fmt.result_openers, openers),
     )
-    ends = [at_end, before_user, before_user.removeprefix(at_end)]
-    if renders.shows_calls and not renders.ending.strip():  # no turn has a closer, as in GLM
-        with_result = renders(SampleReply((SENTINEL,), followed=True))
-        before_result = with_result.removeprefix(renders.one_call.rstrip())
-        if SENTINEL.name not in before_result:
-            ends.append(before_result.partition(NEXT)[0])
-    return ends
+
+
+def _joined(known: Iterable[str], found: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*known, *found)))
+
+
+def _before_result(renders: RenderedReplies) -> str:
+    """What the template writes between a call and its result."""
+    if not renders.shows_calls:
+        return ""
+    with_result = renders(SampleReply((SENTINEL,), followed=True))
+    after_call = with_result[len(common_prefix(with_result, renders.one_call.rstrip())) :]
+    return "" if SENTINEL.arguments["qzc"] in after_call else after_call.partition(NEXT)[0]
+
+
+def _headers(before_user: str, markup: str) -> list[str]:
+    """The header of a user's turn, and the same for each role that the format does not write."""
+    found = _HEADER.match(before_user)
+    if not found or is_ordinary_markup(found.group().strip()):
+        return []
+    header = found.group()
+    roles = _ROLES if "assistant" in markup else (*_ROLES, "assistant", "model")
+    if not MARKER.fullmatch(header):
+        return [header.replace("user", role) for role in roles]
+    # Mistral's templates list the tools before the last turn.
+    last = MARKER.findall(before_user)[-1]
+    return [header, header.replace("user", "system"), last]
 
 
 def _first_stop(text: str, markup: str) -> str:
@@ -60,6 +93,7 @@ def _first_stop(text: str, markup: str) -> str:
 def around_answers(fmt: Format, renders: RenderedReplies) -> tuple[str, ...]:
     """Markers that the model writes around its text, for a format that has no place for them."""
     before, after = renders.plain
+    fmt = replace(fmt, turn_headers=(), result_openers=())  # a user's text may have them too
     opening = before[len(common_prefix(before, renders.prompt)) :]
     openers = [marker for marker in MARKER.findall(opening) if marker not in _markup(fmt)]
     needed = literal_text(replace(fmt, reasoning=None))  # one closer may end reasoning and answer

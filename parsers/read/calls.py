@@ -1,82 +1,109 @@
-"""Reads a run of calls in one shape."""
+"""Reads a run of calls in one shape. What to make of a failure is for the judge to say."""
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from parsers.arguments import code, envelope, literal
-from parsers.arguments.partial import Draft
+from parsers.arguments.partial import PartialCall
 from parsers.arguments.tags import TagReader
-from parsers.damage.closers import BRACKETS, Closers, skip_closer, skip_strays
-from parsers.damage.extent import Wreck
+from parsers.damage.closers import BRACKETS, Closers, skip_scraps
+from parsers.damage.names import CALL_ID, INDEX, tool_name
 from parsers.damage.shapes import Shape
-from parsers.events import Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
-from parsers.header import Header, read_header
-from parsers.pattern import follows, match, pieces, skip, trigger
+from parsers.pattern import follows, match, skip, trigger
 from parsers.read.cursor import Mismatch, Reader
-from parsers.source import Source
+from parsers.read.state import Emit, Source
 
 _MAX_NOISE = 80  # characters between a section's opener and its first call
 _WORDS = re.compile(r"[\w ]*")
 
 
-class CallReader:
-    """`first` and `rest` return the wreck of the call that they could not read, if there is one."""
+@dataclass(frozen=True)
+class Failure:
+    """A call that could not be read in `shape` beyond `offset`."""
 
-    def __init__(self, source: Source, shape: Shape, emit: Callable[[Event], object]) -> None:
+    shape: Shape
+    call: PartialCall
+    offset: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class _CallHeader:
+    name: str = ""
+    id: str = ""
+    self_closing: bool = False
+    repair: str = ""
+
+
+class CallReader:
+    """`is_false_start` is asked about a call that has no closer."""
+
+    def __init__(
+        self,
+        source: Source,
+        shape: Shape,
+        emit: Emit,
+        is_false_start: Callable[[PartialCall], Reader[bool]] | None = None,
+    ) -> None:
         self.shape = shape
         self.count = 0
-        self.is_over = False  # the section has been closed
+        self.is_over = False  # the section has been closed, or something else has ended the run
         self._source = source
         self._cursor = source.cursor
         self._emit = emit
+        self._is_false_start = is_false_start
         self._unclosed = False  # the last call lacked its closer, so the next may share its opener
 
-    def first(self, start: int) -> Reader[Wreck | None]:
+    def first(self, start: int) -> Reader[Failure | None]:
         """The section's opener and the first call, which is said to begin at `start`."""
-        draft = Draft(self._source.tools, self._emit, start)
+        call = PartialCall(self._source.tools, self._emit, start)
         try:
             yield from self._open_section()
             if not self.is_over:
-                yield from self._call(draft)
+                yield from self._call(call)
         except Mismatch as fault:
-            return Wreck(self._source, self.shape, draft, str(fault))
+            return Failure(self.shape, call, self._cursor.tell(), str(fault))
         return None
 
-    def rest(self) -> Reader[Wreck | None]:
-        """The calls after that, up to the section's closer or whatever else ends the run."""
+    def next(self) -> Reader[Failure | None]:
+        """One more call, or else the end of the run."""
         cursor, shape = self._cursor, self.shape
-        while not (yield from self._close_section()):
-            end = cursor.tell()
-            if not (yield from skip(cursor, shape.separator)) and shape.bare:
-                yield from skip(cursor, ";")
-            if (yield from self._close_section()):  # after a trailing comma
-                break
-            yield from cursor.spaces()
-            draft = Draft(self._source.tools, self._emit, cursor.tell())
-            try:
-                yield from self._call(draft)
-            except Mismatch as fault:
-                wreck = Wreck(self._source, shape, draft, str(fault))
-                if (yield from self._belongs_to_run(wreck)):
-                    return wreck
-                cursor.seek(end)
-                for piece in pieces(shape.section.close):
-                    yield from skip_closer(self._source, piece)
-                break
+        if (yield from self._close_section()):
+            return None
+        end = cursor.tell()
+        if not (yield from skip(cursor, shape.separator)) and shape.bare:
+            yield from skip(cursor, ";")
+        if (yield from self._close_section()):  # after a trailing comma
+            return None
+        yield from cursor.spaces()
+        call = PartialCall(self._source.tools, self._emit, cursor.tell())
+        try:
+            yield from self._call(call)
+        except Mismatch as fault:
+            failure = Failure(shape, call, cursor.tell(), str(fault))
+            if (yield from self._belongs_to_run(failure)):
+                return failure
+            cursor.seek(end)
+            for piece in shape.split(shape.section.close):
+                yield from skip(cursor, piece)
+            self.is_over = True
         return None
 
-    def _belongs_to_run(self, wreck: Wreck) -> Reader[bool]:
+    def _belongs_to_run(self, failure: Failure) -> Reader[bool]:
         """Whether what could not be read is one more call, and not what comes after the calls."""
-        shape, draft = self.shape, wreck.draft
-        if draft.begun:
+        cursor, shape, source, call = self._cursor, self.shape, self._source, failure.call
+        if call.announced or (failure.offset > call.start and (yield from cursor.at_cut())):
             return True
-        if shape.bare and shape.section.close.lstrip().startswith(BRACKETS):
+        is_list = shape.section.close.lstrip().startswith(BRACKETS)
+        if is_list and (shape.bare or call.begun or call.name):
             return True
-        if wreck.offset > draft.start and (yield from self._cursor.at_cut()):
-            return True
-        is_in_section = bool(shape.section.close) and not shape.bare
-        return is_in_section and (yield from wreck.looks_like_a_call())
+        cursor.seek(call.start)
+        if not shape.section.close or (yield from source.call_follows()):
+            return False
+        # In an open section, a tag or a bracket begins a call whose header is damaged.
+        return not (yield from source.at_end()) and (yield from cursor.comes("<", "{"))
 
     def _open_section(self) -> Reader[None]:
         cursor, shape = self._cursor, self.shape
@@ -95,55 +122,94 @@ class CallReader:
         if not self.is_over:
             close = self.shape.section.close
             if not self.shape.bare:
-                yield from skip_strays(self._source, awaited=close)
+                yield from skip_scraps(self._source, awaited=close)
             self.is_over = yield from skip(self._cursor, close)
         return self.is_over
 
-    def _call(self, draft: Draft) -> Reader[None]:
-        shape = self.shape
+    def _call(self, call: PartialCall) -> Reader[None]:
+        shape, source = self.shape, self._source
         header = yield from self._header()
-        draft.name, draft.id = header.name, header.id
+        call.name, call.id = header.name, header.id
         repairs = [header.repair]
-        if not self.count or shape.heads != self._source.grammar.shapes[0].heads:
+        if not self.count or shape.heads != source.grammar.shapes[0].heads:
             repairs.append(shape.repair)
         for repair in filter(None, repairs):
-            draft.repair(repair)
-        has_own_syntax = isinstance(shape.arguments, type(self._source.grammar.format.arguments))
-        draft.has_own_header = has_own_syntax and not (header.repair or shape.repair)
-        closers = Closers(self._source, shape, draft.name, needed=not header.self_closing)
-        if not header.self_closing:
-            yield from self._arguments(draft, closers)
-        self._unclosed = not (yield from closers.read(draft))
-        self._emit(draft.finish(self._cursor.tell()))
+            call.repair(repair)
+        has_own_syntax = isinstance(shape.arguments, type(source.grammar.format.arguments))
+        call.has_own_header = has_own_syntax and not (header.repair or shape.repair)
+        closers = Closers(source, shape, call.name, needed=not header.self_closing)
+        source.output.in_call = True
+        try:
+            if not header.self_closing:
+                yield from self._arguments(call, closers)
+        finally:
+            source.output.in_call = False
+        self._unclosed = not (yield from closers.read(call))
+        if self._unclosed and self._is_false_start and (yield from self._is_false_start(call)):
+            raise Mismatch("the call is never closed")
+        self._emit(call.finish(self._cursor.tell()))
         self.count += 1
 
-    def _header(self) -> Reader[Header]:
-        shares_opener = self._unclosed and isinstance(self.shape.arguments, Envelope)
-        if shares_opener:
-            yield from skip(self._cursor, ",")
-            if (yield from self._cursor.comes("{")):
-                return Header(repair="two calls between one pair of markers")
-        return (yield from read_header(self._source, self.shape))
+    def _header(self) -> Reader[_CallHeader]:
+        """After a Mismatch the cursor is as far as any spelling was matched."""
+        cursor, shape, source = self._cursor, self.shape, self._source
+        if self._unclosed and isinstance(shape.arguments, Envelope):
+            yield from skip(cursor, ",")
+            if (yield from cursor.comes("{")):
+                return _CallHeader(repair="two calls between one pair of markers")
+        start = furthest = cursor.tell()
+        for head in (*shape.heads, *_self_closing(shape)):
+            try:
+                holes = yield from match(cursor, head, source.names, any_name=shape.trusted)
+            except Mismatch:
+                furthest = max(furthest, cursor.tell())
+                cursor.seek(start)
+            else:
+                return self._named(holes, self_closing=head not in shape.heads)
+        cursor.seek(furthest)
+        raise Mismatch("the call's header cannot be read")
 
-    def _arguments(self, draft: Draft, closers: Closers) -> Reader[None]:
+    def _named(self, holes: dict[str, str], *, self_closing: bool) -> _CallHeader:
+        head, tools = self.shape.heads[0], self._source.tools
+        written, glued = holes.get("name", ""), ""
+        # Where an index or an id is missing, it may have stuck to the name.
+        if "{index}" in head and "index" not in holes:
+            glued = INDEX
+        elif "{id}" in head and "id" not in holes:
+            glued = CALL_ID
+        name = tool_name(written, tools, glued)
+        must_be_offered = glued == INDEX or not self.shape.trusted
+        if must_be_offered and written and tools and name not in tools:
+            raise Mismatch("the call's header holds no tool's name")
+        repair = "" if name == written else "a name in another spelling"
+        return _CallHeader(name, holes.get("id", ""), self_closing, repair)
+
+    def _arguments(self, call: PartialCall, closers: Closers) -> Reader[None]:
         cursor, syntax = self._cursor, self.shape.arguments
         if isinstance(syntax, Envelope):
             yield from envelope.EnvelopeReader(
-                cursor, syntax, draft, trusted=self.shape.trusted
+                cursor, syntax, call, trusted=self.shape.trusted
             ).read()
             return
-        draft.arguments_at = cursor.tell()
+        call.arguments_at = cursor.tell()
         match syntax:
             case Json():
                 if not (yield from cursor.comes(trigger(closers.close))):
-                    yield from envelope.read_object(cursor, draft)
+                    yield from envelope.read_object(cursor, call)
             case Literal():
-                yield from literal.read(cursor, syntax, draft)
+                yield from literal.read(cursor, syntax, call)
             case Code():
-                yield from code.read(cursor, syntax, draft, (trigger(closers.close),))
+                yield from code.read(cursor, syntax, call, (trigger(closers.close),))
             case Tags():
                 if (yield from follows(cursor, "{")):
-                    draft.repair("JSON in place of the format's own syntax")
-                    yield from envelope.read_object(cursor, draft)
+                    call.repair("JSON in place of the format's own syntax")
+                    yield from envelope.read_object(cursor, call)
                 else:
-                    yield from TagReader(syntax, draft, closers).read()
+                    yield from TagReader(syntax, call, closers).read()
+
+
+def _self_closing(shape: Shape) -> tuple[str, ...]:
+    head = shape.heads[0].rstrip()
+    if isinstance(shape.arguments, Tags) and head.endswith('">'):
+        return (head.removesuffix(">") + "/>",)
+    return ()

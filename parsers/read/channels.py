@@ -10,21 +10,23 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parsers.arguments import code, envelope
-from parsers.arguments.partial import Draft
-from parsers.damage.judge import marked_calls
+from parsers.arguments.partial import PartialCall
+from parsers.damage.judge import Judge
 from parsers.damage.names import tool_name, words_of
+from parsers.damage.shapes import Shape
 from parsers.events import Skipped
-from parsers.format import Channels, Code, Format, Span
+from parsers.format import Channels, Code, Format, Json, Span
 from parsers.pattern import MARKER, NAMESPACE, follows
 from parsers.read.answer import AnswerReader
-from parsers.read.cursor import Mismatch, Reader, Sink, discard, markers
+from parsers.read.calls import Failure
+from parsers.read.cursor import Mismatch, Reader, Sink, markers
 from parsers.read.grammar import grammar_of, message_grammar
-from parsers.read.markdown import is_mentioned
-from parsers.source import Source
+from parsers.read.state import Source
 
 _MAX_HEADER = 256
-_HEADER_WORDS = 3  # a channel or an author, a recipient, and a content type
 _ADDRESS = re.compile(r"[\w.:/-]*")
+# An author or a channel, and then at most a recipient, a channel and a content type.
+_HEADER = re.compile(r"[\w.:/=<|>-]+(?: [\w.:/=<|>-]+){0,2} ?", re.ASCII)
 _ADDRESSED = re.compile(
     rf"(?P<start>{MARKER.pattern})(?P<author>\w+) (?P<recipient>\w+=)"
     rf"(?P<address>\w+|\{{name\}})(?P<body>{MARKER.pattern})"
@@ -44,7 +46,7 @@ def channels_of(fmt: Format) -> Channels | None:
 
 
 @dataclass(frozen=True)
-class _Header:
+class _MessageHeader:
     channel: str = ""
     recipient: str = ""
 
@@ -64,6 +66,8 @@ class ChannelReader:
         self._answer_header = self._parse((fmt.content or Span()).open)
         self._call_channel = self._parse(fmt.call.open).channel
         self._words = words_of(fmt.call.open + channels.reasoning)
+        self._message_shape = Shape(Span(), (channels.body,), "".join(channels.ends), "", Json())
+        self._is_over = False
         # Some formats write a whole marked call as the message's body.
         self._marked: Source | None = None
         if opener := fmt.call.open.partition(channels.body)[2].strip():
@@ -72,7 +76,7 @@ class ChannelReader:
 
     def read(self) -> Reader[None]:
         cursor = self._cursor
-        while not (yield from cursor.at_end()):
+        while not (self._is_over or (yield from cursor.at_end())):
             start = cursor.tell()
             if (yield from self._header_follows()):
                 yield from self._message(start)
@@ -101,14 +105,14 @@ class ChannelReader:
         elif not (yield from self._marked_calls(start)):
             yield from self._addressed(header.recipient, start)
 
-    def _parse(self, text: str) -> _Header:
+    def _parse(self, text: str) -> _MessageHeader:
         channels = self._channels
         recipient = _after(channels.recipient, text)
         if not recipient and NAMESPACE in text:
             recipient = NAMESPACE + _after(NAMESPACE, text)
         if recipient == channels.author:
             recipient = ""
-        return _Header(_after(channels.channel, text), recipient)
+        return _MessageHeader(_after(channels.channel, text), recipient)
 
     def _header_follows(self) -> Reader[bool]:
         channels = self._channels
@@ -116,14 +120,14 @@ class ChannelReader:
             channels.start, channels.channel, channels.recipient, channels.body
         )
 
-    def _without_body(self, header: _Header, start: int) -> Reader[None]:
+    def _without_body(self, header: _MessageHeader, start: int) -> Reader[None]:
         """A header that runs straight into its text, or that is junk."""
         cursor, channels = self._cursor, self._channels
         name = self._tool(header.recipient)
         if self._reads_calls and (name in self._source.tools or NAMESPACE in header.recipient):
-            draft = Draft(self._source.tools, self._output.emit, start)
-            draft.name = name
-            yield from self._give_up(draft, "the message has no body")
+            call = PartialCall(self._source.tools, self._output.emit, start)
+            call.name = name
+            yield from self._give_up(call, "the message has no body")
             return
         yield from cursor.take(channels.author)
         known = (channels.reasoning, self._answer_header.recipient)
@@ -158,7 +162,8 @@ class ChannelReader:
         origin: int | None = start
         while (yield from cursor.comes(*source.grammar.triggers)):
             yield from cursor.spaces()
-            if not (yield from marked_calls(source, self._output.emit, origin)):
+            source.markdown.restart()
+            if not (yield from Judge(source).marked_calls(origin)):
                 cursor.seek(at)
                 break
             at, origin = cursor.tell(), None
@@ -168,46 +173,53 @@ class ChannelReader:
         return True
 
     def _reasoning(self) -> Reader[None]:
-        self._source.quoting.restart()
         yield from self._body(self._output.reasoning, None)
         self._output.end_reasoning(self._cursor.tell())
 
     def _text(self) -> Reader[None]:
-        self._source.quoting.restart()
         yield from self._body(self._output.text, self._answer)
 
     def _body(self, sink: Sink, answer: AnswerReader | None) -> Reader[None]:
         """A message's text, and its closer. With `answer`, other markup in it is read too."""
-        cursor, channels = self._cursor, self._channels
-        own = (*self._ends, channels.channel, channels.body)
+        cursor, channels, markdown = self._cursor, self._channels, self._source.markdown
+        own = (*self._ends, channels.channel)
         until = markers(*own, *cursor.stops, *(answer.markers() if answer else ()))
-        while (yield from cursor.scan(until, sink)) and not (yield from cursor.at_end()):
+        markdown.restart()
+        while (yield from cursor.scan(until, sink)):
             start = cursor.tell()
-            marker = yield from cursor.take(*own)
-            if not marker and answer:
+            markdown.reach(start)
+            self._is_over = yield from self._answer.judge.ends_turn()
+            if self._is_over:
+                return
+            marker = (yield from cursor.take(*own)) if cursor.tell() == start else ""
+            if marker and (yield from self._ends_message(marker, is_answer=bool(answer))):
+                cursor.seek(cursor.tell() if marker in channels.ends else start)
+                return
+            if cursor.tell() > start:
+                sink(cursor.slice(start, cursor.tell()))
+            elif answer:
                 yield from answer.markup()
-            elif (yield from self._is_text(marker, start)):
-                sink(marker)
-            elif marker in channels.ends:
-                return
-            elif marker != channels.body:  # the next header, with no closer before it
-                cursor.seek(start)
-                return
 
-    def _is_text(self, marker: str, start: int) -> Reader[bool]:
-        """Whether the marker that has just been read is only quoted or spoken of."""
-        cursor, channels, quoting = self._cursor, self._channels, self._source.quoting
-        quoting.reach(start)
-        if (yield from quoting.span_closes()):
+    def _ends_message(self, marker: str, *, is_answer: bool) -> Reader[bool]:
+        """Whether the marker that has just been read is more than quoted or mentioned."""
+        cursor, channels, markdown = self._cursor, self._channels, self._source.markdown
+        if marker in channels.ends and (yield from cursor.at_input_end()):
             return True
+        if is_answer and (yield from markdown.quotes()):
+            return False
+        # Reasoning may end in a table or a list, and models leave fences open in it.
+        if (yield from markdown.span_closes()):
+            return False
+        if (yield from markdown.fence_ends_before(channels.body)):
+            return False
         if marker in channels.ends:
-            if (yield from cursor.at_end()) or (yield from self._header_follows()):
-                return False
-        elif marker != channels.body and not quoting.fence:
-            ahead = yield from cursor.preview(markers(channels.body, *self._ends), _MAX_HEADER)
-            is_header = len(ahead.split()) <= _HEADER_WORDS and len(ahead) < _MAX_HEADER
-            return not is_header and cursor.behind(start, 1) == " "
-        return bool(quoting.fence) or (yield from is_mentioned(cursor, start))
+            return (yield from cursor.at_end()) or (yield from self._header_follows())
+        # The next header, with no closer before it.
+        ahead = yield from cursor.preview(markers(channels.body, "\n"), _MAX_HEADER)
+        names = (self._answer_header.channel, self._call_channel, channels.reasoning)
+        expected = (channels.author,) if marker == channels.start else tuple(filter(None, names))
+        has_body = yield from cursor.sees(ahead + channels.body)
+        return ahead.startswith(expected) and has_body and _HEADER.fullmatch(ahead) is not None
 
     def _tool(self, recipient: str) -> str:
         """Where a marker was dropped, the header's next word has stuck to the name."""
@@ -221,42 +233,41 @@ class ChannelReader:
             yield from self._body(parts.append, None)
             self._output.emit(Skipped("".join(parts)))
             return
-        draft = Draft(self._source.tools, self._output.emit, start)
-        draft.name, draft.arguments_at = name, cursor.tell()
-        draft.has_own_header = self._marked is None and name == recipient.removeprefix(NAMESPACE)
+        call = PartialCall(self._source.tools, self._output.emit, start)
+        call.name, call.arguments_at = name, cursor.tell()
+        call.has_own_header = self._marked is None and name == recipient.removeprefix(NAMESPACE)
+        self._output.in_call = True
         try:
-            yield from self._arguments(draft)
+            yield from self._arguments(call)
         except Mismatch as fault:
-            yield from self._give_up(draft, str(fault))
+            yield from self._give_up(call, str(fault))
             return
-        self._output.emit(draft.finish(cursor.tell()))
+        finally:
+            self._output.in_call = False
+        self._output.emit(call.finish(cursor.tell()))
         yield from cursor.spaces()
         yield from cursor.take(*self._channels.ends)
 
-    def _arguments(self, draft: Draft) -> Reader[None]:
+    def _arguments(self, call: PartialCall) -> Reader[None]:
         cursor = self._cursor
-        if draft.name in Code().tools and not (yield from cursor.comes("{")):
-            yield from code.read(cursor, Code(), draft, self._ends)
+        if call.name in Code().tools and not (yield from cursor.comes("{")):
+            yield from code.read(cursor, Code(), call, self._ends)
             return
-        yield from envelope.read_object(cursor, draft)
+        yield from envelope.read_object(cursor, call)
         while (yield from cursor.take("}", "]")):
-            draft.repair("a spare bracket")
+            call.repair("a spare bracket")
         if (yield from follows(cursor, ',"')):
             raise Mismatch("the arguments go on after their closing brace")
 
-    def _give_up(self, draft: Draft, reason: str) -> Reader[None]:
-        """Report the message as malformed. Its text is the body alone, which is no markup."""
-        cursor, start = self._cursor, draft.arguments_at or self._cursor.tell()
-        if not (yield from cursor.at_cut()):
-            if (yield from self._source.at_end()):
-                draft.confirm_last()
-            if draft.open_string is not None:  # it may have run over the end of the message
-                cursor.seek(draft.open_string)
-        is_closed = yield from cursor.scan(markers(*self._ends, *cursor.stops), discard)
-        text = cursor.slice(start, cursor.tell())
-        reason = reason or "the arguments cannot be read"
-        self._output.emit(draft.fail(text, reason, cut=cursor.cut and not is_closed))
-        yield from cursor.take(*self._channels.ends)
+    def _give_up(self, call: PartialCall, reason: str) -> Reader[None]:
+        """Report the message as a damaged call. Its text is the body alone, which is no markup."""
+        header_size = (call.arguments_at or self._cursor.tell()) - call.start
+        failure = Failure(self._message_shape, call, self._cursor.tell(), reason)
+        damaged = yield from self._answer.judge.damaged_call(failure)
+        text = damaged.text[header_size:]
+        for end in self._channels.ends:
+            text = text.removesuffix(end)
+        self._output.emit(replace(damaged, text=text))
 
 
 def _after(marker: str, header: str) -> str:

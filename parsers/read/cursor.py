@@ -14,6 +14,8 @@ T = TypeVar("T")
 Reader = Generator[None, None, T]
 Sink = Callable[[str], object]
 
+_REREADINGS = 16  # of the whole text, which keeps the work linear
+_SHORT_WAY = 128
 _WHITESPACE = " \t\r\n"
 _SPACES = re.compile(f"[{_WHITESPACE}]*")
 
@@ -63,6 +65,7 @@ class Cursor:
         self._window = ""  # the tail of the log that is being read
         self._base = 0
         self._at = 0
+        self._reread = self._furthest = 0
         self._idle_scan: tuple[Markers, Sink] | None = None  # one that has read all there is
 
     def pass_on(self, text: str) -> bool:
@@ -96,6 +99,16 @@ class Cursor:
             self._base = offset
         self._at = offset - self._base
 
+    def go_back(self, offset: int) -> bool:
+        """Seek back after a long look ahead, unless the text has been read too often already."""
+        if self.tell() - offset > _SHORT_WAY:
+            self._reread += self.tell() - offset
+            self._furthest = max(self._furthest, self.tell())
+            if self._reread > _REREADINGS * self._furthest:
+                return False
+        self.seek(offset)
+        return True
+
     def slice(self, start: int, end: int) -> str:
         self._log.seek(start)
         text = self._log.read(end - start)
@@ -119,6 +132,13 @@ class Cursor:
                 return False
             yield
         return True
+
+    def sees_in_any_case(self, word: str) -> Reader[bool]:
+        while len(ahead := self._window[self._at : self._at + len(word)]) < len(word):
+            if self.ended or not word.lower().startswith(ahead.lower()):
+                return False
+            yield
+        return ahead.lower() == word.lower()
 
     def differs_from(self, literal: str) -> bool:
         """Whether it is already certain that `literal` is not next, whitespace aside."""
@@ -216,9 +236,19 @@ class Cursor:
         self.seek(start)
         return over
 
+    def at_input_end(self) -> Reader[bool]:
+        """Whether no more is left of the text than the marker that ends a turn."""
+        start = self.tell()
+        yield from self.spaces()
+        yield from self.take(*self.stops)
+        yield from self.spaces()
+        over = not (yield from self.peek())
+        self.seek(start)
+        return over
+
     def at_cut(self) -> Reader[bool]:
         """Whether the token limit ended the text here."""
-        return (yield from self.at_end()) and self.cut
+        return (yield from self.at_input_end()) and self.cut
 
     def attempt(self, reader: Reader[T]) -> Reader[T | None]:
         """What `reader` reads; or None, with nothing consumed."""

@@ -1,41 +1,21 @@
 """The strings to look for in one format's replies, worked out once."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from difflib import SequenceMatcher
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache
 
 from parsers.damage.names import words_of
-from parsers.damage.shapes import Shape, common_shapes, shapes
-from parsers.format import Format, Span, Tags
+from parsers.damage.shapes import Shape, foreign_shapes, plain_json, shapes
+from parsers.format import Code, Format, Span, Tags
 from parsers.pattern import HOLE, MARKER, pieces
 from parsers.phases import content_markers, reasoning_pairs
+from parsers.presets import KNOWN
 
-_ELEMENT = re.compile(r"</?[a-z][\w:-]*>")
-_ALIKE = 0.7
 _STEM = 3  # characters of a wrapper that a variant has to share with a known one
+_USUAL_RESULT_OPENER = "<tool_response>"  # models of every family have seen it
 
 
-def is_element(marker: str) -> bool:
-    """Whether `marker` is spelled like a tag of HTML or XML, which an answer may well hold."""
-    return bool(_ELEMENT.fullmatch(marker.strip()))
-
-
-@lru_cache(maxsize=1024)
-def resembles(text: str, marker: str) -> bool:
-    """Whether `text` may be `marker`, misspelt."""
-    if "\u2060" in text:  # a marker in a client's text is broken by this, and the model copies it
-        return False
-    return SequenceMatcher(None, text.strip().lower(), marker.strip().lower()).ratio() >= _ALIKE
-
-
-def is_markup(text: str) -> bool:
-    """Whether `text` holds a marker, as opposed to only words, brackets or a fence."""
-    return "<" in text or bool(MARKER.search(text))
-
-
-def _longest_first(strings: Iterable[str]) -> tuple[str, ...]:
+def longest_first(strings: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(filter(None, strings)), key=lambda text: (-len(text), text)))
 
 
@@ -53,15 +33,30 @@ class Grammar:
         return tuple(shape for shape in self.shapes if shape.bare)
 
     @cached_property
+    def wrapped(self) -> tuple[Shape, ...]:
+        """Every shape, as it counts inside a fence or a tag that the format does not have."""
+        repair = "a wrapper that the format does not have"
+        usable = (shape for shape in self.shapes if not isinstance(shape.arguments, Code))
+        return tuple(replace(shape, trusted=False, repair=repair) for shape in usable)
+
+    @cached_property
+    def initials(self) -> frozenset[str]:
+        return frozenset(shape.trigger[:1] for shape in self.shapes)
+
+    @cached_property
+    def result_openers(self) -> tuple[str, ...]:
+        return longest_first((*self.format.result_openers, _USUAL_RESULT_OPENER))
+
+    @cached_property
     def triggers(self) -> tuple[str, ...]:
         """The text by which a marked call is spotted."""
-        return _longest_first(shape.trigger for shape in self.marked)
+        return longest_first(shape.trigger for shape in self.marked)
 
     @cached_property
     def openings(self) -> tuple[str, ...]:
         """Patterns that show beyond doubt that a marked call begins."""
         found = (shape.opener or shape.section.open + shape.heads[0] for shape in self.marked)
-        return _longest_first(found)
+        return longest_first(found)
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
@@ -74,7 +69,7 @@ class Grammar:
             found += closers
             found += [piece for closer in closers for piece in pieces(closer, opener)]
         usable = (text.strip() for text in found if not HOLE.search(text))
-        return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
+        return longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
 
     @cached_property
     def wrapper_stems(self) -> tuple[str, ...]:
@@ -82,7 +77,7 @@ class Grammar:
         tags = [trigger for trigger in self.triggers if trigger.startswith("<")]
         if not tags:
             return ()
-        return _longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
+        return longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
 
     @cached_property
     def header_words(self) -> frozenset[str]:
@@ -97,7 +92,7 @@ class Grammar:
 
     @cached_property
     def noise(self) -> tuple[str, ...]:
-        return _longest_first(set(self.format.noise) - set(self.idle_openers))
+        return longest_first(set(self.format.noise) - set(self.idle_openers))
 
     @cached_property
     def content(self) -> tuple[str, ...]:
@@ -125,5 +120,10 @@ def grammar_of(fmt: Format, *, reads_calls: bool) -> Grammar:
 @lru_cache(maxsize=256)
 def message_grammar(fmt: Format, *, reads_calls: bool) -> Grammar:
     """For the body of an answer, in a format whose own calls are messages of their own."""
-    body = Format(noise=fmt.noise, stops=fmt.stops)
-    return Grammar(body, tuple(dict.fromkeys(common_shapes(body))) if reads_calls else ())
+    body = Format(noise=fmt.noise, stops=fmt.stops, turn_headers=fmt.turn_headers)
+    return Grammar(body, tuple(plain_json(body)) if reads_calls else ())
+
+
+@cache
+def foreign_grammar() -> Grammar:
+    return Grammar(Format(variants=KNOWN), foreign_shapes())

@@ -1,59 +1,77 @@
-"""Whether a marker is markup, or something that the model quotes in code or talks about."""
+"""Where a place stands in the Markdown around it: in prose, or in something that quotes.
+
+Fences, code spans, indented blocks, block quotes and tables all quote. They are told by their
+syntax alone, so the answer is the same in every language. The text is taken in only when a marker
+turns up, and each character once.
+"""
 
 import re
 from collections import Counter
+from dataclasses import dataclass
 
 from parsers.read.cursor import Cursor, Reader, discard, markers
 
-_LINE = 512  # how far to look for the backtick that ends a quotation
-_LEADING_FENCE = re.compile(r"[ \t>]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}|~{3,})(.?)")
-_TRAILING_FENCE = re.compile(r"(?<!`)(`{3,})(\w?)\w*\s*$")
+_LOOK_AHEAD = 512  # for the end of a code span or of a table's cell
+_LINE_ENDS = 80  # characters at either end of a long line, which decide what kind of line it is
+_CODE_INDENT = 4
+_MARGIN = r"(?:[ \t>]|[-*+] |\d+[.)] )*"
+_LEADING_FENCE = re.compile(rf"({_MARGIN})(`{{3,}}|~{{3,}})(.*)")
+_TRAILING_FENCE = re.compile(r"([^`])(`{3,})(\w*)\s*$")
+_QUOTED_LINE = re.compile(r"(?:[ \t]|[-*+] |\d+[.)] )*>")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ \t|:\r-]+")
+_CELL_END = re.compile(r"(?<!<)\|(?!>)")
 _BACKTICKS = re.compile(r"`+")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*)")
-_CALL_LIKE = re.compile(r"<\S|\{|\[[A-Z]")
-# A word and a space, or something that opens a quotation. A quote after a word closes one.
-_SENTENCE_SO_FAR = re.compile(r"(?:[\w,:] |(?<![\w.!?)])[\"'*`]|[(“‘])\Z")
-_SENTENCE_GOES_ON = re.compile(r" [^\s<{\[]|[,.;:!?)\"'*`”’]")
 
 
-def is_mid_sentence(cursor: Cursor, offset: int) -> bool:
-    return bool(_SENTENCE_SO_FAR.search(cursor.behind(offset, 2)))
+@dataclass(frozen=True)
+class _Fence:
+    run: str  # its backticks or tildes
+    margin: str
+
+    def may_end_at(self, margin: str, run: str) -> bool:
+        is_deeper = len(margin) >= len(self.margin) + _CODE_INDENT
+        is_in_same_quote = margin.count(">") == self.margin.count(">")
+        return run.startswith(self.run) and is_in_same_quote and not is_deeper
 
 
-def is_mentioned(cursor: Cursor, start: int) -> Reader[bool]:
-    """Whether the marker from `start` to the cursor stands in a sentence, as a word would."""
-    if not is_mid_sentence(cursor, start):
-        return False
-    return bool(_SENTENCE_GOES_ON.match((yield from cursor.line(2))))
-
-
-def _fence_after(fence: str, line: str) -> str:
-    """The code fence that is open after `line`, given the one that was open before it."""
+def _fences_after(fences: tuple[_Fence, ...], line: str, *, whole: bool) -> tuple[_Fence, ...]:
+    """The fences that are open after `line`. Models nest them, and set them at a line's end."""
     if "```" not in line and "~~~" not in line:
-        return fence
-    found = _LEADING_FENCE.match(line) or _TRAILING_FENCE.search(line)
-    if not found:
-        return fence
-    run, following = found.groups()
-    if fence:
-        closes = run.startswith(fence) and not following.isalnum()
-        return "" if closes else fence
-    is_inline = line.count(run) > 1
-    return "" if is_inline else run
+        return fences
+    if leading := _LEADING_FENCE.match(line):
+        margin, run, info = leading.groups()
+        opened = (*fences, _Fence(run, margin))
+        if not fences:
+            return fences if run in info else opened
+        if run in info or not fences[-1].may_end_at(margin, run):
+            return fences
+        return opened if info[:1].isalnum() else fences[:-1]
+    trailing = _TRAILING_FENCE.search(line)
+    if not (whole and trailing) or line.count(trailing[2]) > 1:
+        return fences
+    before, run, language = trailing.groups()
+    if not fences:
+        return (_Fence(run, ""),)
+    closes = run.startswith(fences[-1].run) and not (language or before.isspace())
+    return fences[:-1] if closes else fences
 
 
-class Quoting:
-    """Follows Markdown's code spans and fences. It reads the text only when a marker turns up."""
-
+class Markdown:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
+        self._fence_ends_at = 0  # what one look ahead has shown
+        self._no_fence_ends = False
         self.restart()
 
     def restart(self) -> None:
         """A new text begins at the cursor: the reasoning, or the answer."""
-        self.fence = ""  # the backticks or tildes of the fence that is open
-        self.span = ""  # the backticks of the code span that is open
-        self.has_markup = False  # the text holds something that looks like a part of a call
+        self._fences: tuple[_Fence, ...] = ()  # open before this line
+        self._line = ""  # so far
+        self._span = ""  # the backticks of the code span that is open
+        self._in_table = False
+        self._has_prose = False
+        self._may_indent = False  # an indented line would be code here
         self._open_tags: Counter[str] = Counter()
         self._offset = self._cursor.tell()
 
@@ -63,63 +81,133 @@ class Quoting:
             return
         text = self._cursor.slice(self._offset, offset)
         self._offset = offset
-        self.has_markup |= bool(_CALL_LIKE.search(text))
         for slash, name in _TAG.findall(text):
-            self._open_tags[name] += -1 if slash else 1
+            self._open_tags[name] = max(self._open_tags[name] + (-1 if slash else 1), 0)
         *lines, last = text.split("\n")
         for line in lines:
-            self.fence, self.span = _fence_after(self.fence, line), ""
-        fence = _fence_after(self.fence, last)
-        if fence == self.fence:
-            self._follow_spans(last)
-        self.fence = fence
-
-    def _follow_spans(self, line: str) -> None:
-        for run in _BACKTICKS.findall(line):
-            if not self.span:
-                self.span = run
-            elif run == self.span:
-                self.span = ""
+            self._extend_line(line)
+            self._end_line()
+        self._extend_line(last)
 
     def pass_over(self) -> None:
         """What lies between the last offset reached and the cursor was markup, not text."""
         self._offset = self._cursor.tell()
+        self._line, self._may_indent = "", False
+
+    def _extend_line(self, text: str) -> None:
+        line = self._line + text
+        self._line = line[:_LINE_ENDS] + line[_LINE_ENDS:][-_LINE_ENDS:]
+        if self._fences or self._fences_here():
+            self._span = ""
+            return
+        for run in _BACKTICKS.findall(text):
+            if not self._span:
+                self._span = run
+            elif run == self._span:
+                self._span = ""
+
+    def _end_line(self) -> None:
+        line = self._line
+        self._fences = _fences_after(self._fences, line, whole=True)
+        if not line.strip():
+            self._span, self._in_table, self._may_indent = "", False, self._has_prose
+        else:
+            self._has_prose, self._may_indent = True, self._is_indented()
+            self._in_table |= bool(_TABLE_RULE.fullmatch(line))
+        self._line = ""
+
+    def _fences_here(self) -> tuple[_Fence, ...]:
+        return _fences_after(self._fences, self._line, whole=False)
+
+    def _is_indented(self) -> bool:
+        return self._may_indent and self._line.startswith(("\t", " " * _CODE_INDENT))
+
+    def _is_row(self) -> bool:
+        return self._line.lstrip().startswith("|") or (self._in_table and "|" in self._line)
+
+    def is_fenced_at(self, offset: int) -> bool:
+        """For a place ahead, which is not taken in: a reader may yet find markup before it."""
+        fences, text = self._fences, self._cursor.slice(self._offset, max(offset, self._offset))
+        for line in (self._line + text).split("\n"):
+            fences = _fences_after(fences, line, whole=True)
+        return bool(fences)
+
+    @property
+    def in_fence(self) -> bool:
+        return bool(self._fences_here())
+
+    @property
+    def starts_line(self) -> bool:
+        return not self._line.strip()
+
+    @property
+    def follows_a_space(self) -> bool:
+        """Whether the place is set off as a word is. No template puts a marker so."""
+        return self._line.endswith(" ") and not self.starts_line
+
+    @property
+    def follows_a_word(self) -> bool:
+        return self._line[-1:].isalnum()
+
+    @property
+    def follows_a_sentence(self) -> bool:
+        return self._line.endswith(tuple(".!?。！？؟"))
+
+    @property
+    def is_quoted(self) -> bool:
+        """Whether the place is quoted, whatever may follow it."""
+        line = self._line
+        opens_span = bool(self._span) and line.endswith("`")
+        in_cell = self._is_row() and not line.endswith("|")
+        in_block = self._is_indented() or bool(_QUOTED_LINE.match(line))
+        return self.in_fence or opens_span or in_cell or in_block
+
+    @property
+    def may_be_quoted(self) -> bool:
+        in_span = bool(self._span) or self._line.endswith("`")
+        return in_span or self._in_table or self._is_row() or self.is_quoted
+
+    def quotes(self) -> Reader[bool]:
+        """Whether the text from the place to the cursor is quoted. Consumes nothing."""
+        if self.is_quoted or (yield from self.span_closes()):
+            return True
+        if self._in_table or self._is_row():
+            return bool(_CELL_END.search((yield from self._cursor.line(_LOOK_AHEAD))))
+        return False
+
+    def span_closes(self) -> Reader[bool]:
+        """Whether the text from the place to the cursor is in a code span that ends."""
+        cursor = self._cursor
+        if self._line.endswith("`") and (yield from cursor.sees("`")):
+            return True
+        if not self._span:
+            return False
+        ahead = yield from cursor.preview(markers("\n\n"), _LOOK_AHEAD)
+        return _BACKTICKS.findall(ahead).count(self._span) % 2 == 1
 
     def has_opened(self, closer: str) -> bool:
         """Whether `closer` ends an element that the text itself began."""
         tag = _TAG.match(closer)
         return tag is not None and tag[1] == "/" and self._open_tags[tag[2]] > 0
 
-    def span_closes(self) -> Reader[bool]:
-        """Whether the cursor is in a code span that ends on this line."""
-        if not self.span:
+    def fence_ends_before(self, marker: str) -> Reader[bool]:
+        """Whether a fence is open here that closes, with `marker` after it. Consumes nothing."""
+        cursor, start, fences = self._cursor, self._cursor.tell(), self._fences_here()
+        if not fences or self._no_fence_ends:
             return False
-        line = yield from self._cursor.line(_LINE)
-        return _BACKTICKS.findall(line).count(self.span) % 2 == 1
-
-    def fence_end(self) -> Reader[int | None]:
-        """The offset after the line that closes the open fence, if one does. Consumes nothing."""
-        start, end = self._cursor.tell(), None
-        while end is None and (line := (yield from self._next_line())):
-            if not _fence_after(self.fence, line):
-                end = self._cursor.tell()
-        self._cursor.seek(start)
-        return end
-
-    def prose_follows(self) -> Reader[bool]:
-        """Whether there are words after the open fence, outside any other. Consumes nothing."""
-        start, fence, found = self._cursor.tell(), self.fence, False
-        while not found and (line := (yield from self._next_line())):
-            was_open, fence = fence, _fence_after(fence, line)
-            is_code = was_open and (fence or line.rstrip().endswith(was_open[0]))
-            is_fence_line = fence and _LEADING_FENCE.match(line)
-            found = bool(line.strip()) and not (is_code or is_fence_line)
-        self._cursor.seek(start)
-        return found
-
-    def _next_line(self) -> Reader[str]:
-        """Consume a line with its line break; "" at the end of the turn."""
-        cursor, start = self._cursor, self._cursor.tell()
-        yield from cursor.scan(markers("\n", *cursor.stops), discard)
-        yield from cursor.take("\n")
-        return cursor.slice(start, cursor.tell())
+        if start < self._fence_ends_at:
+            return True
+        while fences and (yield from cursor.peek()):
+            line_at = cursor.tell()
+            yield from cursor.scan(markers("\n"), discard)
+            line = cursor.slice(line_at, cursor.tell())
+            fences = _fences_after(fences, line.partition(marker)[0], whole=True)
+            cursor.seek(cursor.tell() if fences else line_at)
+            yield from cursor.take("\n")
+        end = cursor.tell()
+        if (yield from cursor.scan(markers(marker), discard)):
+            self._fence_ends_at = end
+        else:
+            self._no_fence_ends = True
+        cursor.seek(start)
+        return not self._no_fence_ends

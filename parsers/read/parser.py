@@ -9,7 +9,7 @@ split, so every split gives the same events.
 
 Plain text is passed on as it comes, less a tail that may be the start of a marker. At a marker, a
 reader tries what the marker may begin, and on a `Mismatch` it seeks back. Each such look ahead is
-either bounded or done once for a reply, which keeps the work linear.
+bounded, done once for a reply, or paid for in `Cursor.go_back`, which keeps the work linear.
 
 Take a prompt that ends in `<think>`, and this reply in Qwen's format:
 
@@ -17,13 +17,12 @@ Take a prompt that ends in `<think>`, and this reply in Qwen's format:
     <tool_call>{"name": "brew", "arguments": {"tea": "sage", "cups": two}}</tool_call>
 
 1. The prompt's `<think>` is fed first, as the `lead`. `reasoning` emits `Reasoning("Tea.")`.
-2. `answer` emits `Text("On it.")` and stops at `<tool_call>`. `quoting` says that this is neither
-   in a code span nor in a fence.
-3. `runs` tries each `Shape` that begins so; `tolerance` derives them from the format. In the first
-   that fits, `calls` reads the header, the `arguments` and the closers. A `Draft` emits
-   `CallStart`, `Fragment`s of strict JSON and the `Call`, with "Python literals" as a repair.
-4. In the second call `two` is no value. `wreck` finds where that call ends, and the draft becomes
-   `Malformed(name="brew", sound='{"tea": "sage"}', key="cups")`, for the caller to ask again.
+2. `answer` emits `Text("On it.")`, stops at `<tool_call>` and asks the `Judge`.
+3. `markdown` says that nothing quotes this place, so the judge has `calls` try each `Shape` that
+   begins so. A `PartialCall` emits `CallStart`, `Fragment`s of strict JSON and the `Call`, with
+   "Python literals" as a repair.
+4. In the second call `two` is no value. The judge finds that call's `extent`, and emits
+   `DamagedCall(name="brew", sound='{"tea": "sage"}', key="cups")`, for the caller to ask again.
 
 Replies made of addressed messages go through `channels`, which uses the same readers for bodies.
 """
@@ -38,11 +37,10 @@ from parsers.phases import lead
 from parsers.read.answer import AnswerReader
 from parsers.read.channels import ChannelReader, channels_of
 from parsers.read.cursor import Cursor, Reader
-from parsers.read.grammar import grammar_of
-from parsers.read.markdown import Quoting
+from parsers.read.grammar import grammar_of, longest_first
+from parsers.read.markdown import Markdown
 from parsers.read.reasoning import read_preamble
-from parsers.read.state import Output
-from parsers.source import Source
+from parsers.read.state import Output, Remark, Source
 
 
 class Parser:
@@ -65,16 +63,18 @@ class Parser:
     ) -> None:
         self.format = fmt
         self.tools = tools
-        self.stopped = False  # the model wrote a stop string; the rest is ignored
+        self.stopped = False  # the model's turn has ended; the rest is ignored
         # The part of an opener that the prompt wrote. Offsets count it too.
         self.lead = lead(fmt, prompt)
         self._output = Output()
-        self._cursor = Cursor(fmt.stops)
+        self._cursor = Cursor(longest_first((*fmt.stops, *fmt.turn_headers)))
+        self._end = sys.maxsize
         self._cursor.feed(self.lead)
+        self._markdown = Markdown(self._cursor)
         source = Source(
             self._cursor,
             self._output,
-            Quoting(self._cursor),
+            self._markdown,
             grammar_of(fmt, reads_calls=bool(tools) or any_call),
             tools,
             names=sorted(tools, key=len, reverse=True),
@@ -88,9 +88,24 @@ class Parser:
         """The offset just after the reasoning's closer; 0 if there has been none."""
         return self._output.reasoning_end
 
+    @property
+    def in_call(self) -> bool:
+        """Whether the text so far ends in a call's arguments, even if no event has said so."""
+        return self._output.in_call
+
+    @property
+    def in_fence(self) -> bool:
+        """Whether the text so far ends in a code fence."""
+        return self._markdown.is_fenced_at(self._cursor.tell())
+
+    @property
+    def remarks(self) -> Mapping[Remark, str]:
+        """Each kind of thing that looked like a call or a turn and was not passed on as one."""
+        return self._output.remarks
+
     def written(self) -> str:
         """The text so far, `lead` included: what the offsets of events count."""
-        return self._cursor.slice(0, sys.maxsize)
+        return self._cursor.slice(0, self._end)
 
     def feed(self, text: str) -> list[Event]:
         if not self._cursor.pass_on(text):
@@ -112,6 +127,7 @@ class Parser:
         else:
             reasoned_in = yield from read_preamble(source, prompt)
             yield from AnswerReader(source, reasoned_in).read()
+        self._end = self._cursor.tell()
         self.stopped = not self._cursor.ended
 
 

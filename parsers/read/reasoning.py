@@ -2,17 +2,14 @@
 
 from dataclasses import replace
 
-from parsers.damage.closers import take_tag
-from parsers.damage.judge import marked_calls
+from parsers.damage.judge import HeldEvents, Judge
 from parsers.format import Span
-from parsers.pattern import MARKER
+from parsers.pattern import MARKER, is_element, take_tag
 from parsers.read.cursor import Reader, discard, markers
-from parsers.read.grammar import is_element
-from parsers.read.markdown import is_mentioned
-from parsers.read.state import Run
-from parsers.source import Source
+from parsers.read.state import Source
 
 _TURN_HEADER = 64  # characters at the end of a prompt that a model may repeat
+_NEAR = 2048  # characters of an answer that may wait for a later closer
 
 
 def echoes(source: Source, prompt: str) -> list[str]:
@@ -21,7 +18,7 @@ def echoes(source: Source, prompt: str) -> list[str]:
     ends = [
         tail[found.start() :] for found in MARKER.finditer(tail) if not is_element(found.group())
     ]
-    meaningful = (*grammar.triggers, *grammar.content, *source.cursor.stops)
+    meaningful = (*grammar.triggers, *grammar.content, *grammar.format.stops)
     meaningful += tuple(pair.open for pair in grammar.thoughts)
     return [end for end in ends if not any(text in end for text in meaningful)]
 
@@ -33,9 +30,15 @@ def read_preamble(source: Source, prompt: str) -> Reader[Span | None]:
     used = None
     while True:
         gap = yield from cursor.spaces()
-        if pair := (yield from _open(source)):
+        start = cursor.tell()
+        opened = yield from _open(source)
+        pair = opened or (yield from _close_unopened(source))
+        if pair and used and gap and (yield from _begins_a_sentence(source, opened)):
+            cursor.seek(start)
+            pair = None
+        if pair and opened:
             yield from ReasoningReader(source, pair).read()
-        elif pair := (yield from _close_unopened(source)):
+        elif pair:
             source.output.end_reasoning(cursor.tell())
         elif (yield from cursor.take(*noise)):
             yield from cursor.take("\n")
@@ -43,6 +46,14 @@ def read_preamble(source: Source, prompt: str) -> Reader[Span | None]:
             source.output.text(gap)
             return used
         used = pair or used
+
+
+def _begins_a_sentence(source: Source, opened: Span | None) -> Reader[bool]:
+    """Whether a marker of reasoning, after the reasoning, is the answer's first word."""
+    line = yield from source.cursor.line(_TURN_HEADER)
+    if not line.strip() or MARKER.match(line):
+        return False
+    return not (opened and (yield from closer_comes(source, opened)))
 
 
 def closer_comes(source: Source, pair: Span) -> Reader[bool]:
@@ -90,108 +101,105 @@ class ReasoningReader:
         self._source = replace(source, ends=(pair.close,), in_reasoning=True)
         self._cursor = source.cursor
         self._output = source.output
+        self._markdown = source.markdown
         self._pair = pair
         grammar = source.grammar
         # An answer may open with no closer before it.
         self._ends = (pair.close, *grammar.content[:1])
         reopeners = [other.open for other in grammar.thoughts if other.close == pair.close]
         self._noise = (*reopeners, *grammar.noise)
-        self._quoted_until = 0
         # How a variant of the closer begins, as `</thinking>` is one of `</think>`.
         self._stem = pair.close.removesuffix(">") if is_element(pair.close) else ""
+        self._has_own_lines = False  # the model gives each marker of its reasoning a line
         self._closer_comes = False
 
     def read(self) -> Reader[None]:
         cursor, source = self._cursor, self._source
-        yield from cursor.spaces()
-        yield from cursor.take(_second_half(self._pair))
-        source.quoting.restart()
-        until = markers(
-            *self._ends, self._stem, *self._noise, *source.grammar.triggers, *cursor.stops
-        )
+        self._has_own_lines = "\n" in (yield from cursor.spaces()) and is_element(self._pair.close)
+        while (yield from cursor.take(*self._noise, _second_half(self._pair))):
+            yield from cursor.spaces()
+        self._markdown.restart()
+        until = markers(*self._ends, self._stem, *source.grammar.triggers, *cursor.stops)
         is_over = False
         while not is_over and (yield from cursor.scan(until, self._output.reasoning)):
             is_over = yield from self._markup()
         if not (is_over or cursor.cut):
             self._output.end_reasoning(cursor.tell())
-        source.quoting.restart()
+        self._markdown.restart()
 
     def _markup(self) -> Reader[bool]:
         """Read the marker at the cursor. True if the reasoning ends with it."""
-        cursor, quoting = self._cursor, self._source.quoting
-        start = cursor.tell()
-        quoting.reach(start)
+        cursor, start = self._cursor, self._cursor.tell()
+        self._markdown.reach(start)
         if end := (yield from cursor.take(*self._ends)):
-            if not (yield from self._is_quoted(start, end)):
-                self._output.end_reasoning(cursor.tell())
-                return True
+            is_over = not (yield from self._is_shown(end))
         elif (yield from cursor.at_end()):
-            self._output.end_reasoning(start)
-            return True
-        elif (yield from self._variant_closer(start)):
-            self._output.end_reasoning(cursor.tell())
-            return True
-        elif (yield from cursor.take(*self._noise)):
-            is_code = quoting.fence or (yield from quoting.span_closes())
-            if not (is_code or (yield from is_mentioned(cursor, start))):
-                return False
+            is_over = yield from Judge(self._source).ends_turn()
         elif (yield from self._final_calls()):
+            return True
+        else:
+            is_over = cursor.tell() == start and (yield from self._variant_closer())
+        if is_over:
+            self._output.end_reasoning(cursor.tell())
             return True
         if cursor.tell() == start:
             yield from cursor.char()
         self._output.reasoning(cursor.slice(start, cursor.tell()))
         return False
 
-    def _variant_closer(self, start: int) -> Reader[bool]:
+    def _is_shown(self, marker: str) -> Reader[bool]:
+        """Whether a marker that would end the reasoning is only quoted or mentioned in it."""
+        markdown, close = self._markdown, self._pair.close
+        if markdown.in_fence:  # models leave fences open, so this one has to close
+            return (yield from markdown.fence_ends_before(close))
+        if (yield from markdown.span_closes()):
+            return True
+        if markdown.starts_line or not (yield from self._cursor.line(1)):
+            return False
+        if marker != close:
+            return is_element(marker) and (yield from self._real_closer_comes())
+        is_in_a_line = self._has_own_lines and markdown.follows_a_word
+        is_out_of_place = is_in_a_line or markdown.follows_a_space
+        return is_out_of_place and (yield from self._another_closer_is_near())
+
+    def _another_closer_is_near(self) -> Reader[bool]:
+        """Meanwhile the reasoning counts as closed, for what comes is most likely the answer."""
+        cursor, output, close = self._cursor, self._output, self._pair.close
+        before, output.reasoning_end = output.reasoning_end, cursor.tell()
+        ahead = yield from cursor.preview(markers(close, self._pair.open), _NEAR)
+        output.reasoning_end = before
+        return (yield from cursor.sees(ahead + close))
+
+    def _real_closer_comes(self) -> Reader[bool]:
+        if not self._closer_comes:
+            self._closer_comes = yield from closer_comes(self._source, self._pair)
+        return self._closer_comes
+
+    def _variant_closer(self) -> Reader[bool]:
         """Consume one. It counts only if the real closer never comes."""
-        cursor, quoting = self._cursor, self._source.quoting
-        if not self._stem or self._closer_comes or not (yield from cursor.sees(self._stem)):
+        cursor, markdown = self._cursor, self._markdown
+        if not self._stem or not (yield from cursor.sees(self._stem)):
             return False
         tag = yield from take_tag(cursor)
-        is_quoted = quoting.fence or quoting.span or quoting.has_opened(tag)
-        if tag and not is_quoted and not (yield from is_mentioned(cursor, start)):
-            self._closer_comes = yield from closer_comes(self._source, self._pair)
-            if not self._closer_comes:
-                return True
-        cursor.seek(start)
-        return False
-
-    def _is_quoted(self, start: int, marker: str) -> Reader[bool]:
-        cursor, quoting = self._cursor, self._source.quoting
-        if start < self._quoted_until:
-            return True
-        is_answer_tag = marker != self._pair.close and is_element(marker)
-        if is_answer_tag and (yield from is_mentioned(cursor, start)):
-            return True
-        if not quoting.fence:
-            return (yield from quoting.span_closes())
-        # Models leave fences open, so this one has to close, and the reasoning after it.
-        resume = cursor.tell()
-        end = yield from quoting.fence_end()
-        if end is None:
+        if not tag.endswith(">") or markdown.has_opened(tag) or (yield from markdown.quotes()):
             return False
-        cursor.seek(end)
-        if (yield from closer_comes(self._source, self._pair)):
-            self._quoted_until = end
-        cursor.seek(resume)
-        return start < self._quoted_until
+        return not (yield from self._real_closer_comes())
 
     def _final_calls(self) -> Reader[bool]:
         """A call in here is a draft, unless the turn ends with it."""
-        cursor, close = self._cursor, self._pair.close
-        start = cursor.tell()
-        run = Run(self._output.emit)
-        are_calls = yield from marked_calls(self._source, run.add)
+        cursor, close, start = self._cursor, self._pair.close, self._cursor.tell()
+        held = HeldEvents(self._output.emit)
+        are_calls = yield from Judge(self._source, held.add).marked_calls()
         end = cursor.tell()
-        before, ran_over, _ = cursor.slice(start, end).partition(close)
-        if ran_over and (run.is_damaged or not are_calls):
-            cursor.seek(start + len(before))
+        if not are_calls:
+            cursor.seek(start + len(cursor.slice(start, end).partition(close)[0]))
             return False
         yield from cursor.spaces()
         yield from cursor.take(close)
-        if are_calls and (yield from cursor.at_end()) and not cursor.cut:
+        if (yield from cursor.at_end()) and not cursor.cut:
             self._output.end_reasoning(start)
-            run.release()
+            held.release()
             return True
+        self._output.remarks["call_in_reasoning"] = "a call inside the reasoning stayed there"
         cursor.seek(end)
         return False

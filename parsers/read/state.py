@@ -1,11 +1,23 @@
-"""Collects events, and keeps the whitespace that only frames markup out of them."""
+"""What the readers of one reply share: its text, its grammar, and the events so far."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from parsers.events import Call, Event, Fragment, Malformed, Reasoning, Text
+from parsers.events import Call, DamagedCall, Event, Fragment, Reasoning, Text
+from parsers.pattern import follows
+from parsers.read.cursor import Cursor, Reader
+from parsers.read.grammar import Grammar
+from parsers.read.markdown import Markdown
+
+Emit = Callable[[Event], object]
+# What the judge has decided that leaves no event.
+Remark = Literal["example", "call_in_reasoning", "made_up_turn_cut"]
 
 
 class Output:
+    """Collects events, and keeps the whitespace that only frames markup out of them."""
+
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.reasoning_end = 0
@@ -15,14 +27,18 @@ class Output:
         self._has_reasoning = False
         self._has_markup = False
         self.called = False  # a call has been read, whole or not
+        self.in_call = False
+        self.in_prose = False  # there has been text since the last call or reasoning
+        self.remarks: dict[Remark, str] = {}
 
     def emit(self, event: Event) -> None:
         if isinstance(event, Fragment):
             if event.text:
                 self.events.append(event)
             return
-        if isinstance(event, Call | Malformed):
+        if isinstance(event, Call | DamagedCall):
             self._has_markup = self.called = True
+            self.in_prose = False
         self.events.append(event)
 
     def text(self, text: str) -> None:
@@ -35,7 +51,7 @@ class Output:
             body = "".join(self._gap) + body
         if self._has_markup and not self.has_text:
             body = _without_gap(body)
-        self.has_text = True
+        self.has_text = self.in_prose = True
         self._gap = [tail] if tail else []
         self.events.append(Text(body))
 
@@ -52,7 +68,7 @@ class Output:
     def end_reasoning(self, offset: int) -> None:
         if not (self.has_text or self.called):  # a later thought is part of the answer
             self.reasoning_end = offset
-        self._has_markup = True
+        self._has_markup, self.in_prose = True, False
         self._reasoning_gap = ["\n"] if self._has_reasoning else []
 
     def finish(self) -> None:
@@ -73,28 +89,36 @@ def _without_gap(text: str) -> str:
     return indentation + body if newline else body
 
 
-class Run:
-    """The events of calls that may yet turn out to be prose. After `sure` whole calls they flow."""
+@dataclass(frozen=True)
+class Source:
+    cursor: Cursor
+    output: Output
+    markdown: Markdown
+    grammar: Grammar
+    tools: Mapping[str, Any]  # each offered tool's parameter schema, by name
+    names: Sequence[str]  # of the tools, longest first
+    reply_at: int  # the text before this offset is the prompt's
+    forced: bool  # the reply begins with a call, even if it has no marker
+    ends: tuple[str, ...] = ()  # what closes the message or the reasoning that is being read
+    in_reasoning: bool = False
 
-    def __init__(self, emit: Callable[[Event], object], sure: int | None = None) -> None:
-        self.released = False
-        self.is_damaged = False
-        self._emit = emit
-        self._sure = sure
-        self._calls = 0
-        self._held: list[Event] = []
+    def say(self, start: int) -> None:
+        """Pass on the text from `start` to the cursor as part of the answer."""
+        start = max(start, self.reply_at)
+        if start < self.cursor.tell():
+            self.output.text(self.cursor.slice(start, self.cursor.tell()))
 
-    def add(self, event: Event) -> None:
-        self._held.append(event)
-        if isinstance(event, Call):
-            self._calls += 1
-        elif isinstance(event, Malformed):
-            self.is_damaged = True
-        if self.released or self._calls == self._sure:
-            self.release()
+    def at_end(self) -> Reader[bool]:
+        """Whether the turn, or the part of it that is being read, would end after a call here."""
+        if (yield from self.cursor.at_end()):
+            return True
+        return (yield from self.cursor.comes(*self.ends, *self.grammar.result_openers))
 
-    def release(self) -> None:
-        self.released = True
-        for event in self._held:
-            self._emit(event)
-        self._held.clear()
+    def call_follows(self) -> Reader[bool]:
+        """Whether a marked call begins here. Consumes nothing."""
+        if not (yield from self.cursor.comes(*self.grammar.triggers)):
+            return False
+        for opening in self.grammar.openings:
+            if (yield from follows(self.cursor, opening, self.names, any_name=True)):
+                return True
+        return False

@@ -1,8 +1,9 @@
 """The part of a gate that decides whether the client gets a call now, later or never."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterable, Iterator
 
-from parsers import Call, CallStart, Fragment, Malformed
+from parsers import Call, CallStart, DamagedCall, Fragment
 from proxy.errors import GuaranteeError
 from proxy.events import CallEnd, TurnEvent
 from proxy.prompt.guard import Restorer
@@ -10,11 +11,12 @@ from proxy.schema.validation import Checked, check, is_quick
 from proxy.turn.job import Turn
 from proxy.turn.loops import CallLoop
 from proxy.turn.outcome import Passed, StopCause
-from proxy.turn.release import call_start, explain, whole_call
 from proxy.turn.steps import Count, Note
 
 # What a gate hands its driver: an event for the client, or something for the trace.
 Item = TurnEvent | Note | Count
+
+_LONGEST_CARRIED_ID = 16
 
 
 class Admission:
@@ -22,7 +24,7 @@ class Admission:
 
     def __init__(self, turn: Turn) -> None:
         self.passed: list[Passed] = []
-        self.held: list[Call | Malformed] = []
+        self.held: list[Call | DamagedCall] = []
         self.refused: str | None = None
         self.left_out = False
         self.halt: StopCause | None = None
@@ -50,18 +52,21 @@ class Admission:
         if self._streaming:
             yield Fragment(self._streaming(fragment.text))
 
-    def end(self, call: Call | Malformed) -> Iterator[Item]:
+    def end(self, call: Call | DamagedCall) -> Iterator[Item]:
         if self._streaming:
             self._streaming = None
             yield from self._end_streamed(call)
-        elif isinstance(call, Malformed) and call.cut:
+        elif isinstance(call, DamagedCall) and call.cut:
             self.left_out = True
-            yield Note("dropped", "the token limit cut a call, and clients would run its stump")
+            yield Note("call_cut", "the token limit cut a call, and clients would run its stump")
+        elif isinstance(call, DamagedCall) and call.abandoned:
+            self.left_out = True
+            yield Note("dropped", "the model broke off a call, and began again")
         elif not self._may_be_meant(call):
             yield from self._refuse(call.name)
         elif self._is_one_too_many():
             yield from self._end_at_one()
-        elif isinstance(call, Malformed):
+        elif isinstance(call, DamagedCall):
             self._hold(call)
         else:
             yield from self._end_whole(call)
@@ -73,21 +78,21 @@ class Admission:
             self.left_out = True
             yield Note("dropped", f"the reply was cut after {self._repeats} further repeats")
 
-    def _may_be_meant(self, call: Call | Malformed) -> bool:
-        """A wreck may have been meant for a tool that is allowed, whatever is left of its name."""
+    def _may_be_meant(self, call: Call | DamagedCall) -> bool:
+        """A damaged call may be meant for a tool that is allowed, whatever is left of its name."""
         if self._turn.permits(call.name):
             return True
-        is_garbled = isinstance(call, Malformed) and call.name not in self._turn.schemas
+        is_garbled = isinstance(call, DamagedCall) and call.name not in self._turn.schemas
         return is_garbled and bool(self._turn.tools)
 
     def _refuse(self, name: str) -> Iterator[Item]:
         self.refused, self.left_out = name, True
-        yield Note("dropped", f"tool_choice rules out a call to {name or 'a tool'}")
+        yield Note("call_ruled_out", f"tool_choice rules out a call to {name or 'a tool'}")
 
     def _is_one_too_many(self) -> bool:
         if self._turn.conversation.parallel_calls:
             return False
-        # A wreck may be a false start, after which the real call comes.
+        # A damaged call may be beyond mending, and then the next one takes its place.
         return bool(self.passed) or any(isinstance(call, Call) for call in self.held)
 
     def _end_at_one(self) -> Iterator[Item]:
@@ -104,9 +109,9 @@ class Admission:
         tool = turn.tools.get(name)
         return tool is None or not (tool.strict or tool.sent_whole)
 
-    def _end_streamed(self, call: Call | Malformed) -> Iterator[Item]:
+    def _end_streamed(self, call: Call | DamagedCall) -> Iterator[Item]:
         """It was sent as it was written, and is beyond mending."""
-        if isinstance(call, Malformed):
+        if isinstance(call, DamagedCall):
             why = call.reason or "it cannot be read"
             yield Note("unmended", f"{call.name} was streamed, and broke off: {why}")
             yield CallEnd(whole=False)
@@ -142,7 +147,7 @@ class Admission:
         yield Count("parsed")
         yield from whole_call(call.name, checked.json, call)
 
-    def _hold(self, call: Call | Malformed) -> None:
+    def _hold(self, call: Call | DamagedCall) -> None:
         self.held.append(call)
         self._repeats = 0
 
@@ -151,10 +156,32 @@ class Admission:
         self._repeats += 1
         if self._loop.is_endless():
             self.halt = StopCause.LOOP
-            yield Note("stopped", "the model went on repeating the same calls")
+            yield Note("loop_cut", "the model went on repeating the same calls")
 
     def _check(self, call: Call) -> Checked:
         arguments = self._turn.restored(call.arguments)
         if tool := self._turn.tools.get(call.name):
             return check(tool.parameters, arguments, strict=tool.strict)
         return Checked(arguments)
+
+
+def call_start(name: str, written_id: str) -> CallStart:
+    """Its id is always unique. It carries the model's own, so the next prompt can repeat that."""
+    unique = f"call_{secrets.token_hex(8)}"
+    is_plain = written_id.isascii() and written_id.isalnum()
+    if is_plain and len(written_id) <= _LONGEST_CARRIED_ID:
+        return CallStart(name, f"{unique}-{written_id}")
+    return CallStart(name, unique)
+
+
+def whole_call(name: str, arguments: str, found: Call | DamagedCall) -> tuple[TurnEvent, ...]:
+    written_id = found.id if isinstance(found, Call) else ""
+    return call_start(name, written_id), Fragment(arguments), CallEnd()
+
+
+def explain(name: str, changes: Iterable[str], *, offered: bool) -> Iterator[Note]:
+    """Each way in which what the client gets is not simply what the model wrote."""
+    for change in changes:
+        yield Note("repaired", f"{name}: {change}")
+    if not offered:
+        yield Note("unknown_tool", f"{name} was not offered; the client can tell the model so")

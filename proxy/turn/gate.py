@@ -1,9 +1,8 @@
 """One completion on its way to the client: tokens in, checked events out, and then an outcome."""
 
-import re
 from collections.abc import Iterable, Iterator
 
-from parsers import Call, CallStart, Event, Fragment, Malformed, Parser, Reasoning, Skipped, Text
+from parsers import Call, CallStart, DamagedCall, Event, Fragment, Parser, Reasoning, Skipped, Text
 from parsers.markup import StopStrings
 from proxy.backends.base import Token
 from proxy.events import ScoredText, TurnEvent
@@ -14,7 +13,6 @@ from proxy.turn.loops import TextLoop
 from proxy.turn.outcome import Outcome, StopCause
 from proxy.turn.steps import Count, Note, Read
 
-_FENCE = re.compile(r"^[ \t]*(?:```|~~~)", re.MULTILINE)
 _ENOUGH_TO_TELL = 256  # characters
 _CHARS_IN_A_TOKEN = 3  # on average, and on the low side
 _MOST_CHARS_IN_A_TOKEN = 6
@@ -45,8 +43,6 @@ class Gate:
         self._spans: list[tuple[int, int, str]] = []
         self._held_back: list[TurnEvent] = []
         self._loop = TextLoop(turn.settings.loop_seconds) if turn.settings.loop_guard else None
-        self._in_call = False
-        self._has_new_prose = False  # since the latest sign of a loop
         self._has_text = False
         self._text_after_calls = False
         self._skipped = False
@@ -88,6 +84,7 @@ class Gate:
         if self._ending in (StopCause.LIMIT, StopCause.LOOP):
             items += self._calls.drop_repeats()
         items += self._flush()
+        items += [Note(kind, text) for kind, text in self._parser.remarks.items()]
         return self._hold_back(items) if self._turn.holds_back else items
 
     def outcome(self) -> Outcome:
@@ -154,7 +151,6 @@ class Gate:
     def _reasoning(self, text: str) -> Iterator[Item]:
         self._reasoning_since = self._parser.reasoning_end
         self._reasoning_pieces = self._pieces
-        self._has_new_prose = True
         if not self._step.second_try:
             yield Reasoning(self._restore_reasoning(text))
 
@@ -181,7 +177,6 @@ class Gate:
 
     def _at_repetition(self, loop: TextLoop) -> Iterator[Item]:
         in_value = self._is_in_value()
-        self._has_new_prose = False
         if self.halted or not loop.is_endless(in_value=in_value):
             return
         may_go_on = not (self._step.second_try or self._calls.has_calls)
@@ -197,16 +192,11 @@ class Gate:
 
     def _is_in_value(self) -> bool:
         """Whether the model is writing data: an argument, a formatted answer or a code block."""
-        if self._in_call:
+        if self._parser.in_call:
             return True
-        reply = self._parser.written()
-        if not self._has_new_prose:  # the parser holds a call whose name is still to come
-            return not reply[-_ENOUGH_TO_TELL:].isspace()
         if self._is_reasoning():
             return False
-        if self._turn.conversation.response_schema is not None:
-            return True
-        return len(_FENCE.findall(reply[self._parser.reasoning_end :])) % 2 == 1
+        return self._turn.conversation.response_schema is not None or self._parser.in_fence
 
     def _cut_reasoning(self) -> Iterator[Item]:
         self._ending = StopCause.REASONING_CUT
@@ -227,12 +217,11 @@ class Gate:
         is_before_calls = not self._held_back and isinstance(event, Text | ScoredText | Reasoning)
         return is_before_calls and self._turn.holds_back == "calls"
 
-    def _call(self, event: CallStart | Fragment | Call | Malformed) -> Iterator[Item]:
+    def _call(self, event: CallStart | Fragment | Call | DamagedCall) -> Iterator[Item]:
         self._reasoning_since = None
         if isinstance(event, Fragment):
             yield from self._calls.fragment(event)
             return
-        self._in_call = isinstance(event, CallStart)
         yield from self._flush()
         if self._stops.matched:
             return
@@ -245,7 +234,6 @@ class Gate:
 
     def _text(self, text: str) -> Iterable[Item]:
         self._reasoning_since = None
-        self._has_new_prose = True
         if self._step.after_reasoning and not self._has_text:
             text = text.lstrip("\n")
         if self._calls.has_calls:
@@ -276,7 +264,7 @@ class Gate:
         return max(self._parser.reasoning_end, last_call_end) - self._shift()
 
 
-def _span(call: Call | Malformed) -> tuple[int, int, str]:
+def _span(call: Call | DamagedCall) -> tuple[int, int, str]:
     if isinstance(call, Call):
         return call.start, call.end, "call"
     return call.start, call.start + len(call.text), "malformed"

@@ -13,7 +13,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Literal
 
-from parsers import Call, Event, Malformed, Parser
+from parsers import Call, DamagedCall, Event, Parser
 from parsers.detect import GENERIC
 from parsers.phases import enter_answer
 from parsers.values import ValueEnd, tojson
@@ -209,7 +209,7 @@ class CallList:
     """Reads a JSON list of calls as it is written, and leaves out its exact repeats."""
 
     def __init__(self, schemas: Mapping[str, Any]) -> None:
-        self.calls: list[Call | Malformed] = []
+        self.calls: list[Call | DamagedCall] = []
         self.repeats = 0
         self._repeats_in_a_row = 0
         self._seen: set[Hashable] = set()
@@ -234,7 +234,7 @@ class CallList:
         for event in events:
             if isinstance(event, Call):
                 self._add_call(event)
-            elif isinstance(event, Malformed) and event.name and not event.cut:
+            elif isinstance(event, DamagedCall) and event.name and not event.cut:
                 self._keep(event)
 
     def _add_call(self, call: Call) -> None:
@@ -247,6 +247,6 @@ class CallList:
         self._repeats_in_a_row = 0
         self._keep(call)
 
-    def _keep(self, call: Call | Malformed) -> None:
+    def _keep(self, call: Call | DamagedCall) -> None:
         """The list is no part of the reply, so a call has no place in that."""
         self.calls.append(replace(call, start=0, arguments_at=0))

@@ -8,14 +8,13 @@ writes only that value. If that does not help, the next try starts again from th
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from parsers import Call, Malformed, Parser
-from parsers.values import to_json
+from parsers import Call, DamagedCall, Parser
+from parsers.schema import Schema
+from parsers.values import Members, join_members, split_members, to_json
 from proxy.conversation import Tool
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import Checked, Fault
-from proxy.turn import members
 from proxy.turn.job import Turn
-from proxy.turn.members import Members
 from proxy.turn.rewriting import arguments_so_far, opening, writes_json
 from proxy.turn.steps import (
     Ask,
@@ -42,12 +41,12 @@ class Draft:
     cut: bool = False  # a limit ended the mending
 
 
-def first_draft(turn: Turn, tool: Tool, call: Call | Malformed) -> Plan[Draft]:
+def first_draft(turn: Turn, tool: Tool, call: Call | DamagedCall) -> Plan[Draft]:
     if isinstance(call, Call):
         return (yield from _judge(turn, tool, call.arguments))
     path = (call.key,) if call.key else ()
     fault = Fault(path, "", call.reason or "it cannot be read")
-    return Draft(fault, None, members.split(call.sound), call.key)
+    return Draft(fault, None, split_members(call.sound), call.key)
 
 
 def _judge(turn: Turn, tool: Tool, arguments: str) -> Plan[Draft]:
@@ -55,11 +54,14 @@ def _judge(turn: Turn, tool: Tool, arguments: str) -> Plan[Draft]:
     fault = checked.fault
     if fault is None:
         return Draft(None, checked.json, changes=checked.changes)
-    written = members.split(arguments)
+    written = split_members(arguments)
     if not fault.path:
         return Draft(fault, checked.json)
     key = str(fault.path[0])
-    written.pop(key, None)
+    if written.pop(key, None) is None:
+        # The missing value may stand under a key of the model's own, which must not go out too.
+        schema = Schema.of(tool.parameters)
+        written = {each: value for each, value in written.items() if schema.provides_for(each)}
     if fault.keyword == "additionalProperties" and len(fault.path) == 1:
         # The model may have meant it under another name, so it goes on by itself.
         return Draft(fault, checked.json, written)
@@ -78,8 +80,9 @@ class Mending:
 
     def run(self, draft: Draft, attempts: int) -> Plan[Draft]:
         """A valid draft, or else the last one that could be read."""
-        stalled = False
+        name, stalled = self._tool.name, False
         for number in range(attempts):
+            yield from Note("asked_again", f"the model was asked again for its call to {name}")
             keeps = not stalled and self._can_keep(draft, is_last=0 < number == attempts - 1)
             if keeps:
                 written, readings = yield from self._go_on(draft)
@@ -92,7 +95,7 @@ class Mending:
                 return new
             else:
                 why = f"it is invalid at {new.fault}"
-            yield from Note("rejected", f"the new call to {self._tool.name} is no use: {why}")
+            yield from Note("rejected", f"the new call to {name} is no use: {why}")
             stalled = keeps and new.key == draft.key
             draft = new
             if written.cut:
@@ -120,7 +123,7 @@ class Mending:
             constraints = relaxations(lambda to: to.member(self._tool, draft.key), draft.fault)
             written = yield from ask_value(self._step(prompt, None), constraints)
             value = to_json(written.text, whole=False)
-            going_on = None if value is None else members.join({draft.key: value})
+            going_on = None if value is None else join_members({draft.key: value})
         else:
             written = yield from self._step(prompt, self._call_end(kept))
             going_on = self._read(kept, written)
@@ -147,7 +150,7 @@ class Mending:
         if is_free and self._said.startswith(prompt.text):
             retry += 1
         self._asked.append((prompt.text, is_free))
-        return Ask("mend", prompt, until=until, retry=retry)
+        return Ask("mend", prompt, until=until, retry=retry, is_parsed=is_free)
 
     def _call_end(self, kept: str) -> Watcher:
         return call_end(self._turn, opening(self._turn, self._tool.name) + kept)
@@ -163,11 +166,8 @@ class Mending:
         if is_object and (found := to_json(text, whole=writes_json(turn.format))):
             return found
         reply = opening(turn, tool.name) + text.lstrip()
-        parser = Parser(turn.format, {tool.name: tool.parameters}, forced=True)
-        for event in parser.feed(reply) + parser.finish("length" if written.cut else "stop"):
-            if isinstance(event, Call | Malformed):
-                return event.arguments if isinstance(event, Call) else None
-        return None
+        first = next(iter(calls_in(turn, reply, cut=written.cut)), None)
+        return first.arguments if isinstance(first, Call) and first.name == tool.name else None
 
     def _best(self, readings: list[str]) -> Plan[Draft | None]:
         drafts = []
@@ -182,19 +182,26 @@ class Mending:
 def _completions(draft: Draft, readings: tuple[str | None, ...]) -> Iterator[str]:
     """The sound arguments, letter for letter, with what each reading adds to them."""
     for reading in filter(None, readings):
-        added = {k: value for k, value in members.split(reading).items() if k not in draft.sound}
+        added = {k: value for k, value in split_members(reading).items() if k not in draft.sound}
         if not draft.key or draft.key in added:
-            yield members.join(draft.sound | added)
+            yield join_members(draft.sound | added)
+
+
+def calls_in(turn: Turn, reply: str, *, cut: bool) -> list[Call | DamagedCall]:
+    """The calls of a text whose opening we wrote."""
+    parser = Parser(turn.format, turn.schemas, forced=True)
+    events = parser.feed(reply) + parser.finish("length" if cut else "stop")
+    calls = (event for event in events if isinstance(event, Call | DamagedCall))
+    return [call for call in calls if isinstance(call, Call) or not call.abandoned]
 
 
 def call_end(turn: Turn, opened: str, count: int = 1) -> Watcher:
-    """Ends a completion after `count` whole calls, of which the first begins with `opened`."""
+    """Ends a completion after `count` whole calls, counted from the start of `opened`."""
     parser = Parser(turn.format, turn.schemas, forced=True)
-    parser.feed(opened)
-    found: list[Call] = []
+    found = [event for event in parser.feed(opened) if isinstance(event, Call)]
 
     def is_past(piece: str) -> bool:
         found.extend(event for event in parser.feed(piece) if isinstance(event, Call))
-        return len(found) >= count
+        return len(found) >= count or parser.stopped
 
     return is_past

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from parsers import Call, Format, Malformed
+from parsers import Call, DamagedCall, Format
 from parsers.phases import close_reasoning, closed_reasoning
 from proxy.backends.base import Token
 from proxy.events import TurnEvent
@@ -28,7 +28,7 @@ class Passed:
 
     name: str
     arguments: str
-    found: Call | Malformed  # what the model first wrote for it
+    found: Call | DamagedCall  # what the model first wrote for it
     rewritten: bool  # it is not what that text plainly says
 
 
@@ -42,7 +42,7 @@ class Outcome:
     reasoning_end: int = 0
     ending: StopCause = StopCause.NATURAL
     passed: tuple[Passed, ...] = ()
-    held: tuple[Call | Malformed, ...] = ()  # each needs mending, or waits behind one that does
+    held: tuple[Call | DamagedCall, ...] = ()  # each needs mending, or waits behind one that does
     has_text: bool = False
     text_after_calls: bool = False
     withheld: str = ""  # text that has to fit a response format before it goes out

@@ -4,18 +4,24 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
-from parsers import Call, Envelope, Format, Invocation, Json, Literal, Malformed, Span, write_calls
+from parsers import (
+    Call,
+    DamagedCall,
+    Envelope,
+    Format,
+    Invocation,
+    Json,
+    Literal,
+    Span,
+    write_calls,
+)
 from parsers.phases import enter_calls
-from parsers.values import from_json
+from parsers.values import Members, from_json, join_members
 from parsers.writer import write_arguments, write_opening
 from proxy.prompt.builder import Prompt
-from proxy.turn import members
 from proxy.turn.job import Turn
-from proxy.turn.members import Members
 from proxy.turn.outcome import Outcome, Passed
 from proxy.turn.steps import continued
-
-_LONGEST_HEADER = 512
 
 
 def writes_json(fmt: Format) -> bool:
@@ -27,12 +33,16 @@ def opening(turn: Turn, name: str | None, earlier: Sequence[Passed] = ()) -> str
     fmt = turn.format
     before = ""
     if earlier:
-        section = fmt.section or Span()
-        before = _calls(turn, earlier).removesuffix(section.close) + fmt.separator
+        before = open_run(turn, earlier) + fmt.separator
         fmt = replace(fmt, section=None, first_index=fmt.first_index + len(earlier))
     written = write_opening(fmt, turn.guarded(name), _new_id())
     # A final space would split a token that the model knows with its space in front.
     return before + written.rstrip(" ")
+
+
+def open_run(turn: Turn, calls: Sequence[Passed]) -> str:
+    """The `calls`, with room for more after them."""
+    return _calls(turn, calls).removesuffix((turn.format.section or Span()).close)
 
 
 def before_calls(outcome: Outcome) -> Prompt:
@@ -41,13 +51,12 @@ def before_calls(outcome: Outcome) -> Prompt:
 
 
 def before_arguments(
-    turn: Turn, outcome: Outcome, earlier: Sequence[Passed], call: Call | Malformed
+    turn: Turn, outcome: Outcome, earlier: Sequence[Passed], call: Call | DamagedCall
 ) -> Prompt:
     """The model's own text up to the call's arguments if that is sound, and otherwise ours."""
-    header = outcome.reply[max(call.arguments_at - _LONGEST_HEADER, 0) : call.arguments_at]
     lost_markers = turn.profile.info.drops_control_tokens
     follows_damage = any(passed.rewritten for passed in earlier)
-    if call.name not in header or lost_markers or follows_damage:
+    if not call.arguments_at or lost_markers or follows_damage:
         return continued(before_calls(outcome), opening(turn, call.name, earlier))
     # The parser's offset lies before the padding that the format writes after a header.
     ours = opening(turn, call.name)
@@ -59,8 +68,8 @@ def arguments_so_far(fmt: Format, sound: Members, key: str) -> str:
     """The `sound` arguments, and then the opening of `key` if there is one."""
     if writes_json(fmt):
         unfinished = sound | {key: ""} if key else sound
-        return members.join(unfinished).removesuffix("}").rstrip()
-    written = write_arguments(fmt, from_json(members.join(sound)), key or None)
+        return join_members(unfinished).removesuffix("}").rstrip()
+    written = write_arguments(fmt, from_json(join_members(sound)), key or None)
     if isinstance(fmt.arguments, Literal) and not key:
         return written.removesuffix(fmt.arguments.close)
     return written

@@ -189,7 +189,7 @@ class _Driver:
                 await self._deliver(items)
             return gate.halted
 
-        request = self._request(step.prompt, step.opening, step.retry)
+        request = self._without_stops(self._request(step.prompt, step.opening, step.retry))
         request = replace(request, logprobs=self._job.conversation.logprobs)
         if step.must_write:
             options = {**dict(request.abilities.no_empty_reply), **request.options}
@@ -206,6 +206,8 @@ class _Driver:
     async def _ask(self, step: Ask) -> Generated:
         request = self._request(step.prompt, retry=step.retry)
         request = replace(request, schema=step.constraint, logprobs=step.logprobs)
+        if step.is_parsed:
+            request = self._without_stops(request)
         return await self._collect(step, request, self.meter)
 
     async def _poll(self, step: Poll) -> Generated:
@@ -257,6 +259,12 @@ class _Driver:
         return replace(
             request, max_tokens=self.meter.tokens_left, options=options, reasoning_tags=tags
         )
+
+    def _without_stops(self, request: Completion) -> Completion:
+        """Only the parser can tell a marker that ends the turn from one in a value or in prose."""
+        if self._turn.profile.info.drops_control_tokens:  # but then it never sees one
+            return request
+        return replace(request, stop=())
 
     async def _complete(
         self,

@@ -1,29 +1,26 @@
 """The calls that a gate held back: each is mended if need be, and goes out in its place."""
 
-import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 
-from parsers import Call, Malformed, Parser
-from parsers.markup import MARKER, call_trigger
+from parsers import Call, DamagedCall
+from parsers.values import canonical, exact_value
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.prompt.guard import Restorer
+from proxy.turn.admission import explain, whole_call
 from proxy.turn.job import Turn
 from proxy.turn.logprobs import scored
-from proxy.turn.mending import Draft, Mending, call_end, first_draft
+from proxy.turn.mending import Draft, Mending, call_end, calls_in, first_draft
 from proxy.turn.outcome import Outcome, Passed
-from proxy.turn.release import explain, whole_call
-from proxy.turn.rewriting import before_arguments, before_calls, opening
+from proxy.turn.rewriting import before_arguments, before_calls, open_run, opening
 from proxy.turn.steps import Ask, Count, Note, Plan, Send, continued
-
-_HEADER = 100  # characters of a wreck in which its name would stand
 
 
 @dataclass(frozen=True)
 class Settled:
     calls: tuple[Passed, ...]  # all that the client has, from the gate or from here
-    as_text: bool = False  # a wreck went out as text
+    as_text: bool = False  # a damaged call went out as text
     cut: bool = False  # a call was lost to a limit
 
 
@@ -39,8 +36,8 @@ class Settling:
     def run(self) -> Plan[Settled]:
         while self._waiting and not self._has_enough():
             call = self._waiting.popleft()
-            if isinstance(call, Malformed):
-                yield from self._wreck(call)
+            if isinstance(call, DamagedCall):
+                yield from self._damaged(call)
             else:
                 yield from self._named(call)
         if self._waiting:
@@ -50,98 +47,63 @@ class Settling:
     def _has_enough(self) -> bool:
         return bool(self._passed) and not self._turn.conversation.parallel_calls
 
-    def _wreck(self, wreck: Malformed) -> Plan[None]:
-        if self._is_false_start(wreck):
-            yield from Note("dropped", "the model abandoned a call's opening, and began again")
-            return
-        count = self._calls_in(wreck)
-        if wreck.name in self._turn.tools and count == 1:
-            yield from self._named(wreck)
-            return
-        why = wreck.reason or "it cannot be read"
-        yield from Note("faulty", f"a call is damaged beyond its arguments: {why}")
-        name = self._name_in(wreck) if count == 1 else None
-        # Where the wreck hints at its tool, one try is free and the others are for the arguments.
-        attempts = min(self._turn.attempts, 1) if name else self._turn.attempts
-        for number in range(attempts):
-            if calls := (yield from self._write_again(wreck, count, number)):
-                for call in calls:
-                    yield from self._named(replace(call, arguments_at=0), instead_of=wreck)
-                return
-        if name:
-            yield from self._named(replace(wreck, name=name, arguments_at=0), spent=attempts)
+    def _damaged(self, call: DamagedCall) -> Plan[None]:
+        turn, count = self._turn, len(self._passed)
+        is_plainly_named = bool(call.name and call.arguments_at) and turn.permits(call.name)
+        if call.name in turn.tools or is_plainly_named:
+            yield from self._named(call)
         else:
-            yield from self._give_up(wreck, "its name or its end cannot be found")
+            yield from self._unnamed(call)
+        if len(self._passed) > count and turn.conversation.parallel_calls:
+            yield from self._ask_for_overrun_calls(call)
 
-    def _is_false_start(self, wreck: Malformed) -> bool:
-        """An opening with nothing after it, which the next call begins anew."""
-        if not self._waiting or wreck.name not in ("", self._waiting[0].name):
-            return False
-        return self._is_only_opening(wreck)
-
-    def _is_only_opening(self, wreck: Malformed) -> bool:
-        if wreck.text.rstrip() in opening(self._turn, wreck.name or None):
-            return True
-        has_header = self._outcome.reply.startswith(wreck.text, wreck.start)
-        return has_header and wreck.start + len(wreck.text.rstrip()) <= wreck.arguments_at
-
-    def _calls_in(self, wreck: Malformed) -> int:
-        """An unclosed value can swallow the next call, which mending only one would make vanish."""
-        opener = call_trigger(self._turn.format)
-        if opener and opener in wreck.text:
-            return max(sum(map(self._is_begun, wreck.text.split(opener)[1:])), 1)
-        names = "|".join(map(re.escape, self._turn.tools))
-        return max(len(re.findall(rf'\b(?:{names})["(]', wreck.text)), 1)
-
-    def _is_begun(self, after_opener: str) -> bool:
-        """An opener with only markup after it is a misspelt closer."""
-        if any(name in after_opener for name in self._turn.tools):
-            return True
-        return bool(re.search(r"\w", MARKER.sub("", after_opener)))
-
-    def _name_in(self, wreck: Malformed) -> str | None:
-        """The one offered tool that a garbled header names."""
-        header = wreck.name or wreck.text[:_HEADER]
-        found = [name for name in self._turn.tools if name in header]
-        longest = max(found, key=len, default=None)
-        is_only_one = longest is not None and all(name in longest for name in found)
-        is_plain_name = bool(wreck.name and wreck.arguments_at)  # of a tool that was not offered
-        return longest if is_only_one and not is_plain_name else None
-
-    def _write_again(self, wreck: Malformed, count: int, number: int) -> Plan[list[Call]]:
-        """`count` whole calls in the wreck's place, or none."""
+    def _unnamed(self, damaged: DamagedCall) -> Plan[None]:
+        """The model writes the whole call again, which has to be one to an offered tool."""
         turn = self._turn
-        name = wreck.name if wreck.name in turn.tools else None
-        opened = opening(turn, name)
-        prompt = continued(before_calls(self._outcome), opening(turn, name, self._passed))
-        try:
-            written = yield from Ask(
-                "mend", prompt, until=call_end(turn, opened, count), retry=number + 1
-            )
-        except CallwrightError as error:
-            yield from self._survive(error, must_hold=turn.forced)
-            return []
-        parser = Parser(turn.format, turn.schemas, forced=True)
-        events = parser.feed(opened + written.text)
-        events += parser.finish("length" if written.cut else "stop")
-        found = [event for event in events if isinstance(event, Call | Malformed)][:count]
-        calls = [
-            call for call in found if isinstance(call, Call) and self._may_replace(call, wreck)
-        ]
-        if written.text.strip() and len(calls) == count:
-            return calls
-        self._cut |= written.cut
-        yield from Note("rejected", "the model did not write the call again in a readable way")
-        return []
+        yield from Note("faulty", f"a call is damaged beyond its arguments: {damaged.reason}")
+        for number in range(turn.attempts):
+            yield from Note("asked_again", "the model was asked again for a whole call")
+            found = yield from self._ask(opening(turn, None, self._passed), retry=number + 1)
+            if found and isinstance(found[0], Call) and found[0].name in turn.tools:
+                yield from self._named(replace(found[0], arguments_at=0), instead_of=damaged)
+                return
+            yield from Note("rejected", "the model did not write the call again in a readable way")
+        yield from self._give_up(damaged, "its name cannot be found")
 
-    def _may_replace(self, call: Call, wreck: Malformed) -> bool:
-        """A garbled header must not become a call to a tool that nobody has heard of."""
-        if call.name in self._turn.tools:
-            return True
-        return call.name == wreck.name and self._turn.permits(call.name)
+    def _ask_for_overrun_calls(self, damaged: DamagedCall) -> Plan[None]:
+        """An unclosed value can run over the next calls. The model goes on, and writes them anew.
+
+        A name that the mended call holds stood in a value, and was no call.
+        """
+        mended = self._passed[-1]
+        named = Counter(damaged.other_names)
+        named[mended.name] -= not damaged.name
+        missing = Counter({name: n - mended.arguments.count(name) for name, n in named.items()})
+        if not (missing := +missing):
+            return
+        yield from Note("asked_again", "the model was asked for the calls after a damaged one")
+        found = yield from self._ask(open_run(self._turn, self._passed), missing.total())
+        for call in found:
+            is_new = isinstance(call, Call) and not _is_repeat(call, mended)
+            if is_new and missing[call.name] > 0 and call.name in self._turn.tools:
+                missing[call.name] -= 1
+                yield from self._named(replace(call, arguments_at=0), instead_of=damaged)
+
+    def _ask(self, opened: str, count: int = 1, retry: int = 0) -> Plan[list[Call | DamagedCall]]:
+        """The next calls after `opened`, which holds those that have passed."""
+        turn, known = self._turn, len(self._passed)
+        prompt = continued(before_calls(self._outcome), opened)
+        until = call_end(turn, opened, known + count)
+        try:
+            written = yield from Ask("mend", prompt, until=until, retry=retry, is_parsed=True)
+        except CallwrightError as error:
+            yield from self._survive(error, must_hold=turn.forced and not known)
+            return []
+        self._cut |= written.cut
+        return calls_in(turn, opened + written.text, cut=written.cut)[known:]
 
     def _named(
-        self, call: Call | Malformed, *, instead_of: Malformed | None = None, spent: int = 0
+        self, call: Call | DamagedCall, *, instead_of: DamagedCall | None = None
     ) -> Plan[None]:
         turn = self._turn
         tool = turn.tools.get(call.name) or Tool.of(call.name, None, {})
@@ -149,7 +111,7 @@ class Settling:
         draft = first
         if first.fault:
             yield from Note("faulty", f"the call to {tool.name} is faulty at {first.fault}")
-            draft = yield from self._mend(tool, call, first, turn.attempts - spent)
+            draft = yield from self._mend(tool, call, first)
         found = instead_of or call
         if draft.fault:
             # What the model wrote first is no worse than a later version that is also invalid.
@@ -164,13 +126,12 @@ class Settling:
             yield from Count("parsed")
             yield from self._release(tool, call, draft, bool(draft.changes))
 
-    def _mend(self, tool: Tool, call: Call | Malformed, first: Draft, attempts: int) -> Plan[Draft]:
+    def _mend(self, tool: Tool, call: Call | DamagedCall, first: Draft) -> Plan[Draft]:
         turn, outcome = self._turn, self._outcome
         start = before_arguments(turn, outcome, self._passed, call)
+        mending = Mending(turn, tool, start, outcome.up_to().text)
         try:
-            return (
-                yield from Mending(turn, tool, start, outcome.up_to().text).run(first, attempts)
-            )
+            return (yield from mending.run(first, turn.attempts))
         except CallwrightError as error:
             yield from self._survive(error, must_hold=self._must_hold(tool, first))
             return first
@@ -185,26 +146,25 @@ class Settling:
             raise error
         yield from Note("rejected", f"the backend failed while mending: {error.message}")
 
-    def _unmended(self, tool: Tool, call: Call | Malformed, draft: Draft) -> Plan[None]:
+    def _unmended(self, tool: Tool, call: Call | DamagedCall, draft: Draft) -> Plan[None]:
         if draft.json is not None and not tool.strict:
             yield from Note("unmended", f"{tool.name} went out invalid at {draft.fault}")
             yield from Count("failed")
-            yield from self._release(tool, call, draft, rewritten=isinstance(call, Malformed))
+            yield from self._release(tool, call, draft, rewritten=isinstance(call, DamagedCall))
             return
         self._cut |= draft.cut
         yield from self._give_up(call, f"it is invalid at {draft.fault}", strict=tool.strict)
 
-    def _give_up(self, call: Call | Malformed, why: str, *, strict: bool = False) -> Plan[None]:
+    def _give_up(self, call: Call | DamagedCall, why: str, *, strict: bool = False) -> Plan[None]:
         turn = self._turn
         yield from Count("failed")
         if self._cut or self._outcome.cut:
             self._cut = True
-            yield from Note("dropped", f"no tokens were left to mend a call: {why}")
+            yield from Note("call_cut", f"no tokens were left to mend a call: {why}")
             return
         if strict or turn.forced or isinstance(call, Call):
             raise GuaranteeError(f"the model's call to tool {call.name!r} cannot be used: {why}")
-        has_no_place = turn.conversation.response_schema is not None
-        if has_no_place or self._is_only_opening(call):
+        if turn.conversation.response_schema is not None:
             yield from Note("dropped", f"a call could not be mended: {why}")
             return
         self._as_text = True
@@ -213,9 +173,14 @@ class Settling:
         yield from Send((scored(text, (), turn.conversation.logprobs is not None),))
 
     def _release(
-        self, tool: Tool, found: Call | Malformed, draft: Draft, rewritten: bool
+        self, tool: Tool, found: Call | DamagedCall, draft: Draft, rewritten: bool
     ) -> Plan[None]:
         arguments = draft.json or "{}"
         yield from explain(tool.name, draft.changes, offered=tool.name in self._turn.tools)
         self._passed.append(Passed(tool.name, arguments, found, rewritten))
         yield from Send(whole_call(tool.name, arguments, found))
+
+
+def _is_repeat(call: Call, passed: Passed) -> bool:
+    written, known = (canonical(exact_value(each.arguments)) for each in (call, passed))
+    return call.name == passed.name and written == known

@@ -68,6 +68,7 @@ class Ask(Step[Generated]):
     retry: int = 0  # above 0 it is sampled anew, to come out differently
     logprobs: int | None = None
     relay: Callable[[Token], Iterable[TurnEvent]] | None = None
+    is_parsed: bool = False  # `until` is a parser's, and knows where the model's turn ends
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from parsers import Call, Parser, Text
+from parsers import Call, DamagedCall, Parser, Text, parse
 from parsers.presets import PRESETS
 from tests.parsers.reading import TOOLS, Reply, read_any_split
 from tests.samples import MINT, hermes
@@ -253,15 +253,29 @@ def test_functionary_v32_goes_on_from_the_prompt():
 @pytest.mark.parametrize(
     ("text", "count"),
     [
-        (f"<tool_call>\n{{{BARE_RING}}}\n</tool_call>", 1),
-        (f"<tool_call>\n{{{BARE_RING}\n</tool_call>", 1),
-        (f"<tool_call>\n```json\n{BARE_RING}\n```\n</tool_call>", 1),
         (f"<tool_call>\n{BARE_RING}\n{BARE_RING}\n</tool_call>", 2),
         ('<tool_call>\n<function="ring">\n</function>\n</tool_call>', 1),
     ],
 )
 def test_slips_inside_the_markers(text, count):
     assert read_any_split("hermes", text) == Reply(calls=RING * count)
+
+
+@pytest.mark.parametrize("before", ["", "On it.\n", "On it."])
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{{{BARE_RING}}}",
+        f"{{{BARE_RING}",
+        f"```json\n{BARE_RING}\n```",
+        f"[{BARE_RING}]",
+        "ring()",
+    ],
+)
+def test_other_damage_inside_the_markers_is_found_and_not_guessed_at(before, body):
+    text = f"<tool_call>\n{body}\n</tool_call>"
+    *_, call = parse(PRESETS["hermes"], before + text, TOOLS)
+    assert (type(call), call.name, call.text) == (DamagedCall, "ring", text)
 
 
 def test_a_call_after_a_code_block_is_a_call():

@@ -164,7 +164,8 @@ def test_markup_that_spells_a_token_is_neither_a_stop_nor_noise(facts):
     control = frozenset({"<s>", "</s>", "<repo_name>", "<|pad|>"})
     fmt = profile_of(source, control_tokens=control, **facts).format
     text = "Use <s>old</s> in <repo_name>."
-    assert (fmt.stops, read_any_split(fmt, text + "<|pad|>")) == (("[INST]",), Reply(text))
+    assert (fmt.stops, read_any_split(fmt, text + "<|pad|>")) == ((), Reply(text))
+    assert fmt.turn_headers == ("[INST]",)
 
 
 def test_the_reasoning_markers_that_a_template_shows_win_over_a_presets():

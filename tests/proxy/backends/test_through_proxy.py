@@ -80,7 +80,7 @@ def test_a_remote_ollama_gets_a_guessed_family(proxy, caplog):
     client = proxy(kind="ollama", server=server)
     client.chat(tools=[])
     assert client.backend.seen[0].body["prompt"].startswith("<start_of_turn>user\nHi.")
-    assert "<end_of_turn>" in client.backend.seen[0].stop
+    assert client.backend.seen[0].stop == []  # and not the Modelfile's: the parser finds the end
     assert "built-in gemma is a guess" in caplog.text
     refused = proxy(kind="ollama", server=server, guess_template=False).send_chat()
     assert refused.status_code == 503
