@@ -331,5 +331,7 @@ def _no_template(info: ModelInfo, settings: ModelSettings, caveats: list[Caveat]
     where = f"{settings.template} holds" if settings.template else "the server reports"
     sentences = [f"{where} no chat template.", *(caveat.text for caveat in caveats), HOW_TO_GIVE]
     if info.hub_id:
+        if info.hub_id.lower().endswith("gguf"):
+            sentences.append("If its page has only GGUF files, name the model that they came from.")
         sentences.append(f"For this model, add: --template {info.hub_id}")
     return ConfigError(" ".join(sentences))
