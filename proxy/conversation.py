@@ -141,7 +141,7 @@ class Conversation:
     prefill_reasoning: str = ""  # the reply's reasoning so far
     may_continue: bool = False  # a final assistant message is a prefill, if it is to the server
     echo: bool = False  # the reply repeats its prefill
-    reasoning_in_text: bool = False  # it goes to the client among the text, between its markers
+    reasoning_in_text: bool | None = None  # with its markers; None leaves it to the server's flag
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     options: Mapping[str, Any] = field(default_factory=dict)  # sampling, by OpenAI's names

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from parsers import CallStart, Fragment, Reasoning, Text
-from proxy.backends.base import Logprob, Usage
+from proxy.backends.base import Logprob, PromptProgress, Timings, Usage
 from proxy.conversation import Message, ToolCall
 
 Reason = Literal["stop", "tool_calls", "length"]
@@ -18,6 +18,12 @@ class Heading:
     model: str = ""
     prompt_tokens: int = 0  # an estimate, until the server has counted
     notes: tuple[str, ...] = ()  # what the prompt lacks of the conversation
+    server_build: str = ""
+
+    def corrected_by(self, later: "Heading") -> "Heading":
+        """What a later one leaves empty stays as it was."""
+        notes, build = later.notes or self.notes, later.server_build or self.server_build
+        return Heading(later.model, later.prompt_tokens, notes, build)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +61,9 @@ class Done:
     stored_keys: tuple[str, ...] = ()  # of the entries that replay has made of this reply
 
 
+StatusEvent = Heading | PromptProgress | Timings  # no part of what the model says
 TurnEvent = (
-    Heading | Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done
+    StatusEvent | Text | ScoredText | Reasoning | CallStart | Fragment | CallEnd | ChoiceEnd | Done
 )
 # Takes events as they happen. While it waits for a slow client, the backend is not read.
 Emit = Callable[[Iterable[TurnEvent]], Awaitable[None]]

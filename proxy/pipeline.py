@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from proxy.backends.base import estimate_tokens
+from proxy.backends.base import PromptProgress, ReportProgress, estimate_tokens
 from proxy.cache.replay import Replayed, Replayer
 from proxy.cache.server_cache import ServerCaches
 from proxy.cache.tool_order import ToolOrders
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, ContextOverflowError
-from proxy.events import Emit, Heading, TurnEvent
+from proxy.events import Emit, Heading, StatusEvent, TurnEvent
+from proxy.models.profile import Profile
 from proxy.models.registry import Registry, Target
 from proxy.observe.notes import NoteKind
 from proxy.observe.trace import Trace
@@ -21,6 +22,7 @@ from proxy.prompt.unreadable_media import MediaScreen
 from proxy.settings.values import LOCAL_STORE
 from proxy.store.base import Store
 from proxy.turn.job import Job, Result
+from proxy.turn.presentation import presented, with_reasoning_apart
 from proxy.turn.run import run_turn
 
 _SURELY_FITS = (
@@ -83,17 +85,20 @@ class Pipeline:
 
     async def run(self, job: Prepared, trace: Trace, emit: Emit) -> None:
         """Answer. Until the reply has begun, a prompt that the server refuses is tried smaller."""
+        emit = presented(emit, job.conversation, job.target.profile.format)
         has_begun = False
 
         def watched(events: Iterable[TurnEvent]) -> Awaitable[None]:
             nonlocal has_begun
-            has_begun = True
+            events = list(events)
+            has_begun = has_begun or not all(isinstance(event, StatusEvent) for event in events)
             return emit(events)
 
         while True:
-            prompt, losses = job.prompt, tuple(job.attempt.losses().values())
+            prompt, losses = job.prompt, _losses(job)
             tokens = estimate_tokens(prompt.text, prompt.media)
-            await emit([Heading(job.target.model, tokens, losses)])
+            build = job.target.profile.info.server_build
+            await emit([Heading(job.target.model, tokens, losses, build)])
             may_be_tried_again = job.conversation.truncate or prompt.media
             try:
                 result = await self._answer(job, trace, watched if may_be_tried_again else emit)
@@ -158,7 +163,7 @@ class Pipeline:
 
     async def _answer(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         result = await self._caches.answer(
-            job.replayed, trace, partial(self._run, job, trace, emit)
+            job.replayed, trace, partial(self._run, job, trace, emit), _prefix_progress(job, emit)
         )
         if broken := job.replayed.broken:
             trace.reread = reread = broken.reread(result.done.usage)
@@ -180,6 +185,7 @@ class Pipeline:
     async def prompt(self, conversation: Conversation, *, generate: bool = True) -> Prompt:
         target = await self.registry.resolve(conversation.model)
         conversation = (await self._first_attempt(target, conversation)).whole
+        generate |= bool(conversation.prefill or conversation.prefill_reasoning)
         return await self._render(target, conversation, generate=generate)
 
     async def count_tokens(self, conversation: Conversation) -> int:
@@ -210,6 +216,7 @@ async def _leaves_room(job: Job, context: int) -> bool:
 
 def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     """The model's settings stand in for what the client did not send."""
+    conversation = _as_on_server(conversation, target.profile)
     settings, budget = target.settings, conversation.reasoning_budget
     variables = dict(settings.chat_template_kwargs)
     if effort := conversation.reasoning_effort:  # it stands for variables too
@@ -223,6 +230,40 @@ def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
         reasoning_effort=conversation.reasoning_effort or settings.reasoning_effort,
         reasoning_budget=settings.reasoning_budget if budget is None else budget,
     )
+
+
+def _as_on_server(conversation: Conversation, profile: Profile) -> Conversation:
+    """The flags by which the server's own chat route reads a history and gives reasoning."""
+    flags = profile.server_defaults
+    if conversation.reasoning_in_text is None and flags.reasoning_format == "none":
+        conversation = replace(conversation, reasoning_in_text=True)
+    if conversation.reasoning_in_text:
+        messages = (with_reasoning_apart(each, profile.format) for each in conversation.messages)
+        conversation = replace(conversation, messages=tuple(messages))
+    if conversation.may_continue and flags.continues_final_message:
+        return conversation.continuing_last_reply()
+    return conversation
+
+
+def _prefix_progress(job: Job, emit: Emit) -> ReportProgress | None:
+    """The server's progress in a prefix is progress in the whole prompt."""
+    if not job.conversation.reports_progress:
+        return None
+    total = 0
+
+    async def report(progress: PromptProgress) -> None:
+        nonlocal total
+        total = total or await _count(job.target, job.prompt)
+        await emit([replace(progress, total=max(total, progress.total))])
+
+    return report
+
+
+def _losses(job: Prepared) -> tuple[str, ...]:
+    losses = tuple(job.attempt.losses().values())
+    if count := job.prompt.unseen_media:
+        return (*losses, f"notes stand for images or sounds that the model cannot take ({count})")
+    return losses
 
 
 def _record(trace: Trace, job: Prepared) -> None:

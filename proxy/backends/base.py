@@ -1,9 +1,10 @@
 """What the service asks of a completion server."""
 
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from proxy.backends import fields
 from proxy.conversation import Media
 from proxy.models.abilities import Abilities
 from proxy.models.info import ModelInfo, ReasoningTags
@@ -26,6 +27,8 @@ class Completion:
     lacks_bos: bool = False  # the template would have written a BOS, had we known its spelling
     media: tuple[Media, ...] = ()  # in the order of their places in the prompt
     logprobs: int | None = None  # how many alternatives to give for each token; None for no scores
+    reports_progress: bool = False  # with `PromptProgress`, if the server tells it
+    reports_timings: bool = False  # with `Timings`, likewise
     may_load: bool = True  # if false, a model that would have to be loaded is a `NotReadyError`
     abilities: Abilities = field(default_factory=Abilities)  # those that the prompt was made for
     own_options: frozenset[str] = frozenset()  # keys of `options` that the settings name
@@ -80,6 +83,31 @@ class Finish:
     reason: Literal["stop", "length"]
     timings: Mapping[str, float] = field(default_factory=dict)  # by llama-server's names
     own_cap: bool = False  # cut by a cap that callwright chose, so the model could go on
+
+
+@dataclass(frozen=True, slots=True)
+class PromptProgress:
+    """How far the server has read a prompt, in tokens and by llama-server's names."""
+
+    total: int
+    cache: int
+    processed: int  # those from the cache included
+    time_ms: int
+
+    @classmethod
+    def of(cls, told: fields.Record) -> "PromptProgress":
+        keys = ("total", "cache", "processed", "time_ms")
+        return cls(*(fields.count(told, key) for key in keys))
+
+
+ReportProgress = Callable[[PromptProgress], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Timings:
+    """The server's timings so far. They come ahead of the piece that they belong to."""
+
+    values: Mapping[str, float]
 
 
 # Text as it comes; the usage whenever it is known, each replacing the last; and one `Finish`.

@@ -114,6 +114,7 @@ class LlamaCpp(RemoteBackend):
             adds_bos=await self._adds_bos(model),
             parameters=fields.size(fields.table(entry, "meta"), "n_params"),
             context=_context(props),
+            server_build=fields.text(props, "build_info"),
         )
 
     async def _adds_bos(self, model: str) -> bool | None:
@@ -294,7 +295,7 @@ def _ending(record: Record) -> Iterator[Piece]:
 
 
 def _signature(props: Record) -> str:
-    keys = ("model_path", "modalities", "media_marker", *_TEMPLATES.values())
+    keys = ("build_info", "model_path", "modalities", "media_marker", *_TEMPLATES.values())
     return str([_context(props), *map(props.get, keys)])
 
 

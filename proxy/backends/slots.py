@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from urllib.parse import urlencode
 
 from proxy.backends import fields
-from proxy.backends.base import Completion
+from proxy.backends.base import Completion, PromptProgress, ReportProgress
 from proxy.backends.fields import Record
 from proxy.backends.llamaswap import UpstreamLink
 from proxy.backends.remote import RemoteBackend, StreamCutError
@@ -97,7 +97,12 @@ class Slots:
         sizes = [fields.count(slot, "n_prompt_tokens") for slot in slots if "id_task" in slot]
         return all(0 < size <= _TRIFLE for size in sizes)
 
-    async def read(self, request: Completion, tokens: list[int] | None = None) -> SlotRead:
+    async def read(
+        self,
+        request: Completion,
+        tokens: list[int] | None = None,
+        report: ReportProgress | None = None,
+    ) -> SlotRead:
         """Has the server read the prompt, or `tokens` in its place, and write nothing."""
         if not request.may_load and not await self._backend.is_loaded(request):
             raise NotReadyError(f"the backend has not loaded {request.model}")
@@ -109,6 +114,8 @@ class Slots:
             async for record in records:
                 if progress := fields.table(record, "prompt_progress"):
                     self.observe(request.model, pauses, progress)
+                    if report:
+                        await report(PromptProgress.of(progress))
                 elif fields.flag(record, "stop"):
                     return _slot_read(record, pauses)
         raise StreamCutError("the backend's stream ended before it had read the prompt")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
-from proxy.backends.base import timing
+from proxy.backends.base import ReportProgress, timing
 from proxy.backends.server import Server
 from proxy.backends.slots import Slots, slots_of
 from proxy.cache.checkpoints import SHORTEST_PREFIX, find_user_messages
@@ -51,12 +51,14 @@ class ServerCaches:
         for warmer in self._warmers.values():
             await warmer.close()
 
-    async def answer(self, turn: Replayed, trace: Trace, run: RunTurn) -> Result:
+    async def answer(
+        self, turn: Replayed, trace: Trace, run: RunTurn, report: ReportProgress | None = None
+    ) -> Result:
         warmer = self._warmer(turn.target)
         model, reading = await self._on_slots(turn)
         cache = model.cache if model else None
         async with warmer.giving_way(turn, trace) if warmer else nullcontext():
-            result = await _answer(cache, reading, trace, run)
+            result = await _answer(cache, reading, trace, run, report)
         if cache:
             cache.note_speed(result.done.timings)
         if warmer and _warms(turn.target):
@@ -104,13 +106,17 @@ class ServerCaches:
 
 
 async def _answer(
-    cache: SlotCache | None, reading: Reading | None, trace: Trace, run: RunTurn
+    cache: SlotCache | None,
+    reading: Reading | None,
+    trace: Trace,
+    run: RunTurn,
+    report: ReportProgress | None,
 ) -> Result:
     if cache:
         await cache.wait_in_line()
     if not (cache and reading and cache.is_in_use):
         return await run()
-    async with cache.prefilled(reading, trace) as prefill:
+    async with cache.prefilled(reading, trace, report) as prefill:
         result = await run()
         if prefill is None:
             return result

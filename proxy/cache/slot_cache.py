@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proxy.backends.base import Completion, Usage
+from proxy.backends.base import Completion, ReportProgress, Usage
 from proxy.backends.slots import (
     LATE_CHECKPOINT,
     USUAL_EARLY_CHECKPOINT,
@@ -85,6 +85,7 @@ class Prefill:
 
     sums: PrefixChecksums
     held: HeldPrompt
+    report: ReportProgress | None = None  # to a client that waits for it
     tokens: int = 0  # that the server had to read for it
     seconds: float = 0.0
     reached: int = 0  # tokens of the prompt
@@ -177,7 +178,9 @@ class SlotCache:
                 pass
 
     @asynccontextmanager
-    async def prefilled(self, reading: Reading, trace: Trace) -> AsyncIterator[Prefill | None]:
+    async def prefilled(
+        self, reading: Reading, trace: Trace, report: ReportProgress | None = None
+    ) -> AsyncIterator[Prefill | None]:
         """Around the request for the whole prompt, after which the caller is to `finish`."""
         text = reading.prompt.text
         if len(text) > _LONGEST_PROMPT or reading.options.get("cache_prompt") is False:
@@ -186,7 +189,7 @@ class SlotCache:
         sums = PrefixChecksums(reading.prompt, reading.target.profile.abilities.media_marker)
         head, end = sums.prefix(reading.users.head), sums.prefix(len(text))
         held = HeldPrompt(reading.salt, reading.opening, head, end, sums.blocks, is_running=True)
-        prefill = Prefill(sums, held)
+        prefill = Prefill(sums, held, report)
         try:
             await self._prefill(reading, prefill, trace)
             yield prefill
@@ -372,7 +375,7 @@ class SlotCache:
         tokens: list[int] | None = None,
     ) -> SlotRead:
         began = time.monotonic()
-        read = await reading.slots.read(request, tokens)
+        read = await reading.slots.read(request, tokens, prefill.report)
         self._learn(reading.slots)
         prefill.tokens += read.tokens - read.cached
         prefill.seconds += time.monotonic() - began

@@ -4,13 +4,13 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from starlette.routing import Route
 
 from parsers import CallStart, Fragment, Reasoning, Text
-from proxy.backends.base import Logprob
+from proxy.backends.base import Logprob, PromptProgress, Timings
 from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.fields import Json
 from proxy.dialects.wire import dumps
@@ -69,6 +69,9 @@ class Writer(ABC):
         self.troubles: list[str] = []  # what went wrong in writing, and did not end the reply
         self.blocks: list[Block] = []
         self.streams = conversation.stream
+        # The latest, as a field to add to a record. Empty unless asked for with each token.
+        self.timings: Json = {}
+        self.encoded_timings = b""
         self._open: Block | None = None
 
     @property
@@ -98,8 +101,14 @@ class Writer(ABC):
         if isinstance(event, ChoiceEnd):
             return self._close() + self.next_choice(event)
         if isinstance(event, Heading):
-            self.heading = replace(event, notes=event.notes or self.heading.notes)
+            self.heading = self.heading.corrected_by(event)
             return b""
+        if isinstance(event, Timings):
+            self.timings = {"timings": dict(event.values)}
+            self.encoded_timings = b',"timings":' + dumps(self.timings["timings"])
+            return b""
+        if isinstance(event, PromptProgress):
+            return self.progress(event)
         closed = self._close()
         return closed + self.finish(event) if self.streams else b""
 
@@ -148,6 +157,10 @@ class Writer(ABC):
 
     @abstractmethod
     def close(self, block: Block) -> bytes: ...
+
+    def progress(self, event: PromptProgress) -> bytes:
+        """Only in a dialect whose requests can ask for it."""
+        return b""
 
     def next_choice(self, ended: ChoiceEnd) -> bytes:
         raise CallwrightError("this dialect has no way to give several choices")

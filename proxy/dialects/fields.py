@@ -120,7 +120,7 @@ class SharedFields(Fields):
     safety_identifier: Any = ""
     metadata: Any = None
     store: bool = True
-    reasoning_format: Literal["none", "auto", "deepseek", "deepseek-legacy"] = "auto"
+    reasoning_format: Literal["none", "auto", "deepseek", "deepseek-legacy"] | None = None
 
     def shared(self, messages: Iterable[Message], effort: str, notes: Notes) -> Conversation:
         """What every dialect says alike. `effort` is the level that its own field names."""
@@ -130,7 +130,7 @@ class SharedFields(Fields):
             options=self._options(notes),
             reasoning_effort=self._effort(effort, notes),
             reasoning_budget=self._budget(),
-            reasoning_in_text=self.reasoning_format == "none",
+            reasoning_in_text=self.reasoning_format == "none" if self.reasoning_format else None,
             template_kwargs=self.chat_template_kwargs,
             stream=self.stream,
             user=self._end_user(),

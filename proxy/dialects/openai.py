@@ -11,7 +11,8 @@ from proxy.backends.base import Logprob
 from proxy.backends.scores import UNLIKELY
 from proxy.conversation import Tool
 from proxy.dialects.fields import Fields, Json
-from proxy.errors import CallwrightError, RequestError
+from proxy.errors import CallwrightError, ContextOverflowError, RequestError
+from proxy.events import Done
 
 Mode = Literal["auto", "none", "required"]
 
@@ -28,9 +29,10 @@ _CUSTOM_KEY = "input"  # a custom tool's free text is this one argument of a fun
 def openai_error(error: CallwrightError) -> Json:
     usual = "invalid_request_error" if error.status < 500 else "server_error"
     kind = _ERROR_TYPES.get(error.status, usual)
-    return {
-        "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
-    }
+    body: Json = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    if isinstance(error, ContextOverflowError) and error.tokens and error.limit:
+        body |= {"n_prompt_tokens": error.tokens, "n_ctx": error.limit}  # as llama-server has them
+    return {"error": body}
 
 
 class FunctionDefinition(Fields):
@@ -128,3 +130,8 @@ def logprob_entries(logprobs: Iterable[Logprob]) -> list[Json]:
 def _scored(token: Logprob) -> Json:
     logprob = max(UNLIKELY, token.logprob)
     return {"token": token.token, "logprob": logprob, "bytes": list(token.raw)}
+
+
+def final_timings(done: Done) -> Json:
+    """llama-server adds these to its last record, and its web page shows them."""
+    return {"timings": dict(done.timings)} if done.timings else {}

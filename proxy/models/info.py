@@ -43,6 +43,7 @@ class ModelInfo:
     family: str = ""  # the built-in family whose template this is
     parameters: int | None = None  # the model's size
     context: int | None = None
+    server_build: str = ""  # by which clients tell that a seed may now give another reply
     max_context: int | None = None  # a server that takes a size with each request serves no more
     location: str = ""  # a folder or hub id where the server says its tokenizer is
     hub_id: str = ""  # where the model's file says that it came from; only ever suggested

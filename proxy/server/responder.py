@@ -8,6 +8,7 @@ from functools import partial
 from starlette.requests import Request
 from starlette.types import Message, Send
 
+from proxy.backends.base import Timings
 from proxy.conversation import Conversation
 from proxy.dialects.base import Dialect, Writer
 from proxy.dialects.wire import json_response
@@ -19,6 +20,7 @@ from proxy.server.connection import HangUp
 
 NOTES_HEADER = "x-callwright-notes"
 
+_UNSENT = (Heading, Timings)  # a writer keeps them for later, so they begin no stream
 _NOTES_BYTES = 3000  # nginx refuses a reply whose headers pass 4 kB
 
 
@@ -187,7 +189,7 @@ class Responder:
                 await writer.settle(event)
                 stream.add(event)
                 self._finish(writer, event)
-            elif isinstance(event, Heading):
+            elif isinstance(event, _UNSENT):
                 writer.write(event)
             else:
                 stream.add(event)

@@ -1,13 +1,13 @@
 """Writes a chat completion, whole or in chunks."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from proxy.backends.base import Usage
+from proxy.backends.base import PromptProgress, Usage
 from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, new_id, sse
 from proxy.dialects.fields import Json
-from proxy.dialects.openai import custom_input, logprob_entries, openai_error
+from proxy.dialects.openai import custom_input, final_timings, logprob_entries, openai_error
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
 from proxy.events import ChoiceEnd, Done, Reason, ScoredText, SentCall
@@ -40,7 +40,13 @@ class ChatWriter(Writer):
             head,
             self._choice_index,
         )
-        return self._chunk({"role": "assistant"})
+        return (
+            b'%b{"role":"assistant","content":null},"finish_reason":null}]}\n\n'
+            % self._before_delta
+        )
+
+    def progress(self, event: PromptProgress) -> bytes:
+        return self._full_chunk({"delta": {"content": None}}, prompt_progress=asdict(event))
 
     def open(self, block: Block) -> bytes:
         if block.kind != "call":
@@ -82,8 +88,10 @@ class ChatWriter(Writer):
 
     def finish(self, done: Done) -> bytes:
         if not self._shape.with_usage:
-            return self._last_chunk(done.reason, **_timings(done)) + b"data: [DONE]\n\n"
-        totals = self._head(_CHUNK) | {"choices": [], "usage": _usage(done.usage)} | _timings(done)
+            return self._last_chunk(done.reason, **final_timings(done)) + b"data: [DONE]\n\n"
+        totals = (
+            self._head(_CHUNK) | {"choices": [], "usage": _usage(done.usage)} | final_timings(done)
+        )
         return self._last_chunk(done.reason) + sse(totals) + b"data: [DONE]\n\n"
 
     def keep_alive(self) -> bytes:
@@ -95,20 +103,24 @@ class ChatWriter(Writer):
     def reply(self, done: Done) -> Json:
         choices = [*self._earlier_choices, self._choice(done.reason)]
         body = {"choices": choices, "usage": _usage(done.usage)}
-        return self._head("chat.completion") | body | _timings(done)
+        return self._head("chat.completion") | body | final_timings(done)
 
     def finish_reason(self, done: Done) -> str:
         return self._reason(done.reason)
 
     def _head(self, kind: str) -> Json:
-        return {"id": self._id, "object": kind, "created": self._created, "model": self.model}
+        head = {"id": self._id, "object": kind, "created": self._created, "model": self.model}
+        if build := self.heading.server_build:
+            head["system_fingerprint"] = build
+        return head
 
     def _chunk(self, delta: Json) -> bytes:
-        return b'%b%b,"finish_reason":null}]}\n\n' % (self._before_delta, dumps(delta))
+        values = (self._before_delta, dumps(delta), self.encoded_timings)
+        return b'%b%b,"finish_reason":null}]%b}\n\n' % values
 
     def _full_chunk(self, choice: Json, **beside: object) -> bytes:
         choice = {"index": self._choice_index, "finish_reason": None} | choice
-        return sse(self._head(_CHUNK) | {"choices": [choice]} | beside)
+        return sse(self._head(_CHUNK) | {"choices": [choice]} | self.timings | beside)
 
     def _last_chunk(self, reason: Reason, **beside: object) -> bytes:
         return self._full_chunk({"delta": {}, "finish_reason": self._reason(reason)}, **beside)
@@ -167,9 +179,5 @@ def _usage(usage: Usage) -> Json:
         "completion_tokens": usage.completion,
         "total_tokens": usage.prompt + usage.completion,
         "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
     }
-
-
-def _timings(done: Done) -> Json:
-    """llama-server adds these to its last record, and its web page shows them."""
-    return {"timings": dict(done.timings)} if done.timings else {}

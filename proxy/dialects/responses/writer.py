@@ -3,15 +3,22 @@
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import count
 
 import orjson
 
+from proxy.backends.base import PromptProgress
 from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, sse
 from proxy.dialects.fields import Json
-from proxy.dialects.openai import arguments_object, custom_input, logprob_entries, openai_error
+from proxy.dialects.openai import (
+    arguments_object,
+    custom_input,
+    final_timings,
+    logprob_entries,
+    openai_error,
+)
 from proxy.dialects.responses.store import (
     PendingResponse,
     item_id,
@@ -94,6 +101,10 @@ class ResponsesWriter(Writer):
         # A real event, because comments do not reset Codex's idle timer.
         return self._event("response.in_progress", response=self._response("in_progress"))
 
+    def progress(self, event: PromptProgress) -> bytes:
+        fields = {"response": self._response("in_progress"), "prompt_progress": asdict(event)}
+        return self._event("response.in_progress", **fields, **self.timings)
+
     def open(self, block: Block) -> bytes:
         self._before_delta = b""
         if block.kind != "call":
@@ -110,11 +121,11 @@ class ResponsesWriter(Writer):
     def delta(self, block: Block, text: str) -> bytes:
         if not self._before_delta:
             return b""
-        values = (self._before_delta, next(self._sequence), dumps(text))
-        return b'%b,"sequence_number":%d,"delta":%b}\n\n' % values
+        values = (self._before_delta, next(self._sequence), dumps(text), self.encoded_timings)
+        return b'%b,"sequence_number":%d,"delta":%b%b}\n\n' % values
 
     def scored(self, block: Block, event: ScoredText) -> bytes:
-        fields = {"delta": event.text, "logprobs": logprob_entries(event.logprobs)}
+        fields = {"delta": event.text, "logprobs": logprob_entries(event.logprobs)} | self.timings
         return self._item_event("response.output_text.delta", block, content_index=0, **fields)
 
     def close(self, block: Block) -> bytes:
@@ -127,7 +138,9 @@ class ResponsesWriter(Writer):
 
     def finish(self, done: Done) -> bytes:
         response = self.reply(done)
-        return self._event(f"response.{response['status']}", response=response)
+        return self._event(
+            f"response.{response['status']}", response=response, **final_timings(done)
+        )
 
     def failure(self, error: CallwrightError) -> bytes:
         raised, code = b"", error.code
@@ -248,7 +261,7 @@ def usage_object(done: Done) -> Json:
         "input_tokens": given,
         "input_tokens_details": {"cached_tokens": usage.cached, "cache_write_tokens": 0},
         "output_tokens": usage.completion,
-        "output_tokens_details": {"reasoning_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
         "total_tokens": given + usage.completion,
     }
 

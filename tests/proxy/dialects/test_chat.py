@@ -19,7 +19,7 @@ def test_the_shape_of_a_stream(proxy):
     for chunk in chunks:
         ChatCompletionChunk.model_validate(chunk)
     *deltas, last = [chunk["choices"][0] for chunk in chunks[:-1]]
-    assert deltas[0]["delta"] == {"role": "assistant"}
+    assert deltas[0]["delta"] == {"role": "assistant", "content": None}
     calls = [choice["delta"]["tool_calls"][0] for choice in deltas[1:]]
     assert [call["index"] for call in calls] == [0, 0, 1, 1]
     assert [call["function"].get("name") for call in calls] == ["brew", None, "ring", None]
