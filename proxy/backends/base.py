@@ -96,8 +96,10 @@ class PromptProgress:
 
     @classmethod
     def of(cls, told: fields.Record) -> "PromptProgress":
-        keys = ("total", "cache", "processed", "time_ms")
-        return cls(*(fields.count(told, key) for key in keys))
+        total, cache, processed = (
+            fields.count(told, key) for key in ("total", "cache", "processed")
+        )
+        return cls(total, cache, processed, round(fields.number(told, "time_ms") or 0))
 
 
 ReportProgress = Callable[[PromptProgress], Awaitable[None]]
@@ -111,7 +113,7 @@ class Timings:
 
 
 # Text as it comes; the usage whenever it is known, each replacing the last; and one `Finish`.
-Piece = Token | Usage | Finish
+Piece = Token | Usage | Finish | PromptProgress | Timings
 
 
 @dataclass(frozen=True)

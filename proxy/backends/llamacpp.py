@@ -16,7 +16,9 @@ from proxy.backends.base import (
     Finish,
     ModelSummary,
     Piece,
+    PromptProgress,
     ServedModel,
+    Timings,
     Token,
     Usage,
 )
@@ -232,6 +234,8 @@ class LlamaCpp(RemoteBackend):
             body["n_predict"] = cap
         if request.reasoning_tags and request.schema is None:
             body |= _budget_fields(request.reasoning_tags)
+        if request.reports_timings:
+            body["timings_per_token"] = True
         if request.media:
             body["prompt"] = await self._prompt_with_media(request)
         if request.schema is not None:
@@ -253,10 +257,14 @@ class LlamaCpp(RemoteBackend):
 
         def read(record: Record) -> Iterator[Piece]:
             nonlocal counted
+            if request.reports_timings and "timings" in record:
+                yield Timings(_timings(record))
             if "prompt_progress" in record:
                 progress, counted = fields.table(record, "prompt_progress"), True
                 self.slots.observe(request.model, pauses, progress)
                 yield Usage(fields.count(progress, "total"), 0, fields.count(progress, "cache"))
+                if request.reports_progress:
+                    yield PromptProgress.of(progress)
                 return
             if not counted and (size := fields.count(record, "tokens_evaluated")):
                 counted = True
@@ -281,6 +289,11 @@ def _budget_fields(tags: ReasoningTags) -> Record:
     }
 
 
+def _timings(record: Record) -> dict[str, float]:
+    told = fields.table(record, "timings")
+    return {key: value for key, value in told.items() if type(value) in (int, float)}
+
+
 def _ending(record: Record) -> Iterator[Piece]:
     told = fields.table(record, "timings")
     # `tokens_cached` is the size of the cache, not the hits. A count of -1 means none.
@@ -288,10 +301,9 @@ def _ending(record: Record) -> Iterator[Piece]:
     yield Usage(
         fields.count(record, "tokens_evaluated"), fields.count(record, "tokens_predicted"), cached
     )
-    timings = {key: value for key, value in told.items() if type(value) in (int, float)}
     at_limit = fields.text(record, "stop_type") == "limit"
     truncated = fields.flag(record, "truncated")
-    yield Finish("length" if at_limit or truncated else "stop", timings)
+    yield Finish("length" if at_limit or truncated else "stop", _timings(record))
 
 
 def _signature(props: Record) -> str:

@@ -198,7 +198,7 @@ class NextTurnWarmup(Warmup):
     def _next_turn(self) -> Conversation:
         conversation = self._turn.conversation
         messages = (*conversation.messages, self._reply, Message("user", (_NEXT_MESSAGE,)))
-        return replace(conversation, messages=messages, prefill="")
+        return replace(conversation, messages=messages, prefill="", prefill_reasoning="")
 
     def _is_worth_reading(self, text: str) -> bool:
         unchanged = shared_size(text, self._own_text)

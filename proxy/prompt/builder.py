@@ -9,9 +9,10 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
+from parsers import Format
 from parsers.detect import Evidence
 from parsers.markup import MARKER, literal_text
-from parsers.phases import close_reasoning, enter_answer
+from parsers.phases import close_reasoning, closed_reasoning, enter_answer, lead, may_reason
 from proxy.conversation import Conversation, Media, Tool
 from proxy.errors import ConfigError, RequestError
 from proxy.models.abilities import Abilities
@@ -162,11 +163,34 @@ class PromptBuilder:
         self, prompt: str, conversation: Conversation, guard: Guard, variables: dict[str, Any]
     ) -> str:
         """A prefill, and the end of reasoning that the template opens but the client forgoes."""
-        if conversation.prefill:
-            return enter_answer(self.format, prompt) + guard.text(conversation.prefill)
+        fmt = self.format
+        start = _begun_reasoning(fmt, prompt, guard.text(conversation.prefill_reasoning))
+        if start and conversation.resumes_reasoning:
+            return start
+        if conversation.prefill or start:
+            start = _closed(fmt, prompt, start)
+            return start + enter_answer(fmt, prompt + start) + guard.text(conversation.prefill)
         if conversation.reasoning_effort == "none" and not variables["enable_thinking"]:
-            return close_reasoning(self.format, prompt)
+            return close_reasoning(fmt, prompt)
         return ""
+
+
+def _begun_reasoning(fmt: Format, prompt: str, reasoning: str) -> str:
+    """What follows `prompt` for the reply to begin so. Empty if it has no room for reasoning."""
+    if not (reasoning and fmt.reasoning and may_reason(fmt, prompt)):
+        return ""
+    if close_reasoning(fmt, prompt):
+        return reasoning
+    return fmt.reasoning.open.removeprefix(lead(fmt, prompt)) + reasoning
+
+
+def _closed(fmt: Format, prompt: str, start: str) -> str:
+    """`start`, with the end of any open reasoning, on a line of its own if the opener has one."""
+    if not (start or close_reasoning(fmt, prompt)):
+        return ""
+    begun = lead(fmt, prompt)
+    reply = begun + start + ("\n" if begun.endswith("\n") else "")
+    return closed_reasoning(fmt, reply, len(reply)).removeprefix(begun)
 
 
 def _bytes_in_cache(text: str) -> int:

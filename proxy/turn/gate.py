@@ -31,6 +31,8 @@ class Gate:
             forced=bool(step.opening),
             any_call=conversation.tool_choice == "none",
         )
+        if step.thought:
+            self._parser.feed(step.thought)
         self._unfed = step.opening  # it counts only once the model has added to it
         self._calls = Admission(turn)
         # They are matched here and not by the server, so that they never cut a call or reasoning.
@@ -124,7 +126,7 @@ class Gate:
 
     def _shift(self) -> int:
         """How much of the parser's text we wrote ourselves."""
-        return len(self._parser.lead) + len(self._step.opening)
+        return len(self._parser.lead) + len(self._step.thought) + len(self._step.opening)
 
     def _keep(self, scores: LogprobQueue, token: Token) -> None:
         if self._turn.conversation.response_schema is None:

@@ -62,7 +62,10 @@ def _reply(turn: Turn) -> Plan[Outcome]:
     """The model's own reply. It is the only completion, if the model gets everything right."""
     conversation, prompt, fmt = turn.conversation, turn.prompt, turn.format
     budget = turn.reasoning_budget
-    if budget == 0 and not conversation.prefill:
+    thought = _resumed_reasoning(turn)
+    if thought:  # the parser has to see the reasoning open, and then read it
+        prompt = replace(prompt, text=prompt.text.removesuffix(thought))
+    elif budget == 0 and not conversation.prefill:
         prompt = continued(prompt, skip_reasoning(fmt, prompt.text))
     thinks = not conversation.prefill and may_reason(fmt, prompt.text)
     if turn.led and not thinks and (outcome := (yield from lead_into_calls(turn))):
@@ -70,11 +73,26 @@ def _reply(turn: Turn) -> Plan[Outcome]:
     if _is_bound(turn) and not (thinks and budget != 0):
         begun = lead(fmt, prompt.text)
         return Outcome(prompt, begun, begun)
-    step = Read(turn, "reply", prompt, reasoning_budget=budget, until_answer=is_streamed(turn))
+    step = Read(
+        turn,
+        "reply",
+        prompt,
+        thought=thought,
+        reasoning_budget=budget,
+        until_answer=is_streamed(turn),
+    )
     outcome = yield from step
     if _is_bound(turn):
         return outcome
     return (yield from past_stall(turn, outcome))
+
+
+def _resumed_reasoning(turn: Turn) -> str:
+    """The client's own start of the reasoning, if the prompt ends in it."""
+    if not turn.conversation.resumes_reasoning:
+        return ""
+    thought: str = turn.guarded(turn.conversation.prefill_reasoning)
+    return thought if turn.prompt.text.endswith(thought) else ""
 
 
 def _is_bound(turn: Turn) -> bool:

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from proxy.backends.base import Completion, Finish, Token, Usage, estimate_tokens, timing
+from proxy.backends.base import Completion, Finish, Timings, Token, Usage, estimate_tokens, timing
 from proxy.errors import (
     BackendError,
     CallwrightError,
@@ -189,7 +189,9 @@ class _Driver:
                 await self._deliver(items)
             return gate.halted
 
-        request = self._without_stops(self._request(step.prompt, step.opening, step.retry))
+        request = self._without_stops(
+            self._request(step.prompt, step.thought + step.opening, step.retry)
+        )
         request = replace(request, logprobs=self._job.conversation.logprobs)
         if step.must_write:
             options = {**dict(request.abilities.no_empty_reply), **request.options}
@@ -257,7 +259,12 @@ class _Driver:
         if job.conversation.reasoning_budget is None:  # so the server's own holds
             tags = job.target.profile.reasoning_tags(request.prompt)
         return replace(
-            request, max_tokens=self.meter.tokens_left, options=options, reasoning_tags=tags
+            request,
+            max_tokens=self.meter.tokens_left,
+            options=options,
+            reasoning_tags=tags,
+            reports_progress=job.conversation.reports_progress,
+            reports_timings=job.conversation.reports_timings,
         )
 
     def _without_stops(self, request: Completion) -> Completion:
@@ -321,13 +328,7 @@ class _Driver:
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
                 async for piece in pieces:
-                    if isinstance(piece, Usage):
-                        usage = piece
-                    elif isinstance(piece, Finish):
-                        record.finish = piece.reason
-                        finish = piece
-                        meter.add_timings(piece.timings)
-                    else:
+                    if isinstance(piece, Token):
                         if not received:
                             first_token = time.monotonic()
                             meter.first_token = meter.first_token or first_token
@@ -339,6 +340,16 @@ class _Driver:
                         if meter.chars > meter.max_chars:
                             trace.note("stopped", "the output passed max_output_chars")
                             return _CUT
+                    elif isinstance(piece, Usage):
+                        usage = piece
+                    elif isinstance(piece, Finish):
+                        record.finish = piece.reason
+                        finish = piece
+                        meter.add_timings(piece.timings)
+                    elif isinstance(piece, Timings):
+                        await self._emit([Timings(_total_timings([*meter.timings, piece.values]))])
+                    else:
+                        await self._emit([piece])
             return finish
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.

@@ -39,6 +39,7 @@ class Read(Step[Outcome]):
     purpose: str
     prompt: Prompt
     opening: str = ""  # the start of a call, which we write for the model
+    thought: str = ""  # the start of the reasoning, which the client wrote and does not get again
     reasoning_budget: int | None = None
     after_reasoning: bool = False  # the prompt ends with this reply's own reasoning
     second_try: bool = False  # the client has had the reasoning of the first
@@ -148,4 +149,4 @@ def with_request(conversation: Conversation, request: str) -> Conversation:
         ending = [replace(last, parts=(*last.parts, "\n" + request))]
     else:
         ending = [last, Message("user", (request,))]
-    return replace(conversation, messages=(*earlier, *ending), prefill="")
+    return replace(conversation, messages=(*earlier, *ending), prefill="", prefill_reasoning="")

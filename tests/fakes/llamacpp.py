@@ -126,6 +126,8 @@ class LlamaCpp(Imitation):
                 "tokens_cached": size + seen.sent,
                 "timings": timings | {"predicted_n": seen.sent, "predicted_ms": PREDICTED_MS},
             }
+        if seen.body.get("timings_per_token"):
+            record["timings"] = {"prompt_n": size, "predicted_n": seen.sent}
         if seen.logprobs:
             record["completion_probabilities"] = [entry(step)]
         return record

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.samples import THINKING_TEMPLATE, called, user
+from proxy.backends.base import PromptProgress
+from proxy.turn.presentation import _SteadyProgress
+from tests.samples import OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, called, user
 from tests.serving import Answer, records
 
 BEGUN = [user("Hi."), {"role": "assistant", "content": "Well,"}]
@@ -81,3 +83,46 @@ def test_reasoning_tokens_are_counted(proxy, stream, path, details, key):
         )
     assert 0.4 < counts[0] < 0.7
     assert counts[1] == 0
+
+
+@pytest.mark.parametrize(
+    "template", [THINKING_TEMPLATE, OPEN_THINKING_TEMPLATE], ids=["shut", "open"]
+)
+def test_reasoning_can_be_continued(proxy, stream, template):
+    client = proxy(", tea.\n</think>\n\nTea.", "Tea.", server={"template": template})
+    messages = [user("Hi."), {"role": "assistant", "reasoning_content": "Hm"}]
+    answer = client.chat(messages=messages, continue_final_message=True, stream=stream)
+    assert answer == Answer("Tea.", finish="stop", reasoning=", tea.")
+    assert client.chat(messages=messages, continue_final_message="content").text == "Tea."
+    resumed, closed = (seen.prompt.split("<think>", 1)[1].split() for seen in client.backend.seen)
+    assert (resumed, "".join(closed)) == (["Hm"], "Hm</think>")
+
+
+@pytest.mark.parametrize(
+    ("path", "key"), [("chat/completions", "messages"), ("responses", "input")]
+)
+def test_progress_and_timings_come_only_when_asked_for(proxy, path, key):
+    client, body = proxy("One two three."), {key: [user("Hi.")], "stream": True}
+    plain = records(client.post(f"/v1/{path}", json=body))
+    assert not any("prompt_progress" in each or "timings" in each for each in plain[:-1])
+    asked = {"return_progress": True, "timings_per_token": True}
+    found = records(client.post(f"/v1/{path}", json=body | asked))
+    (progress,) = (each["prompt_progress"] for each in found if "prompt_progress" in each)
+    assert progress["processed"] == progress["total"] > 0
+    counts = [each["timings"]["predicted_n"] for each in found if "timings" in each]
+    assert len(set(counts)) > 2
+    assert counts == sorted(counts)
+
+
+def test_progress_over_several_requests_only_advances():
+    prefix = [(900, 100, 100, 0), (900, 100, 400, 30)]
+    rest = [(900, 396, 396, 0), (900, 396, 900, 50)]
+    steady = _SteadyProgress()
+    sent = [each for told in prefix + rest for each in steady(PromptProgress(*told))]
+    assert sent == [PromptProgress(*told) for told in (*prefix, (900, 100, 900, 80))]
+
+
+def test_a_prefill_follows_reasoning_that_is_closed_as_the_model_closes_it(proxy):
+    client = proxy(server={"template": OPEN_THINKING_TEMPLATE})
+    prompt = client.prompt(messages=BEGUN, continue_final_message=True, add_generation_prompt=False)
+    assert prompt.endswith("<think>\n\n</think>\n\nWell,")
