@@ -124,7 +124,7 @@ class Pipeline:
         """What is left to try after `error`."""
         target, attempt = job.target, job.attempt
         if isinstance(error, ContextOverflowError):
-            sizes = [size for size in (error.limit, _context(job)) if size]
+            sizes = [size for size in (error.limit, job.target.context(job.conversation)) if size]
             if not (job.conversation.truncate and sizes):
                 return None
             return await self._shorter(job, min(sizes))
@@ -137,7 +137,7 @@ class Pipeline:
 
     async def _fitted(self, target: Target, attempt: Attempt) -> Prepared:
         job = await self._job(target, attempt)
-        context = _context(job) if job.conversation.truncate else None
+        context = job.target.context(job.conversation) if job.conversation.truncate else None
         if context is None or await _leaves_room(job, context):
             return job
         return await self._shorter(job, context) or job
@@ -197,15 +197,6 @@ class Pipeline:
 async def _count(target: Target, prompt: Prompt) -> int:
     counted = await target.backend.count(target.completion(prompt.text, prompt.media))
     return counted or estimate_tokens(prompt.text, prompt.media)
-
-
-def _context(job: Job) -> int | None:
-    """An Ollama client may choose its own."""
-    options = job.conversation.options.get("options")
-    asked = options.get("num_ctx") if isinstance(options, dict) else None
-    if isinstance(asked, int) and asked > 0 and job.target.backend.ollama_api:
-        return asked
-    return job.target.profile.info.context
 
 
 async def _leaves_room(job: Job, context: int) -> bool:
