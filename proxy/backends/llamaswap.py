@@ -27,8 +27,8 @@ class LlamaSwap(OpenAiCompletions):
         return {
             name: ServedModel(
                 aliases=tuple(fields.texts(_own_metadata(entry), "aliases")),
-                loads_to_describe=_model_id(name, entry) not in running,
-                upstream=_model_id(name, entry),
+                loads_to_describe=_model_id(name, entry, running) not in running,
+                upstream=_model_id(name, entry, running),
             )
             for name, entry in listed.items()
         }
@@ -40,7 +40,7 @@ class LlamaSwap(OpenAiCompletions):
         listed, running = await self.listed(), await _running(self.link)
         return {
             name: ModelSummary(
-                entry, context_of(name, listed), loaded=_model_id(name, entry) in running
+                entry, context_of(name, listed), loaded=_model_id(name, entry, running) in running
             )
             for name, entry in listed.items()
         }
@@ -79,6 +79,11 @@ def _own_metadata(entry: Record) -> Record:
     return fields.table(fields.table(entry, "meta"), "llamaswap")
 
 
-def _model_id(name: str, entry: Record) -> str:
-    """An alias may be listed as a model of its own."""
-    return fields.text(_own_metadata(entry), "modelID") or name
+def _model_id(name: str, entry: Record, running: set[str]) -> str:
+    """An alias may be listed as a model of its own, and so is a selector among several models."""
+    own = _own_metadata(entry)
+    if own.get("type") != "selector" or not (targets := fields.texts(own, "targets")):
+        return fields.text(own, "modelID") or name
+    if own.get("strategy") == "pin":
+        return targets[0]
+    return next((target for target in targets if target in running), targets[0])

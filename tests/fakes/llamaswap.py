@@ -13,6 +13,7 @@ BY_BODY = ("/completion", "/v1/completions", "/v1/chat/completions", "/v1/embedd
 class LlamaSwap:
     servers: dict  # an ASGI application for each model
     aliases: dict = field(default_factory=dict)
+    selectors: dict = field(default_factory=dict)  # each with its strategy and its targets
     unlisted: tuple = ()
     set_params: dict = field(default_factory=dict)  # a filter, for requests on its own routes
     running: str | None = None
@@ -47,6 +48,10 @@ class LlamaSwap:
     def _own_page(self, path):
         if path == "/v1/models":
             listed = [self._entry(name) for name in self.servers if name not in self.unlisted]
+            for name, own in self.selectors.items():
+                listed.append(
+                    self._entry(name) | {"meta": {"llamaswap": own | {"type": "selector"}}}
+                )
             return JSONResponse({"object": "list", "data": listed})
         if path == "/running":
             running = [{"model": self.running, "state": self.state}] if self.running else []

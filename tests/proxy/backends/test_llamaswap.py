@@ -95,3 +95,11 @@ def test_an_unlisted_model_is_reached_only_through_the_settings(swap, serve, sta
     url = stack.enter_context(in_thread(swap))
     client = serve(swap, backend=url, models={"mine": {"model": "small"}})
     assert client.chat(model="mine").text == "Small."
+
+
+@pytest.mark.parametrize(("strategy", "text"), [("pin", "Small."), ("spillover", "Big.")])
+def test_a_selector_takes_a_running_model_unless_it_is_pinned(swap, serve, stack, strategy, text):
+    swap.selectors = {"any": {"strategy": strategy, "targets": list(swap.servers)}}
+    swap.running = "maker/big:q4"
+    client = serve(swap, backend=stack.enter_context(in_thread(swap)))
+    assert client.chat(model="any").text == text
