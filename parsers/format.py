@@ -105,6 +105,8 @@ class Format:
     variants: tuple["Format", ...] = ()  # other call shapes that the model writes; only read
     turn_headers: tuple[str, ...] = ()  # each is all that the template writes before a turn
     result_openers: tuple[str, ...] = ()  # markers between a call and its result
+    more_reasoning: tuple[Span, ...] = ()  # what a prompt opens at other efforts; only read
+    preamble: str = ""  # the header of a message with text before a call, if it has its own
 
     def __post_init__(self) -> None:
         named = "{name}" in self.call.open

@@ -40,7 +40,7 @@ def reasoning_pairs(fmt: Format) -> tuple[Span, ...]:
     """The format's own reasoning markers, and those that a template may have hidden."""
     if fmt.reasoning is None:
         return KNOWN_REASONING
-    return (fmt.reasoning, *KNOWN_REASONING)
+    return (fmt.reasoning, *fmt.more_reasoning, *KNOWN_REASONING)
 
 
 def content_markers(fmt: Format) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from enum import StrEnum
 
 from parsers.detect.clues import Clue, Evidence, clues, from_example, stop_distance
 from parsers.detect.infer import InferenceError, infer, is_bare
-from parsers.detect.prose import named_prose, shown_reasoning
+from parsers.detect.prose import named_prose, reasoning_at_other_efforts, shown_reasoning
 from parsers.detect.replies import Agreement, RenderedReplies, SampleReply
 from parsers.detect.sentinels import AWKWARD, SENTINEL, TOOLS, squash
 from parsers.detect.stops import around_answers, with_stops
@@ -62,7 +62,11 @@ def detect(
     """`tool_prompt` is what the template adds to a prompt for tools; empty if it ignores them."""
     found = _choose(renders, tool_prompt, evidence)
     prompts = evidence.chat + tool_prompt
-    return replace(found, format=_with_unasked(_with_named_prose(found.format, prompts), prompts))
+    fmt = _with_unasked(_with_named_prose(found.format, prompts), prompts)
+    if fmt.reasoning and not fmt.more_reasoning:
+        more = reasoning_at_other_efforts(renders, fmt.reasoning, evidence.efforts)
+        fmt = replace(fmt, more_reasoning=more)
+    return replace(found, format=fmt)
 
 
 def _choose(renders: RenderedReplies, tool_prompt: str, evidence: Evidence) -> Detection:

@@ -32,6 +32,7 @@ class Evidence:
     vocabulary: frozenset[str] = frozenset()  # the tokens that were added to the tokenizer
     foreign_template: str = ""  # one that cannot be rendered here, such as Ollama's in Go
     chat: str = ""  # prompts with no tools and with reasoning on
+    efforts: tuple[str, ...] = ()  # the prompt for `ASKED` at each reasoning effort
     takes_results: bool = False  # the template knows the role `tool` from a made-up one
 
 

@@ -40,11 +40,14 @@ from parsers.detect.sentinels import (
     common_suffix,
     units,
 )
-from parsers.format import Envelope, Format, Json, Literal, Span, Syntax, Tags
+from parsers.format import Channels, Envelope, Format, Json, Literal, Span, Syntax, Tags
 from parsers.pattern import MARKER
 from parsers.read.cursor import Cursor, Mismatch, Reader, read_all
 
 _INDEX = re.compile(r"(?<![\w.])[0-2](?![\w.])")
+# As in <|start|>assistant<|channel|>analysis<|message|>, and in to=functions.{name}.
+_CHANNEL_HEADER = re.compile(r"(\w+)".join([f"({MARKER.pattern})"] * 3))
+_RECIPIENT = re.compile(r" (\w+=)[\w.]*\{name\}")
 _ARGUMENTS = "\ue000"  # stands where the arguments were
 
 _OPENERS = {")": "(", "}": "{", "]": "["}
@@ -75,13 +78,13 @@ def infer(renders: RenderedReplies) -> Iterator[Format]:
         fmt = _frame(skeleton, syntax, renders)
         if fmt.call.open.count('"') % 2:
             raise InferenceError("the template leaves a quote open in its calls")
-        yield replace(fmt, after_text=_may_follow_text(fmt, renders))
+        yield _with_channels(replace(fmt, after_text=_may_follow_text(fmt, renders)))
 
 
 def _frame(skeleton: str, syntax: Syntax, renders: RenderedReplies) -> Format:
     """The format around arguments that have been cut out."""
     start = renders.turn_start
-    header = skeleton[:start]
+    header = skeleton[:start].removeprefix(_users_closer(renders))
     body, first_index = _with_holes(skeleton[start:], syntax)
     before, *between, after = body.split(_ARGUMENTS)
     if between:
@@ -103,12 +106,44 @@ def _frame(skeleton: str, syntax: Syntax, renders: RenderedReplies) -> Format:
         parallel=renders.parallel,
         first_index=first_index,
         noise=prose.noise,
+        preamble=prose.preamble,
     )
     if section.open:
         return replace(fmt, section=section)
     if section.close:  # it closes nothing, so it ends the turn
         return replace(fmt, stops=(section.close.strip(),))
     return fmt
+
+
+def _users_closer(renders: RenderedReplies) -> str:
+    """The same marker may close a call, so it must not be taken for a part of the next one."""
+    first = MARKER.match(renders.prompt)
+    if first and MARKER.match(renders.prompt, first.end()):
+        return first.group()
+    return ""
+
+
+def _with_channels(fmt: Format) -> Format:
+    """Where the headers of reasoning and answer differ in one word, that word is a channel."""
+    if not (fmt.reasoning and fmt.content):
+        return fmt
+    thought = _CHANNEL_HEADER.fullmatch(fmt.reasoning.open)
+    recipient = _RECIPIENT.search(fmt.call.open)
+    if not (thought and recipient):
+        return fmt
+    start, author, channel, name, body = thought.groups()
+    if not re.fullmatch(
+        re.escape(start + author + channel) + r"\w+" + re.escape(body), fmt.content.open
+    ):
+        return fmt
+    ends = (fmt.reasoning.close.strip(),)
+    turn_ends = {*fmt.stops, fmt.content.close.strip()} - {"", *ends}
+    return replace(
+        fmt,
+        channels=Channels(start, channel, body, ends, recipient[1], author, name),
+        content=Span(fmt.content.open),
+        stops=tuple(sorted(turn_ends)),
+    )
 
 
 def _with_holes(skeleton: str, syntax: Syntax) -> tuple[str, int]:

@@ -1,15 +1,16 @@
 """Finds the markers around reasoning and around an answer: as shown, or as a prompt names them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from parsers.detect.replies import RenderedReplies, SampleReply
-from parsers.detect.sentinels import SAID, SENTINEL, THOUGHT, common_prefix, units
+from parsers.detect.sentinels import ASKED, SAID, SENTINEL, THOUGHT, common_prefix, units
 from parsers.format import Span
 from parsers.pattern import MARKER
 from parsers.phases import KNOWN_REASONING
 
-_TAG = re.compile(r"([<\[]+)/?([\w:-]+[>\]]+)")
+_TAG = re.compile(r"([<\[]+)/?(\w[\w:|-]*[>\]]+)")
 _REASONING_WORDS = "think|thinking|thought|reasoning"
 _ANSWER_WORDS = "answer|response|solution"
 _BEGIN = "(?:begin|start)"
@@ -26,6 +27,7 @@ class ProseMarkers:
     reasoning: Span | None = None
     content: Span | None = None
     noise: tuple[str, ...] = ()  # markup that stands between the two
+    preamble: str = ""
 
 
 def shown_prose(renders: RenderedReplies, start: int) -> ProseMarkers:
@@ -42,7 +44,17 @@ def shown_prose(renders: RenderedReplies, start: int) -> ProseMarkers:
     if not opener:
         return ProseMarkers(reasoning)
     content = Span(opener, after.removesuffix(renders.ending))
-    return ProseMarkers(reasoning, content, (between,) if between else ())
+    noise = (between,) if between else ()
+    return ProseMarkers(reasoning, content, noise, _preamble(renders, start, opener, reasoning))
+
+
+def _preamble(renders: RenderedReplies, start: int, answer: str, reasoning: Span | None) -> str:
+    """The header of text that a call follows, where that is neither an answer's nor reasoning's."""
+    before, said, _ = renders(SampleReply((SENTINEL,), SAID)).partition(SAID)
+    header = before[start:].lstrip()
+    is_its_own = header not in (answer, (reasoning or Span()).open)
+    has_like_markers = MARKER.findall(header) == MARKER.findall(answer)
+    return header if said and is_its_own and has_like_markers else ""
 
 
 def shown_reasoning(renders: RenderedReplies) -> Span | None:
@@ -65,10 +77,14 @@ def _around_thought(
     glue = after.partition(reply.text or "qz")[0].strip()
     if not (thought and glue and before.strip()):
         return None
-    if before == renders.plain[0]:  # it stands where an answer would, so nothing opens it
+    if before == renders.plain[0]:  # only a generation prompt can open it, then
+        prompt = renders(None, thinking=True)
+        opener = prompt[len(before) :].lstrip() if prompt.startswith(before) else ""
+    else:
+        shared = len(common_prefix(before, renders.plain[0]))
+        opener = before[min(shared, start) :].lstrip() or _last_marker(before)
+    if not opener:
         return None
-    shared = len(common_prefix(before, renders.plain[0]))
-    opener = before[min(shared, start) :].lstrip() or _last_marker(before)
     close = _first_marker(glue)
     return Span(opener, close), glue[len(close) :]
 
@@ -79,16 +95,29 @@ def _in_generation_prompt(renders: RenderedReplies) -> Span | None:
     for pair in KNOWN_REASONING:
         if any(pair.open in tail or pair.close in tail for tail in tails):
             return pair
-    for tail in tails:
-        tag = _TAG.fullmatch(_last_marker(tail).strip())
-        if tag is None:
-            continue
-        pair = Span(tag[1] + tag[2], f"{tag[1]}/{tag[2]}")
-        opens_every_turn = tag[0] == pair.open and pair.open in renders.plain[0]
-        ends_users_text = tail.lstrip().startswith(pair.close)  # as `[/INST]` does
-        if not (opens_every_turn or ends_users_text):
-            return pair
-    return None
+    return next(filter(None, (_tag_at_the_end(renders, tail) for tail in tails)), None)
+
+
+def reasoning_at_other_efforts(
+    renders: RenderedReplies, usual: Span, prompts: Iterable[str]
+) -> tuple[Span, ...]:
+    """`prompts` are generation prompts, of which some open another tag in the usual one's place."""
+    start, opened, _ = renders(None, thinking=True).rpartition(usual.open.strip())
+    tails = [prompt.rpartition(ASKED)[2] for prompt in prompts if opened]
+    pairs = [_tag_at_the_end(renders, tail) for tail in tails if tail == start + _last_marker(tail)]
+    return tuple(
+        dict.fromkeys(pair for pair in pairs if pair and pair.close != usual.close.strip())
+    )
+
+
+def _tag_at_the_end(renders: RenderedReplies, tail: str) -> Span | None:
+    tag = _TAG.fullmatch(_last_marker(tail).strip())
+    if tag is None:
+        return None
+    pair = Span(tag[1] + tag[2], f"{tag[1]}/{tag[2]}")
+    opens_every_turn = tag[0] == pair.open and pair.open in renders.plain[0]
+    ends_users_text = tail.lstrip().startswith(pair.close)  # as `[/INST]` does
+    return None if opens_every_turn or ends_users_text else pair
 
 
 def _last_marker(text: str) -> str:

@@ -120,6 +120,8 @@ class RenderedReplies:
         """What ends a turn, whether it holds text or calls."""
         calls = self(SampleReply(self.most_calls))
         ending = common_suffix(self.plain[1], calls)
+        if not ending.strip():
+            return self._closer_of_earlier_turns(calls) or ending
         # Where a turn is a series of messages, each has a closer, and the turn's own follows it.
         found = [unit for unit in units(ending) if MARKER.match(unit)]
         if not self.parallel or len(found) < 2:
@@ -128,6 +130,15 @@ class RenderedReplies:
         if found[0] in between and found[-1] not in between:
             return ending.partition(found[0])[2]
         return ending
+
+    def _closer_of_earlier_turns(self, calls: str) -> str:
+        """Some templates end a last answer otherwise than a last turn with calls, or not at all."""
+        closer = MARKER.match(
+            self(SampleReply(text=SAID, followed=True)).partition(SAID)[2].lstrip()
+        )
+        if not closer or not calls.rstrip().endswith(closer[0]):
+            return ""
+        return calls[calls.rindex(closer[0]) :]
 
     @cached_property
     def header(self) -> str:

@@ -64,6 +64,7 @@ class ChannelReader:
         )
         self._answer = AnswerReader(self._source)
         self._answer_header = self._parse((fmt.content or Span()).open)
+        self._text_recipients = (self._answer_header.recipient, self._parse(fmt.preamble).recipient)
         self._call_channel = self._parse(fmt.call.open).channel
         self._words = words_of(fmt.call.open + channels.reasoning)
         self._message_shape = Shape(Span(), (channels.body,), "".join(channels.ends), "", Json())
@@ -95,12 +96,15 @@ class ChannelReader:
         if not (yield from cursor.take(channels.body)):
             cursor.seek(at)
             yield from self._without_body(header, start)
-        elif (header.recipient or header.channel) == channels.reasoning:
+            return
+        if channels.channel and f"{channels.channel} " in text:
+            yield from cursor.take(" ")  # this tokenizer prints one after every marker
+        if (header.recipient or header.channel) == channels.reasoning:
             yield from self._reasoning()
         elif not header.recipient:
             if not (yield from self._marked_calls(start)):
                 yield from self._text()
-        elif header.recipient == self._answer_header.recipient or not self._reads_calls:
+        elif header.recipient in self._text_recipients or not self._reads_calls:
             yield from self._text()
         elif not (yield from self._marked_calls(start)):
             yield from self._addressed(header.recipient, start)

@@ -106,6 +106,8 @@ class ReasoningReader:
         grammar = source.grammar
         # An answer may open with no closer before it.
         self._ends = (pair.close, *grammar.content[:1])
+        if pair in grammar.format.more_reasoning:  # models close these as they do the usual one
+            self._ends += (grammar.thoughts[0].close,)
         reopeners = [other.open for other in grammar.thoughts if other.close == pair.close]
         self._noise = (*reopeners, *grammar.noise)
         # How a variant of the closer begins, as `</thinking>` is one of `</think>`.

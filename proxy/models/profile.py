@@ -1,7 +1,6 @@
 """Everything that callwright has worked out about one model."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
@@ -19,7 +18,6 @@ from proxy.models.format_file import load_format
 from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
 from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
-from proxy.prompt.failures import RenderError
 from proxy.prompt.template import ChatTemplate
 from proxy.settings import ModelSettings
 
@@ -37,7 +35,6 @@ _END_TOKENS = (
 _ALWAYS_PRINTED = {"<|start|>", "<|channel|>", "<|message|>", "<|constrain|>", "<|end|>"}
 _END_GENERATION = {"<|call|>", "<|return|>"}
 _USUAL_BOS_AND_EOS = ("<s>", "</s>")
-_THINKING_ON = dict.fromkeys(("enable_thinking", "thinking"), True)
 _NO_SERVER = Abilities()
 
 
@@ -145,7 +142,7 @@ def build_profile(
     info, caveats = choose_template(served, settings)
     control = (info.control_tokens | {info.bos, info.eos}) - {""}
     template = ChatTemplate(_source(info, "tool_use"), info, render_timeout)
-    evidence = _evidence(template, info, settings)
+    evidence = _evidence(info, settings)
     builder = PromptBuilder(template, evidence, control, abilities)
     detection = builder.prober.detection
     if detection.generic and not settings.format:
@@ -190,15 +187,7 @@ def _source(info: ModelInfo, name: str) -> str:
     return next(templates[each] for each in names if each in templates)
 
 
-def _evidence(template: ChatTemplate, info: ModelInfo, settings: ModelSettings) -> Evidence:
-    def render(*roles: str) -> str:
-        messages = [{"role": role, "content": f"Qz{at}"} for at, role in enumerate(roles)]
-        with suppress(RenderError):
-            return template.render(messages, variables=_THINKING_ON)
-        return ""
-
-    with_result = render("user", "assistant", "tool")
-    with_unknown = render("user", "assistant", "qzrole")
+def _evidence(info: ModelInfo, settings: ModelSettings) -> Evidence:
     family = FAMILIES.get(info.family)
     return Evidence(
         given=load_format(settings.format) if settings.format else None,
@@ -206,8 +195,6 @@ def _evidence(template: ChatTemplate, info: ModelInfo, settings: ModelSettings) 
         usual=family.format if family else None,
         vocabulary=info.control_tokens | info.added_tokens,
         foreign_template=info.go_template,
-        chat=render("user") + render("system", "user"),
-        takes_results="Qz2" in with_result and "Qz2" not in with_unknown,
     )
 
 

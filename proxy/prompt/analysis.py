@@ -17,7 +17,7 @@ from parsers.values import tojson
 from proxy.conversation import Media, MediaKind, Message, Tool, ToolCall
 from proxy.errors import ConfigError
 from proxy.models.abilities import Abilities
-from proxy.prompt.effort import TemplateVariables, probe_efforts
+from proxy.prompt.effort import THINKING_ON, TemplateVariables, probe_efforts
 from proxy.prompt.failures import RenderError
 from proxy.prompt.probe import (
     AGAIN,
@@ -89,7 +89,8 @@ class TemplateAnalysis:
     """_QuirkSamples one template, in the order in which the findings depend on each other."""
 
     def __init__(self, template: ChatTemplate, evidence: Evidence, abilities: Abilities) -> None:
-        basic = _with_call_form(_with_tools_field(_with_content_form(TemplateProbe(template))))
+        basic = _with_reply_form(_with_content_form(TemplateProbe(template)))
+        basic = _with_call_form(_with_tools_field(basic))
         self.efforts = probe_efforts(
             template.uses, lambda variables: basic.render([ASK], variables=variables)
         )
@@ -97,6 +98,7 @@ class TemplateAnalysis:
         self._unadapted = _with_reasoning_place(basic, self.efforts["high"])
         self.transcript = RenderedReplies(self._render_reply)
         self.tool_prompt = basic.plain if basic.lists_tools else ""
+        evidence = self._with_prompts(evidence)
         self.detection = detect(self.transcript, self._added_for_tools(), evidence)
 
         probe = _with_role_quirks(replace(self._unadapted, format=self.detection.format))
@@ -104,6 +106,23 @@ class TemplateAnalysis:
         self.probe = _with_schema_quirks(_with_exchange_quirks(probe))
         self.quirks = self.probe.quirks
         self.media_support = _media_support(self.probe, abilities)
+
+    def _with_prompts(self, evidence: Evidence) -> Evidence:
+        """With what the template's prompts tell of a format, apart from its calls."""
+
+        def render(*roles: str) -> str:
+            messages = [(role, f"Qz{at}") for at, role in enumerate(roles)]
+            return self._unadapted.render_raw(*messages, variables=THINKING_ON)
+
+        with_result = render("user", "assistant", "tool")
+        with_unknown = render("user", "assistant", "qzrole")
+        efforts = self.efforts.values()
+        return replace(
+            evidence,
+            chat=render("user") + render("system", "user"),
+            efforts=tuple(self._unadapted.render([ASK], (), variables=each) for each in efforts),
+            takes_results="Qz2" in with_result and "Qz2" not in with_unknown,
+        )
 
     def _added_for_tools(self) -> str:
         usual_start = self._unadapted.render([ASK], ()).partition(sentinels.ASKED)[0]
@@ -161,6 +180,15 @@ def _part_separator(probe: TemplateProbe) -> TemplateProbe:
     prompt = probe.render_raw(("user", parts))
     if gap := re.search(r"Qzone(\s*)Qztwo", prompt):
         return probe.setting(part_separator=gap[1])
+    return probe
+
+
+def _with_reply_form(probe: TemplateProbe) -> TemplateProbe:
+    """Some templates refuse a past reply that has no field for its reasoning."""
+    candidate = probe.adding(Quirk.ALWAYS_REASONING)
+    chat = (ASK, ANSWER, AGAIN)
+    if not probe.render(chat) and candidate.render(chat):
+        return candidate
     return probe
 
 

@@ -190,6 +190,8 @@ class _MessageWriter:
             entry["tool_call_id"] = message.call_id
         if message.reasoning:
             entry |= self._reasoning(message)
+        elif message.role == "assistant" and self._needs.meets(Quirk.ALWAYS_REASONING):
+            entry |= dict.fromkeys(_REASONING_KEYS, "")
         return entry
 
     def _with_text_in_a_slot(self, message: Message) -> Message:

@@ -21,7 +21,7 @@ _LEVEL_VARIABLES = ("reasoning_effort", "reasoning_strength", "thinking_effort")
 _MODE_VARIABLE = "thinking_mode"
 _MODES_FOR_NONE = ("disabled", "off", "chat")
 _NONSENSE = "qzlevel"
-_ON: TemplateVariables = {"enable_thinking": True, "thinking": True}
+THINKING_ON: TemplateVariables = {"enable_thinking": True, "thinking": True}
 _OFF: TemplateVariables = {"enable_thinking": False, "thinking": False, "thinking_budget": 0}
 # Some templates have a switch for each level below their default.
 _SWITCHES = {"minimal": "low_effort", "low": "low_effort", "medium": "medium_effort"}
@@ -32,7 +32,7 @@ def probe_efforts(
 ) -> dict[Effort, TemplateVariables]:
     """The variables to pass for each effort. `uses` says whether the template reads a name."""
     off = dict(_OFF)
-    on = {level: dict(_ON) for level in _LEVELS}
+    on = {level: dict(THINKING_ON) for level in _LEVELS}
     for level, variables in on.items():
         if level in _SWITCHES:
             variables[_SWITCHES[level]] = True
@@ -73,7 +73,7 @@ def _understood(
 
 def _taken_levels(render: _RenderVariables, name: str) -> list[Effort]:
     """From the lowest, which may be `none`."""
-    understood = _understood(render, _ON, name, _LEVELS)
+    understood = _understood(render, THINKING_ON, name, _LEVELS)
     taken = {*understood, *_understood(render, _OFF, name, ["none"])}
     taken |= _levels_of_the_default(render, name, understood)
     return [level for level in get_args(Effort) if level in taken]
@@ -83,7 +83,7 @@ def _levels_of_the_default(
     render: _RenderVariables, name: str, understood: Mapping[str, str]
 ) -> set[str]:
     """What a template means when it falls back in silence on a level that it does not know."""
-    default = render({**_ON, name: _NONSENSE}).lower()
+    default = render({**THINKING_ON, name: _NONSENSE}).lower()
     if not default:
         return set()
     if named := {level for level in _LEVELS if _names(default, level, list(understood.values()))}:

@@ -46,6 +46,7 @@ class Quirk(Enum):
         "text beside a call is written with the call, or gets a turn of its own",
     )
     OWN_REASONING_PLACE = "reasoning", "past reasoning is passed where the template looks for it"
+    ALWAYS_REASONING = "empty_reasoning", "a past reply with no reasoning is given an empty one"
     NO_DEVELOPER = "developer", "developer messages become system messages"
     NO_SYSTEM = "system", "the system prompt is folded into the first user turn"
     NO_SYSTEM_IN_A_LOOP = (

@@ -5,7 +5,7 @@ checked before it runs.
 """
 
 import re
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from datetime import datetime
 from functools import lru_cache, wraps
 from types import BuiltinMethodType
@@ -176,6 +176,13 @@ def _raise_exception(message: str) -> NoReturn:
     raise RenderError(message)
 
 
+def _tojson(value: Any, *args: Any, **kwargs: Any) -> str:
+    """Templates that were written for llama.cpp's Jinja pass it what `map` and `select` give."""
+    if isinstance(value, Iterator):
+        value = list(value)
+    return tojson(value, *args, **kwargs)
+
+
 def _environment() -> _Environment:
     # Without the optimizer, no expression runs at compile time, outside the limits.
     environment = _Environment(
@@ -185,7 +192,7 @@ def _environment() -> _Environment:
         optimized=False,
     )
     environment.filters.update(
-        tojson=tojson,
+        tojson=_tojson,
         from_json=from_json,
         # A filter that takes the context is never run at compile time.
         checked=jinja2.pass_context(lambda _, value: checked(value)),
