@@ -30,6 +30,7 @@ from proxy.backends.slots import Slots
 from proxy.conversation import MediaKind
 from proxy.errors import RefusedError
 from proxy.models.abilities import Abilities
+from proxy.models.families import FAMILIES, family_name
 from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
 
 _OWN_OPTIONS = {
@@ -108,7 +109,7 @@ class LlamaCpp(RemoteBackend):
     async def describe(self, model: str) -> ModelInfo:
         props = await self._props(model)
         entry = entry_of(model, await self._listed())
-        return ModelInfo(
+        info = ModelInfo(
             source="llama-server",
             templates=_templates(props),
             bos=fields.text(props, "bos_token"),
@@ -118,6 +119,10 @@ class LlamaCpp(RemoteBackend):
             context=_context(props),
             server_build=fields.text(props, "build_info"),
         )
+        # For `--chat-template llama3` and its like, the server reports only that name.
+        if name := family_name(info.templates.get("default", "")):
+            return replace(info, templates={}).over(FAMILIES[name].info(name))
+        return info
 
     async def _adds_bos(self, model: str) -> bool | None:
         """It reports a BOS token whether or not it adds one."""

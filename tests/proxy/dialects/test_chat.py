@@ -151,3 +151,13 @@ def test_the_official_sdk_completes_a_loop(proxy):
     assert answer.choices[0].message.content == "Brewed."
     first, second = (seen.prompt for seen in client.backend.seen)
     assert second.startswith(first + hermes("brew", MINT))
+
+
+def test_a_server_that_only_names_its_template_gets_the_built_in_one(proxy):
+    prompt = proxy(server={"template": "llama3"}).prompt(tools=[])
+    assert prompt.endswith("Hi.<|eot_id|><|start_header_id|>assistant<|end_header_id|>\n\n")
+
+
+def test_a_context_error_gives_the_sizes_as_llama_server_does(proxy):
+    error = proxy("Hello.", server={"context": 20}).send_chat().json()["error"]
+    assert error["n_prompt_tokens"] > error["n_ctx"] == 20
