@@ -12,7 +12,7 @@ from starlette.routing import Route
 from parsers import CallStart, Fragment, Reasoning, Text
 from proxy.backends.base import Logprob, PromptProgress, Timings
 from proxy.conversation import Conversation, ToolCall
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
 from proxy.events import (
@@ -70,7 +70,7 @@ class Writer(ABC):
         self.blocks: list[Block] = []
         self.streams = conversation.stream
         # The latest, as a field to add to a record. Empty unless asked for with each token.
-        self.timings: Json = {}
+        self.timings: JsonObject = {}
         self.encoded_timings = b""
         self._open: Block | None = None
 
@@ -184,7 +184,7 @@ class Writer(ABC):
         """The end of a stream that has already begun."""
 
     @abstractmethod
-    def reply(self, done: Done) -> Json:
+    def reply(self, done: Done) -> JsonObject:
         """The whole reply, once every event is written."""
 
     def as_sent(self, call: ToolCall) -> SentCall:
@@ -207,17 +207,17 @@ class Dialect(ABC):
     # These may stand in the URL, since agents can be given a query but no further fields.
     query_fields = ("truncation",)
 
-    async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
+    async def reader(self, body: JsonObject) -> Callable[[JsonObject], ParsedRequest]:
         """Fetch whatever `body` refers to. What is returned reads it, and may run in a thread."""
         return self.read
 
     @abstractmethod
-    def read(self, body: Json) -> ParsedRequest: ...
+    def read(self, body: JsonObject) -> ParsedRequest: ...
 
     @abstractmethod
-    def error(self, error: CallwrightError) -> Json: ...
+    def error(self, error: CallwrightError) -> JsonObject: ...
 
-    def token_count(self, tokens: int) -> Json:
+    def token_count(self, tokens: int) -> JsonObject:
         return {"object": "response.input_tokens", "input_tokens": tokens}
 
     def routes(self) -> list[Route]:

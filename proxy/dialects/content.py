@@ -12,8 +12,7 @@ from itertools import groupby
 
 from proxy.conversation import FoundTools, MediaKind, Part
 from proxy.dialects import media
-from proxy.dialects.fields import Json
-from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.fields import JsonObject, Notes, quoted
 from proxy.errors import RequestError
 
 _TEXTS = frozenset({"text", "input_text", "output_text", "summary_text", "reasoning_text"})
@@ -35,12 +34,12 @@ _BOOKKEEPING_TYPES = frozenset(
 )
 
 
-def first_value(block: Json, *keys: str, default: object = None) -> object:
+def first_value(block: JsonObject, *keys: str, default: object = None) -> object:
     """The value of the first of `keys` that holds anything."""
     return next((block[key] for key in keys if block.get(key)), default)
 
 
-def first_text(block: Json, *keys: str, default: str = "") -> str:
+def first_text(block: JsonObject, *keys: str, default: str = "") -> str:
     return str(first_value(block, *keys, default=default))
 
 
@@ -48,12 +47,12 @@ def as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def as_object(value: object) -> Json:
+def as_object(value: object) -> JsonObject:
     """Empty for anything else."""
     return value if isinstance(value, dict) else {}
 
 
-def objects_in(value: object) -> list[Json]:
+def objects_in(value: object) -> list[JsonObject]:
     return [entry for entry in as_list(value) if isinstance(entry, dict)]
 
 
@@ -95,7 +94,7 @@ def read_text(content: object, notes: Notes) -> str:
     return "\n".join(part for part in _read_block(content, notes) if isinstance(part, str))
 
 
-def type_of(block: Json, default: str = "text") -> str:
+def type_of(block: JsonObject, default: str = "text") -> str:
     return first_text(block, "type", default=default)
 
 
@@ -107,7 +106,7 @@ def is_redacted(block: object) -> bool:
     return type_of(as_object(block)) == "redacted_thinking"
 
 
-def inner_parts(block: Json, notes: Notes) -> list[Part]:
+def inner_parts(block: JsonObject, notes: Notes) -> list[Part]:
     """Whatever a block of any type holds for a model to read."""
     parts: list[Part] = []
     for key in _WORD_KEYS:
@@ -116,7 +115,7 @@ def inner_parts(block: Json, notes: Notes) -> list[Part]:
     return parts
 
 
-def read_unknown(block: Json, notes: Notes) -> list[Part]:
+def read_unknown(block: JsonObject, notes: Notes) -> list[Part]:
     kind = type_of(block, "untyped")
     if parts := inner_parts(block, notes) or list(_likely_words(block)):
         notes.add(f"the type {quoted(kind)} is unknown, so the model is shown only its text")
@@ -165,7 +164,7 @@ def _read_block(block: object, notes: Notes) -> Iterable[Part]:
     return _READERS.get(kind, read_unknown)(block, notes)
 
 
-def _media(kind: MediaKind, block: Json) -> Part:
+def _media(kind: MediaKind, block: JsonObject) -> Part:
     """The data stands in the block itself, or in an object inside it."""
     holder = first_value(block, "source", "input_audio", f"{kind}_url", kind, default=block)
     if not isinstance(holder, dict):
@@ -176,28 +175,28 @@ def _media(kind: MediaKind, block: Json) -> Part:
     return media.inline(source, kind, first_value(holder, "media_type", "mime_type", "mimeType"))
 
 
-def _image(block: Json, notes: Notes) -> list[Part]:
+def _image(block: JsonObject, notes: Notes) -> list[Part]:
     return [_media("image", block)]
 
 
-def _audio(block: Json, notes: Notes) -> list[Part]:
+def _audio(block: JsonObject, notes: Notes) -> list[Part]:
     return [_media("audio", block)]
 
 
-def _titled(block: Json, keys: Iterable[str], body: Iterable[Part]) -> tuple[Part, ...]:
+def _titled(block: JsonObject, keys: Iterable[str], body: Iterable[Part]) -> tuple[Part, ...]:
     head = [f"{key.capitalize()}: {block[key]}" for key in keys if _has_text(block, key)]
     return joined([*head, *body], "\n")
 
 
-def _has_text(block: Json, key: str) -> bool:
+def _has_text(block: JsonObject, key: str) -> bool:
     return isinstance(block.get(key), str) and block[key] != ""
 
 
-def _search_result(block: Json, notes: Notes) -> Iterable[Part]:
+def _search_result(block: JsonObject, notes: Notes) -> Iterable[Part]:
     return _titled(block, ("title", "source", "url"), inner_parts(block, notes))
 
 
-def _document(block: Json, notes: Notes) -> Iterable[Part]:
+def _document(block: JsonObject, notes: Notes) -> Iterable[Part]:
     source = block.get("source")
     if not isinstance(source, dict):
         body = inner_parts(block, notes)
@@ -210,7 +209,7 @@ def _document(block: Json, notes: Notes) -> Iterable[Part]:
     return _titled(block, ("title", "context"), body or [_unread_file(notes)])
 
 
-def _file(block: Json, notes: Notes) -> Iterable[Part]:
+def _file(block: JsonObject, notes: Notes) -> Iterable[Part]:
     file = block["file"] if isinstance(block.get("file"), dict) else block
     data = first_text(file, "file_data")
     body: list[Part]
@@ -239,12 +238,12 @@ def _unread_file(notes: Notes) -> str:
     return "[file left out: only text that is sent inline can be read]"
 
 
-def _tool_reference(block: Json, notes: Notes) -> Iterator[Part]:
+def _tool_reference(block: JsonObject, notes: Notes) -> Iterator[Part]:
     if name := first_value(block, "tool_name", "name"):
         yield FoundTools((str(name),))
 
 
-_READERS: dict[str, Callable[[Json, Notes], Iterable[Part]]] = {
+_READERS: dict[str, Callable[[JsonObject, Notes], Iterable[Part]]] = {
     **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), _image),
     **dict.fromkeys(("audio", "audio_url", "input_audio"), _audio),
     **dict.fromkeys(("file", "input_file"), _file),

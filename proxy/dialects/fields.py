@@ -15,13 +15,14 @@ from pydantic import (
 )
 
 from proxy.conversation import Conversation, Effort, Message
-from proxy.dialects import truncation
-from proxy.dialects.notes import Notes, quoted
 from proxy.errors import RequestError
+from proxy.observe.log_once import log_once
 from proxy.prompt.pacing import checkpoint
 from proxy.settings import explain
 
-Json = dict[str, Any]
+_MOST_IN_A_REQUEST = 32
+_LONGEST_NAME = 60
+JsonObject = dict[str, Any]
 
 MOST_LOGPROBS = 20  # alternatives for a token; the limit of OpenAI, Ollama and vLLM
 ANY_CASE = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
@@ -69,6 +70,33 @@ _OF_A_DIALECT = frozenset(
         *("parallel_tool_calls", "return_progress", "timings_per_token"),
     }
 )
+T = TypeVar("T")
+
+_TRUNCATION_FIELDS = frozenset({"truncation", "context_management", "transforms", "plugins"})
+
+
+class Notes:
+    """What a dialect could not read as it was sent, for the reply's header and the inspector.
+
+    They are logged too, so they name kinds and never quote a conversation.
+    """
+
+    def __init__(self, earlier: tuple[str, ...] = ()) -> None:
+        self._texts = list(earlier)
+
+    def add(self, text: str) -> None:
+        if text in self._texts or len(self._texts) >= _MOST_IN_A_REQUEST:
+            return
+        self._texts.append(text)
+        log_once("%s", text)
+
+    def all(self) -> tuple[str, ...]:
+        return tuple(self._texts)
+
+
+def quoted(name: object) -> str:
+    """A name that a client chose, short and on one line."""
+    return repr(str(name)[:_LONGEST_NAME])
 
 
 class Fields(BaseModel):
@@ -113,7 +141,7 @@ class SharedFields(Fields):
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = None
     seed: int | None = None
-    chat_template_kwargs: Json = Field(default_factory=dict)
+    chat_template_kwargs: JsonObject = Field(default_factory=dict)
     thinking: _Thinking | bool | None = None
     thinking_token_budget: int | None = Field(None, ge=-1, validation_alias=_BUDGET_NAMES)
     user: Any = ""
@@ -135,8 +163,8 @@ class SharedFields(Fields):
             stream=self.stream,
             user=self._end_user(),
             storable=self.store,
-            truncate=truncation.asks_for_truncation(self.model_extra or {}),
-            spared_tools=truncation.spared_tools(self.model_extra or {}),
+            truncate=_asks_for_truncation(self.model_extra or {}),
+            spared_tools=_spared_tools(self.model_extra or {}),
         )
 
     def _end_user(self) -> str:
@@ -158,7 +186,7 @@ class SharedFields(Fields):
             return read_limit(self.thinking.budget_tokens)
         return read_limit(self.thinking_token_budget)
 
-    def _options(self, notes: Notes) -> Json:
+    def _options(self, notes: Notes) -> JsonObject:
         options = server_options(self.model_extra or {}, notes)
         for key in _SAMPLING:
             if (value := getattr(self, key)) is not None:
@@ -197,7 +225,7 @@ def reply_limit(tokens: int | None) -> int | None:
     return 1 if tokens == 0 else read_limit(tokens)
 
 
-def response_schema(spec: Mapping[str, Any] | None) -> Json | None:
+def response_schema(spec: Mapping[str, Any] | None) -> JsonObject | None:
     """The schema of a response format, in the shape of any dialect."""
     if not spec or spec.get("type") == "text":
         return None
@@ -218,7 +246,7 @@ def server_options(fields: Mapping[str, Any], notes: Notes) -> dict[str, Any]:
     """Those of a request's remaining fields that may be options. Each backend takes its own."""
     options = {}
     for key, value in fields.items():
-        if value is None or key in _BOOKKEEPING or key in truncation.FIELDS:
+        if value is None or key in _BOOKKEEPING or key in _TRUNCATION_FIELDS:
             continue
         if key in BACKEND_FIELDS:
             if value not in (False, "", []):
@@ -242,3 +270,33 @@ def refuse_infinite(value: object, key: str) -> None:
             waiting += node
         elif isinstance(node, float) and not math.isfinite(node):
             raise RequestError(f"{key}: a number is too large")
+
+
+def _asks_for_truncation(fields: Mapping[str, Any]) -> bool:
+    """In the words of OpenAI, of Anthropic or of OpenRouter."""
+    if _TRUNCATION_FIELDS.isdisjoint(fields):
+        return False
+    if fields.get("truncation") == "auto" or "middle-out" in _items(fields.get("transforms"), str):
+        return True
+    for plugin in _items(fields.get("plugins"), dict):
+        if plugin.get("id") == "context-compression":
+            return plugin.get("enabled") is not False
+    # Claude Code always sends `clear_thinking`, and counts on the error to make its own summary.
+    kinds = (str(edit.get("type")) for edit in _edits(fields))
+    return any(kind.startswith(("clear_tool_uses", "compact")) for kind in kinds)
+
+
+def _spared_tools(fields: Mapping[str, Any]) -> frozenset[str]:
+    """Those whose results the client wants kept."""
+    edits = _edits(fields)
+    return frozenset(name for edit in edits for name in _items(edit.get("exclude_tools"), str))
+
+
+def _edits(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """OpenAI's `context_management` is the list that Anthropic's has under `edits`."""
+    edits = fields.get("context_management")
+    return _items(edits.get("edits") if isinstance(edits, dict) else edits, dict)
+
+
+def _items(value: object, kind: type[T]) -> list[T]:
+    return [item for item in value if isinstance(item, kind)] if isinstance(value, list) else []

@@ -12,7 +12,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from proxy.conversation import Conversation, Media, MediaKind, Message, Part, to_be_answered
-from proxy.dialects.notes import Notes
+from proxy.dialects.fields import Notes
 from proxy.errors import RequestError
 from proxy.settings import Settings
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from proxy.backends.base import Logprob
 from proxy.backends.scores import UNLIKELY
 from proxy.conversation import Tool
-from proxy.dialects.fields import Fields, Json
+from proxy.dialects.fields import Fields, JsonObject
 from proxy.errors import CallwrightError, ContextOverflowError, RequestError
 from proxy.events import Done
 
@@ -26,10 +26,15 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 _CUSTOM_KEY = "input"  # a custom tool's free text is this one argument of a function
 
 
-def openai_error(error: CallwrightError) -> Json:
+def openai_error(error: CallwrightError) -> JsonObject:
     usual = "invalid_request_error" if error.status < 500 else "server_error"
     kind = _ERROR_TYPES.get(error.status, usual)
-    body: Json = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    body: JsonObject = {
+        "message": error.message,
+        "type": kind,
+        "param": error.param,
+        "code": error.code,
+    }
     if isinstance(error, ContextOverflowError) and error.tokens and error.limit:
         body |= {"n_prompt_tokens": error.tokens, "n_ctx": error.limit}  # as llama-server has them
     return {"error": body}
@@ -38,7 +43,7 @@ def openai_error(error: CallwrightError) -> Json:
 class FunctionDefinition(Fields):
     name: str = Field(min_length=1)
     description: str = ""
-    parameters: Json | None = None
+    parameters: JsonObject | None = None
 
 
 class ToolChoice(NamedTuple):
@@ -46,7 +51,7 @@ class ToolChoice(NamedTuple):
     only: tuple[str, ...] | None = None
 
 
-def read_tool_choice(choice: object, name_of: Callable[[Json], object]) -> ToolChoice:
+def read_tool_choice(choice: object, name_of: Callable[[JsonObject], object]) -> ToolChoice:
     """`name_of` gives the name of the tool that an entry means, or None for a hosted one."""
     if isinstance(choice, str) and choice.lower() in _MODES:
         return ToolChoice(_MODES[choice.lower()])
@@ -66,7 +71,7 @@ def read_tool_choice(choice: object, name_of: Callable[[Json], object]) -> ToolC
     return ToolChoice(mode, _names(allowed.get("tools"), name_of))
 
 
-def _names(entries: object, name_of: Callable[[Json], object]) -> tuple[str, ...]:
+def _names(entries: object, name_of: Callable[[JsonObject], object]) -> tuple[str, ...]:
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise _bad_choice()
     names = []
@@ -85,7 +90,7 @@ def _bad_choice() -> RequestError:
     )
 
 
-def custom_tool(name: str, description: str | None, text_format: Json) -> Tool:
+def custom_tool(name: str, description: str | None, text_format: JsonObject) -> Tool:
     """A tool that takes free text, as a function. Its grammar is described, and not enforced."""
     grammar = text_format.get("grammar")
     definition = (grammar if isinstance(grammar, dict) else text_format).get("definition")
@@ -112,7 +117,7 @@ def arguments_text(arguments: object) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
-def arguments_object(arguments: str) -> Json | None:
+def arguments_object(arguments: str) -> JsonObject | None:
     try:
         value = json.loads(arguments)
     except (ValueError, RecursionError):
@@ -120,18 +125,18 @@ def arguments_object(arguments: str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def logprob_entries(logprobs: Iterable[Logprob]) -> list[Json]:
+def logprob_entries(logprobs: Iterable[Logprob]) -> list[JsonObject]:
     return [
         _scored(token) | {"top_logprobs": [_scored(other) for other in token.alternatives]}
         for token in logprobs
     ]
 
 
-def _scored(token: Logprob) -> Json:
+def _scored(token: Logprob) -> JsonObject:
     logprob = max(UNLIKELY, token.logprob)
     return {"token": token.token, "logprob": logprob, "bytes": list(token.raw)}
 
 
-def final_timings(done: Done) -> Json:
+def final_timings(done: Done) -> JsonObject:
     """llama-server adds these to its last record, and its web page shows them."""
     return {"timings": dict(done.timings)} if done.timings else {}

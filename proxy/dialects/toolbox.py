@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from proxy.conversation import Conversation, FoundTools, Message, Part, Tool
-from proxy.dialects.notes import Notes, quoted
+from proxy.dialects.fields import Notes, quoted
 from proxy.dialects.pairing import pair_results
 from proxy.errors import RequestError
 

@@ -14,7 +14,7 @@ from proxy.conversation import Conversation
 from proxy.dialects import media
 from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.chat import CHAT
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, InternalError, NotReadyError
 from proxy.observe.observers import Observers
@@ -32,7 +32,7 @@ log = logging.getLogger("callwright")
 _LAST_WORDS_SECONDS = 1
 
 # Sees a request's fields and bytes. If it returns an application, that answers in place of a turn.
-Divert = Callable[[Json, bytes], Awaitable[ASGIApp | None]]
+Divert = Callable[[JsonObject, bytes], Awaitable[ASGIApp | None]]
 
 
 class Service:
@@ -85,7 +85,7 @@ class Service:
     @asynccontextmanager
     async def _conversation(
         self, dialect: Dialect, request: Request
-    ) -> AsyncIterator[tuple[Conversation, Json]]:
+    ) -> AsyncIterator[tuple[Conversation, JsonObject]]:
         """For a route that renders a prompt and asks for no reply."""
         with self.capacity.claim() as claim:
             body = await read_body(request, self.settings, claim)

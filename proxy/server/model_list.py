@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import json_response
 from proxy.errors import NotFoundError
 from proxy.models.registry import ListedModel, Registry, is_named
@@ -28,7 +28,7 @@ def capabilities(listing: ListedModel) -> list[str]:
 def routes(registry: Registry) -> list[Route]:
     started = int(time.time())
 
-    def describe(listing: ListedModel) -> Json:
+    def describe(listing: ListedModel) -> JsonObject:
         entry = {"created": started, **listing.entry}
         entry |= {"id": listing.name, "object": "model", "owned_by": "callwright"}
         if listing.context:
@@ -61,7 +61,7 @@ def routes(registry: Registry) -> list[Route]:
     ]
 
 
-def _cards(listings: list[ListedModel]) -> Json:
+def _cards(listings: list[ListedModel]) -> JsonObject:
     """llama-server's second list. Its web page pairs that with the first by position."""
     cards = [
         {**listing.card, "name": listing.name, "model": listing.name}

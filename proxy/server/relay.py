@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from proxy.backends.link import Link
 from proxy.backends.ollama import as_for_a_turn
 from proxy.backends.server import Server
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.ollama import model_name
 from proxy.errors import CallwrightError, NotFoundError, RequestError
 from proxy.models.registry import Registry, Target, is_named
@@ -99,7 +99,7 @@ class Passthrough:
                 fields = for_own_route(fields, target)
         return sending(server, body.raw if fields is body.fields else _encoded(fields))
 
-    async def instead_of_turn(self, fields: Json, raw: bytes) -> ASGIApp | None:
+    async def instead_of_turn(self, fields: JsonObject, raw: bytes) -> ASGIApp | None:
         """What answers for a model whose format the raw route cannot carry."""
         name = model_name(fields)
         target = await self._ollama_target(name)
@@ -141,19 +141,19 @@ async def _stream(server: Server | None, scope: Scope, receive: Receive, send: S
         await until_disconnect(_relay(server.link, request, send), upload.receive_after)
 
 
-def for_own_route(fields: Json, target: Target) -> Json:
+def for_own_route(fields: JsonObject, target: Target) -> JsonObject:
     """A request for Ollama's own API, on which it keeps the model loaded as our turns do."""
     if target.profile.relayed or unloads(fields):
         return fields
     return as_for_a_turn(fields, target.profile.info.context)
 
 
-def unloads(fields: Json) -> bool:
+def unloads(fields: JsonObject) -> bool:
     has_input = fields.get("prompt") or fields.get("messages")
     return fields.get("keep_alive") in (0, "0", "0s", "0m", "0h") and not has_input
 
 
-def _encoded(fields: Json) -> bytes:
+def _encoded(fields: JsonObject) -> bytes:
     return json.dumps(fields).encode()
 
 

@@ -5,24 +5,24 @@ from functools import partial
 from proxy.dialects.base import Dialect, ParsedRequest
 from proxy.dialects.chat.request import ChatRequest, read_tool
 from proxy.dialects.chat.writer import ChatWriter
-from proxy.dialects.fields import Json, validate
+from proxy.dialects.fields import JsonObject, validate
 from proxy.dialects.openai import openai_error
 from proxy.errors import CallwrightError
 
 __all__ = ["CHAT", "read", "read_tool"]
 
 
-def read(body: Json) -> ParsedRequest:
+def read(body: JsonObject) -> ParsedRequest:
     request = validate(ChatRequest, body)
     conversation = request.as_conversation()
     return conversation, partial(ChatWriter, shape=request.reply_shape())
 
 
 class Chat(Dialect):
-    def read(self, body: Json) -> ParsedRequest:
+    def read(self, body: JsonObject) -> ParsedRequest:
         return read(body)
 
-    def error(self, error: CallwrightError) -> Json:
+    def error(self, error: CallwrightError) -> JsonObject:
         return openai_error(error)
 
 

@@ -22,14 +22,15 @@ from proxy.dialects.fields import (
     ANY_CASE,
     MOST_LOGPROBS,
     Fields,
-    Json,
+    JsonObject,
+    Notes,
     ReasoningOptions,
     SharedFields,
+    quoted,
     reply_limit,
     response_schema,
     validate,
 )
-from proxy.dialects.notes import Notes, quoted
 from proxy.dialects.openai import (
     FunctionDefinition,
     ToolChoice,
@@ -63,7 +64,7 @@ class ChatMessage(Fields):
     name: str = ""
     reasoning_content: Any = ""
     reasoning: Any = ""
-    tool_calls: list[Json] = Field(default_factory=list)
+    tool_calls: list[JsonObject] = Field(default_factory=list)
     function_call: _CalledFunction | None = None
     tool_call_id: str = ""
 
@@ -105,7 +106,7 @@ def _is_call(block: object) -> bool:
     return type_of(as_object(block)) in _CALL_BLOCKS
 
 
-def _call(entry: Json, where: str, notes: Notes) -> ToolCall:
+def _call(entry: JsonObject, where: str, notes: Notes) -> ToolCall:
     call_id, kind = first_text(entry, "id"), type_of(entry, "function")
     if kind == "function" or entry.get("function"):
         function = validate(_CalledFunction, entry.get("function"), f"{where}.function")
@@ -120,21 +121,21 @@ def _call(entry: Json, where: str, notes: Notes) -> ToolCall:
 class _CustomToolDefinition(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
-    format: Json = Field(default_factory=dict)
+    format: JsonObject = Field(default_factory=dict)
 
 
 class ChatRequest(SharedFields):
     messages: list[ChatMessage] = Field(min_length=1)
-    tools: list[Json] = Field(default_factory=list)
-    functions: list[Json] = Field(default_factory=list)
+    tools: list[JsonObject] = Field(default_factory=list)
+    functions: list[JsonObject] = Field(default_factory=list)
     tool_choice: Any = None
     function_call: Any = None
     parallel_tool_calls: bool = True
-    response_format: Json | None = None
+    response_format: JsonObject | None = None
     max_tokens: int | None = Field(None, ge=-1)
     max_completion_tokens: int | None = Field(None, ge=-1)
     stop: str | tuple[str, ...] = ()
-    stream_options: Json = Field(default_factory=dict)
+    stream_options: JsonObject = Field(default_factory=dict)
     reasoning_effort: str = ""
     reasoning: ReasoningOptions | None = None
     add_generation_prompt: bool | None = None
@@ -150,7 +151,7 @@ class ChatRequest(SharedFields):
     n_predict: int | None = Field(None, ge=-1)
     n_cmpl: int | None = Field(None, ge=1)
     n_probs: int = 0
-    json_schema: Json | None = None
+    json_schema: JsonObject | None = None
     grammar: str = ""
     return_progress: bool = False
     timings_per_token: bool = False
@@ -238,12 +239,12 @@ class ChatRequest(SharedFields):
         limits = (self.n_predict, self.max_completion_tokens, self.max_tokens)
         return reply_limit(next((limit for limit in limits if limit is not None), None))
 
-    def _schema(self) -> Json | None:
+    def _schema(self) -> JsonObject | None:
         if self.json_schema is None:
             return response_schema(self.response_format)
         return response_schema({"type": "json_schema", "schema": self.json_schema})
 
-    def _grammar(self) -> Json:
+    def _grammar(self) -> JsonObject:
         """As an option for the server. It governs the whole reply, so it leaves no other choice."""
         if not self.grammar:
             return {}
@@ -276,7 +277,7 @@ class ChatRequest(SharedFields):
         return toolbox
 
 
-def read_tool(entry: Json, where: str) -> Tool:
+def read_tool(entry: JsonObject, where: str) -> Tool:
     kind = type_of(entry, "function")
     if kind == "custom":
         custom = validate(_CustomToolDefinition, entry.get("custom"), f"{where}.custom")
@@ -291,7 +292,7 @@ def read_tool(entry: Json, where: str) -> Tool:
     return Tool(entry | {"type": kind, "function": function}, deferred=deferred)
 
 
-def _chosen_name(choice: Json) -> object:
+def _chosen_name(choice: JsonObject) -> object:
     kind = type_of(choice, "function")
     named = choice.get(kind) if kind in _CLIENT_TOOLS else choice.get("function")
     return (named if isinstance(named, dict) else choice).get("name")

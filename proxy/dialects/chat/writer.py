@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from proxy.backends.base import PromptProgress, Usage
 from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, new_id, sse
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.openai import custom_input, final_timings, logprob_entries, openai_error
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError
@@ -30,7 +30,7 @@ class ChatWriter(Writer):
         self._created = int(time.time())
         self._choice_index = 0
         self._call_index = -1
-        self._earlier_choices: list[Json] = []
+        self._earlier_choices: list[JsonObject] = []
         self._before_delta = b""
 
     def start(self) -> bytes:
@@ -100,7 +100,7 @@ class ChatWriter(Writer):
     def failure(self, error: CallwrightError) -> bytes:
         return sse(openai_error(error))
 
-    def reply(self, done: Done) -> Json:
+    def reply(self, done: Done) -> JsonObject:
         choices = [*self._earlier_choices, self._choice(done.reason)]
         body = {"choices": choices, "usage": _usage(done.usage)}
         return self._head("chat.completion") | body | final_timings(done)
@@ -108,24 +108,24 @@ class ChatWriter(Writer):
     def finish_reason(self, done: Done) -> str:
         return self._reason(done.reason)
 
-    def _head(self, kind: str) -> Json:
+    def _head(self, kind: str) -> JsonObject:
         head = {"id": self._id, "object": kind, "created": self._created, "model": self.model}
         if build := self.heading.server_build:
             head["system_fingerprint"] = build
         return head
 
-    def _chunk(self, delta: Json) -> bytes:
+    def _chunk(self, delta: JsonObject) -> bytes:
         values = (self._before_delta, dumps(delta), self.encoded_timings)
         return b'%b%b,"finish_reason":null}]%b}\n\n' % values
 
-    def _full_chunk(self, choice: Json, **beside: object) -> bytes:
+    def _full_chunk(self, choice: JsonObject, **beside: object) -> bytes:
         choice = {"index": self._choice_index, "finish_reason": None} | choice
         return sse(self._head(_CHUNK) | {"choices": [choice]} | self.timings | beside)
 
     def _last_chunk(self, reason: Reason, **beside: object) -> bytes:
         return self._full_chunk({"delta": {}, "finish_reason": self._reason(reason)}, **beside)
 
-    def _call_chunk(self, call: Json) -> bytes:
+    def _call_chunk(self, call: JsonObject) -> bytes:
         if self._shape.legacy:
             return self._chunk({"function_call": call["function"]})
         return self._chunk({"tool_calls": [{"index": self._call_index} | call]})
@@ -141,14 +141,14 @@ class ChatWriter(Writer):
     def _reason(self, reason: Reason) -> str:
         return "function_call" if self._shape.legacy and reason == "tool_calls" else reason
 
-    def _call(self, block: Block) -> Json:
+    def _call(self, block: Block) -> JsonObject:
         if self._is_custom(block):
             custom = {"name": block.name, "input": custom_input(block.text)}
             return {"id": block.call_id, "type": "custom", "custom": custom}
         function = {"name": block.name, "arguments": block.text}
         return {"id": block.call_id, "type": "function", "function": function}
 
-    def _choice(self, reason: Reason) -> Json:
+    def _choice(self, reason: Reason) -> JsonObject:
         choice = {
             "index": self._choice_index,
             "message": self._message(),
@@ -159,9 +159,9 @@ class ChatWriter(Writer):
             choice["logprobs"] = {"content": logprob_entries(scores), "refusal": None}
         return choice
 
-    def _message(self) -> Json:
+    def _message(self) -> JsonObject:
         text = self.joined("text")
-        message: Json = {"role": "assistant", "content": text}
+        message: JsonObject = {"role": "assistant", "content": text}
         if reasoning := self.joined("reasoning"):
             message |= {"reasoning_content": reasoning, "reasoning": reasoning}
         calls = [self._call(block) for block in self.blocks if block.kind == "call"]
@@ -173,7 +173,7 @@ class ChatWriter(Writer):
         return message | {"tool_calls": calls}
 
 
-def _usage(usage: Usage) -> Json:
+def _usage(usage: Usage) -> JsonObject:
     return {
         "prompt_tokens": usage.prompt,
         "completion_tokens": usage.completion,

@@ -21,9 +21,16 @@ from proxy.dialects.content import (
     read_text,
     type_of,
 )
-from proxy.dialects.fields import ANY_CASE, Fields, Json, SharedFields, reply_limit, response_schema
+from proxy.dialects.fields import (
+    ANY_CASE,
+    Fields,
+    JsonObject,
+    Notes,
+    SharedFields,
+    reply_limit,
+    response_schema,
+)
 from proxy.dialects.messages.tools import read_tool, read_tools
-from proxy.dialects.notes import Notes
 from proxy.dialects.toolbox import Toolbox
 from proxy.errors import RequestError
 
@@ -76,7 +83,7 @@ class _BlockReader:
         if not self.messages or not message.content:
             self.messages.append(Message(message.role))
 
-    def _add_block(self, block: Json, draft: _OpenMessage, where: str) -> None:
+    def _add_block(self, block: JsonObject, draft: _OpenMessage, where: str) -> None:
         kind = type_of(block)
         is_model = draft.role == "assistant"
         # The endings also take in the tools of a provider's servers, such as `server_tool_use`.
@@ -96,14 +103,14 @@ class _BlockReader:
         else:
             draft.parts += read_content(block, where, self._notes)
 
-    def _result(self, block: Json, where: str) -> Message:
+    def _result(self, block: JsonObject, where: str) -> Message:
         parts = list(read_result(block.get("content"), where, self._notes))
         if block.get("is_error"):
             parts.insert(0, "Error:")
         call_id = first_text(block, "tool_use_id")
         return Message("tool", joined(parts, "\n") or ("",), call_id=call_id)
 
-    def _compact(self, block: Json, draft: _OpenMessage) -> None:
+    def _compact(self, block: JsonObject, draft: _OpenMessage) -> None:
         """As in Anthropic's API, a summary replaces all that is before it."""
         summary = inner_parts(block, self._notes)
         if not summary:  # the compaction failed, or only its maker can read it
@@ -117,7 +124,7 @@ class _BlockReader:
         parts = joined(["A summary of the conversation so far:", *summary], "\n\n")
         self.messages = [Message("user", parts)]
 
-    def _tool_change(self, block: Json) -> list[Part]:
+    def _tool_change(self, block: JsonObject) -> list[Part]:
         tool = block.get("tool")
         if not isinstance(tool, dict):
             return []
@@ -142,12 +149,12 @@ class _BlockReader:
         return tool.name
 
 
-def _is_result(block: Json) -> bool:
+def _is_result(block: JsonObject) -> bool:
     kind = type_of(block)
     return kind == "tool_result" or (kind.endswith("tool_result") and "tool_use_id" in block)
 
 
-def _call(block: Json) -> ToolCall:
+def _call(block: JsonObject) -> ToolCall:
     arguments = json.dumps(first_value(block, "input", default={}), ensure_ascii=False)
     return ToolCall(first_text(block, "id"), first_text(block, "name", "type"), arguments)
 
@@ -164,7 +171,7 @@ class _AnthropicToolChoice(Fields):
 
 
 class _OutputConfig(Fields):
-    format: Json | None = None
+    format: JsonObject | None = None
     effort: str = ""
 
 
@@ -172,11 +179,11 @@ class MessagesRequest(SharedFields):
     messages: list[AnthropicMessage] = Field(min_length=1)
     system: Any = None
     max_tokens: int | None = Field(None, ge=0)
-    tools: list[Json] = Field(default_factory=list)
+    tools: list[JsonObject] = Field(default_factory=list)
     tool_choice: _AnthropicToolChoice = Field(default_factory=_AnthropicToolChoice)
     stop_sequences: tuple[str, ...] = ()
     output_config: _OutputConfig = Field(default_factory=_OutputConfig)
-    output_format: Json | None = None
+    output_format: JsonObject | None = None
 
     def as_conversation(self) -> Conversation:
         notes = Notes()

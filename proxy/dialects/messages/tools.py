@@ -12,8 +12,7 @@ from pydantic import Field
 
 from proxy.conversation import Tool
 from proxy.dialects.content import type_of
-from proxy.dialects.fields import Fields, Json, validate
-from proxy.dialects.notes import Notes
+from proxy.dialects.fields import Fields, JsonObject, Notes, validate
 from proxy.dialects.toolbox import Toolbox
 
 _VERSION = re.compile(r"_\d{8}$")
@@ -22,30 +21,30 @@ _VERSION = re.compile(r"_\d{8}$")
 class _AnthropicTool(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
-    input_schema: Json
+    input_schema: JsonObject
     strict: bool = False
     defer_loading: bool = False
 
 
 class _AnthropicBuiltin(NamedTuple):
     description: str
-    properties: Json
+    properties: JsonObject
     required: tuple[str, ...] = ()
 
-    def as_entry(self) -> Json:
+    def as_entry(self) -> JsonObject:
         schema = {"type": "object", "properties": self.properties, "required": list(self.required)}
         return {"description": self.description, "input_schema": schema}
 
 
-def _text(description: str) -> Json:
+def _text(description: str) -> JsonObject:
     return {"type": "string", "description": description}
 
 
-def _command(*names: str) -> Json:
+def _command(*names: str) -> JsonObject:
     return {"type": "string", "enum": list(names), "description": "What to do."}
 
 
-def _editor(*commands: str, inserted: Json) -> _AnthropicBuiltin:
+def _editor(*commands: str, inserted: JsonObject) -> _AnthropicBuiltin:
     properties = {
         "command": _command("view", "create", "str_replace", "insert", *commands),
         "path": _text("The path of the file or folder."),
@@ -54,7 +53,7 @@ def _editor(*commands: str, inserted: Json) -> _AnthropicBuiltin:
     return _AnthropicBuiltin(description, properties | _EDITS | inserted, ("command", "path"))
 
 
-_EDITS: Json = {
+_EDITS: JsonObject = {
     "view_range": {
         "type": "array",
         "items": {"type": "integer"},
@@ -100,7 +99,7 @@ _KNOWN = {
 }
 
 
-def read_tools(entries: list[Json], notes: Notes) -> Toolbox:
+def read_tools(entries: list[JsonObject], notes: Notes) -> Toolbox:
     toolbox = Toolbox(notes)
     search_is_hosted = False
     for at, entry in enumerate(entries):
@@ -114,7 +113,7 @@ def read_tools(entries: list[Json], notes: Notes) -> Toolbox:
     return toolbox
 
 
-def read_tool(entry: Json, where: str) -> Tool | None:
+def read_tool(entry: JsonObject, where: str) -> Tool | None:
     """None for a hosted tool."""
     kind = type_of(entry, "custom")
     if kind != "custom" and entry.get("input_schema") is None:

@@ -4,7 +4,7 @@ import orjson
 
 from proxy.backends.base import Usage
 from proxy.dialects.base import Block, Writer, new_id, sse
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError, ContextOverflowError
 from proxy.events import Done
@@ -32,9 +32,9 @@ _DELTA_STARTS = {
 }
 
 
-def error_body(error: CallwrightError) -> Json:
+def error_body(error: CallwrightError) -> JsonObject:
     usual = "invalid_request_error" if error.status < 500 else "api_error"
-    body: Json = {"type": _ERROR_TYPES.get(error.status, usual), "message": error.message}
+    body: JsonObject = {"type": _ERROR_TYPES.get(error.status, usual), "message": error.message}
     if isinstance(error, ContextOverflowError):
         detail = error.detail
         if error.tokens and error.limit:
@@ -71,14 +71,14 @@ class MessagesWriter(Writer):
     def failure(self, error: CallwrightError) -> bytes:
         return sse(error_body(error), "error")
 
-    def reply(self, done: Done) -> Json:
+    def reply(self, done: Done) -> JsonObject:
         content = [_content(block, block.text) for block in self.blocks]
         return self._message(done.usage) | {"content": content} | _ending(done)
 
     def finish_reason(self, done: Done) -> str:
         return str(_ending(done)["stop_reason"])
 
-    def _message(self, usage: Usage) -> Json:
+    def _message(self, usage: Usage) -> JsonObject:
         return {
             "id": new_id("msg_"),
             "type": "message",
@@ -95,7 +95,7 @@ def _event(kind: str, **fields: object) -> bytes:
     return sse({"type": kind, **fields}, kind)
 
 
-def _usage(usage: Usage) -> Json:
+def _usage(usage: Usage) -> JsonObject:
     return {
         "input_tokens": usage.prompt - usage.cached,
         "cache_read_input_tokens": usage.cached,
@@ -105,7 +105,7 @@ def _usage(usage: Usage) -> Json:
     }
 
 
-def _content(block: Block, text: str) -> Json:
+def _content(block: Block, text: str) -> JsonObject:
     if block.kind == "text":
         return {"type": "text", "text": text}
     if block.kind == "reasoning":
@@ -114,7 +114,7 @@ def _content(block: Block, text: str) -> Json:
     return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
 
 
-def _ending(done: Done) -> Json:
+def _ending(done: Done) -> JsonObject:
     if done.reason == "stop" and done.stop_string:
         return {"stop_reason": "stop_sequence", "stop_sequence": done.stop_string}
     return {"stop_reason": _STOP_REASONS[done.reason], "stop_sequence": None}

@@ -5,7 +5,7 @@ from functools import partial
 
 from proxy.backends.base import ServedModel
 from proxy.dialects.base import Dialect, ParsedRequest
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.ollama.request import ModelDefaults, read_chat
 from proxy.dialects.ollama.writer import OllamaWriter, error_record
 from proxy.errors import CallwrightError
@@ -18,13 +18,13 @@ class OllamaChat(Dialect):
         # By server and model, beside the listing that they were read for.
         self._defaults: dict[tuple[str, str], tuple[ServedModel | None, ModelDefaults | None]] = {}
 
-    def error(self, error: CallwrightError) -> Json:
+    def error(self, error: CallwrightError) -> JsonObject:
         return error_record(error)
 
-    def read(self, body: Json, defaults: ModelDefaults | None = None) -> ParsedRequest:
+    def read(self, body: JsonObject, defaults: ModelDefaults | None = None) -> ParsedRequest:
         return read_chat(body, defaults or ModelDefaults()), OllamaWriter
 
-    async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
+    async def reader(self, body: JsonObject) -> Callable[[JsonObject], ParsedRequest]:
         target = await self._registry.resolve(model_name(body))
         defaults = await self._model_defaults(target)
         return partial(self.read, defaults=defaults) if defaults else self.read
@@ -42,6 +42,6 @@ class OllamaChat(Dialect):
         return self._defaults[key][1]
 
 
-def model_name(body: Json) -> str:
+def model_name(body: JsonObject) -> str:
     name = body.get("model")
     return name if isinstance(name, str) else ""

@@ -24,12 +24,13 @@ from proxy.dialects.fields import (
     BACKEND_FIELDS,
     MOST_LOGPROBS,
     Fields,
-    Json,
+    JsonObject,
+    Notes,
     SharedFields,
+    quoted,
     refuse_infinite,
     validate,
 )
-from proxy.dialects.notes import Notes, quoted
 from proxy.dialects.openai import FunctionDefinition
 from proxy.dialects.pairing import pair_results
 from proxy.errors import RequestError
@@ -132,11 +133,11 @@ class _OllamaOptions(Fields):
     mirostat_eta: float | None = None
     cache_salt: str | None = None
 
-    def sampling(self) -> Json:
+    def sampling(self) -> JsonObject:
         names = type(self).model_fields.keys() - {"num_predict", "num_ctx", "stop"}
         return self.model_dump(include=names, exclude_defaults=True)
 
-    def for_ollama(self) -> Json:
+    def for_ollama(self) -> JsonObject:
         options = dict(self.model_extra or {})
         if self.num_ctx > 0:
             options["num_ctx"] = self.num_ctx
@@ -146,7 +147,7 @@ class _OllamaOptions(Fields):
 
 class OllamaRequest(SharedFields):
     messages: list[OllamaMessage] = Field(min_length=1)
-    tools: list[Json] = []
+    tools: list[JsonObject] = []
     format: Any = ""
     options: _OllamaOptions = Field(default_factory=_OllamaOptions.model_construct)
     think: StrictBool | str = ""
@@ -163,7 +164,7 @@ class OllamaRequest(SharedFields):
             return self.think
         return "medium" if self.think else "none"
 
-    def server_options(self) -> Json:
+    def server_options(self) -> JsonObject:
         options = self.options.sampling()
         if own := self.options.for_ollama():
             options["options"] = own
@@ -187,7 +188,7 @@ class ModelDefaults:
     num_predict: int | None = None
 
     @classmethod
-    def of(cls, shown: Json) -> "ModelDefaults | None":
+    def of(cls, shown: JsonObject) -> "ModelDefaults | None":
         fields = validate(_ShowReply, shown, "Ollama's description of the model")
         limit = re.search(r"^num_predict +(\d+)$", fields.parameters, re.MULTILINE)
         defaults = cls(fields.system, tuple(fields.messages), int(limit[1]) if limit else None)
@@ -201,7 +202,7 @@ class ModelDefaults:
         return [*system, *self.messages, *messages]
 
 
-def read_chat(body: Json, defaults: ModelDefaults) -> Conversation:
+def read_chat(body: JsonObject, defaults: ModelDefaults) -> Conversation:
     # Ollama ignores those of `/api/generate`, such as `raw`, which the other dialects refuse.
     fields = {key: value for key, value in body.items() if key not in _IGNORED_FIELDS}
     request, notes = validate(OllamaRequest, fields), Notes()
@@ -225,13 +226,13 @@ def read_chat(body: Json, defaults: ModelDefaults) -> Conversation:
     return conversation.continuing_last_reply()
 
 
-def _tool(entry: Json, where: str) -> Tool:
+def _tool(entry: JsonObject, where: str) -> Tool:
     validate(FunctionDefinition, entry.get("function"), f"{where}.function")
     function = {key: value for key, value in entry["function"].items() if value is not None}
     return Tool({"type": "function", "function": function}, sent_whole=True)
 
 
-def _schema(wanted: object) -> Json | None:
+def _schema(wanted: object) -> JsonObject | None:
     if isinstance(wanted, dict):
         refuse_infinite(wanted, "format")
         return wanted
@@ -248,7 +249,7 @@ def _limit(tokens: int | None, defaults: ModelDefaults) -> int | None:
     return tokens if tokens is not None and tokens > 0 else None
 
 
-def uses_rare_features(body: Json) -> bool:
+def uses_rare_features(body: JsonObject) -> bool:
     """Whether a request needs something that only Ollama's own chat route has."""
     messages = body.get("messages")
     if body.get("_debug_render_only"):

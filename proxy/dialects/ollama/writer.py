@@ -11,8 +11,7 @@ import orjson
 from proxy.backends.base import Logprob
 from proxy.conversation import Conversation
 from proxy.dialects.base import Block, Writer
-from proxy.dialects.fields import Json
-from proxy.dialects.notes import quoted
+from proxy.dialects.fields import JsonObject, quoted
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.events import Done, ScoredText
@@ -25,7 +24,7 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat().replace("+00:00", "Z")
 
 
-def record(model: str, message: Json | None = None, *, done: bool = False) -> Json:
+def record(model: str, message: JsonObject | None = None, *, done: bool = False) -> JsonObject:
     return {
         "model": model,
         "created_at": timestamp(datetime.now(UTC)),
@@ -34,11 +33,11 @@ def record(model: str, message: Json | None = None, *, done: bool = False) -> Js
     }
 
 
-def error_record(error: CallwrightError) -> Json:
+def error_record(error: CallwrightError) -> JsonObject:
     return {"error": error.message}
 
 
-def _line(value: Json) -> bytes:
+def _line(value: JsonObject) -> bytes:
     line = dumps(value)
     if not line.isascii():
         for mark, escape in _LINE_BREAKS.items():
@@ -87,8 +86,8 @@ class OllamaWriter(Writer):
     def failure(self, error: CallwrightError) -> bytes:
         return _line(error_record(error))
 
-    def reply(self, done: Done) -> Json:
-        message: Json = {"content": self.joined("text")}
+    def reply(self, done: Done) -> JsonObject:
+        message: JsonObject = {"content": self.joined("text")}
         if thinking := self.joined("reasoning"):
             message["thinking"] = thinking
         if calls := [block for block in self.blocks if block.kind == "call"]:
@@ -101,7 +100,7 @@ class OllamaWriter(Writer):
     def finish_reason(self, done: Done) -> str:
         return "length" if done.reason == "length" else "stop"
 
-    def _totals(self, done: Done) -> Json:
+    def _totals(self, done: Done) -> JsonObject:
         """Clients divide by these durations, so ours stand in where the server gives none."""
         total = time.monotonic() - self._started
         reading, writing = done.reading_seconds, done.writing_seconds
@@ -121,7 +120,7 @@ def _nanoseconds(milliseconds: float) -> int:
     return max(round(milliseconds * 1e6), 1)
 
 
-def _call(block: Block, index: int) -> Json:
+def _call(block: Block, index: int) -> JsonObject:
     function = {"index": index, "name": block.name, "arguments": _arguments(block)}
     # Open WebUI reads the index beside the function, and Ollama writes it inside.
     return {"id": block.call_id, "index": index, "function": function}
@@ -151,10 +150,14 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(name)
 
 
-def _scores(logprobs: Iterable[Logprob]) -> list[Json]:
+def _scores(logprobs: Iterable[Logprob]) -> list[JsonObject]:
     scores = []
     for entry in logprobs:
-        score: Json = {"token": entry.token, "logprob": entry.logprob, "bytes": list(entry.raw)}
+        score: JsonObject = {
+            "token": entry.token,
+            "logprob": entry.logprob,
+            "bytes": list(entry.raw),
+        }
         if entry.alternatives:
             score["top_logprobs"] = _scores(entry.alternatives)
         scores.append(score)

@@ -8,8 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from proxy.dialects.base import Dialect, ParsedRequest
-from proxy.dialects.fields import Json, validate
-from proxy.dialects.notes import Notes
+from proxy.dialects.fields import JsonObject, Notes, validate
 from proxy.dialects.openai import openai_error
 from proxy.dialects.responses.compaction import CompactionWriter, asking_for_summary, kept_messages
 from proxy.dialects.responses.request import ResponsesRequest
@@ -28,14 +27,14 @@ class Responses(Dialect):
     def __init__(self, store: Store | None, settings: Settings) -> None:
         self._responses = ResponseStore(store, settings.max_body_bytes)
 
-    async def reader(self, body: Json) -> Callable[[Json], ParsedRequest]:
+    async def reader(self, body: JsonObject) -> Callable[[JsonObject], ParsedRequest]:
         recalled = await self._responses.recall(body)
         return self.read if recalled is None else partial(self._read, recalled=recalled)
 
-    def read(self, body: Json) -> ParsedRequest:
+    def read(self, body: JsonObject) -> ParsedRequest:
         return self._read(body, StoredHistory())
 
-    def _read(self, body: Json, recalled: StoredHistory) -> ParsedRequest:
+    def _read(self, body: JsonObject, recalled: StoredHistory) -> ParsedRequest:
         request = validate(ResponsesRequest, body)
         items = self._responses.resolve(request.items(), recalled)
         tools = ToolReader(Notes())
@@ -45,7 +44,7 @@ class Responses(Dialect):
         shape = ResponseShape(repeated, tools.declared, request.packs_reasoning())
         return conversation, partial(ResponsesWriter, shape=shape, pending=pending)
 
-    def error(self, error: CallwrightError) -> Json:
+    def error(self, error: CallwrightError) -> JsonObject:
         return openai_error(error)
 
     def routes(self) -> list[Route]:
@@ -62,7 +61,7 @@ class Responses(Dialect):
 
 
 class Compaction(Responses):
-    def _read(self, body: Json, recalled: StoredHistory) -> ParsedRequest:
+    def _read(self, body: JsonObject, recalled: StoredHistory) -> ParsedRequest:
         request = validate(ResponsesRequest, body)
         if not request.model:
             raise RequestError("model: it is required", param="model")

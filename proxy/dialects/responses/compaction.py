@@ -6,7 +6,7 @@ from dataclasses import replace
 from proxy.conversation import Conversation, Message
 from proxy.dialects.base import new_id
 from proxy.dialects.content import as_list, type_of
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.responses.store import pack
 from proxy.dialects.responses.writer import ResponseShape, ResponsesWriter, usage_object
 from proxy.dialects.wire import dumps
@@ -41,7 +41,7 @@ def asking_for_summary(conversation: Conversation) -> Conversation:
     )
 
 
-def kept_messages(items: list[Json]) -> list[Json]:
+def kept_messages(items: list[JsonObject]) -> list[JsonObject]:
     """Those of a conversation's items that stand before its summary."""
     room = max(len(dumps(items)) * _KEPT_SHARE, _KEPT_BYTES)
     kept = []
@@ -56,7 +56,7 @@ def kept_messages(items: list[Json]) -> list[Json]:
     return kept[::-1]
 
 
-def _output_message(role: str, content: object) -> Json:
+def _output_message(role: str, content: object) -> JsonObject:
     return {
         "id": new_id("msg_"),
         "type": "message",
@@ -75,11 +75,11 @@ def _output_part(part: object) -> object:
 
 
 class CompactionWriter(ResponsesWriter):
-    def __init__(self, conversation: Conversation, *, kept: list[Json]) -> None:
+    def __init__(self, conversation: Conversation, *, kept: list[JsonObject]) -> None:
         super().__init__(conversation, shape=ResponseShape({}, {}, False), pending=None)
         self._kept = kept
 
-    def reply(self, done: Done) -> Json:
+    def reply(self, done: Done) -> JsonObject:
         summary = self.joined("text").strip()
         if not summary:  # the client would throw its history away for nothing
             raise GuaranteeError("the model wrote no summary, so nothing was compacted")

@@ -23,14 +23,14 @@ from proxy.dialects.fields import (
     ANY_CASE,
     MOST_LOGPROBS,
     Fields,
-    Json,
+    JsonObject,
     ReasoningOptions,
     SharedFields,
+    quoted,
     reply_limit,
     response_schema,
     validate,
 )
-from proxy.dialects.notes import quoted
 from proxy.dialects.openai import arguments_text, custom_arguments, read_tool_choice
 from proxy.dialects.responses.store import unpack
 from proxy.dialects.responses.tools import (
@@ -135,7 +135,7 @@ class _ItemReader:
         self._tools = tools
         self._notes = tools.notes
 
-    def add(self, item: Json, where: str) -> None:
+    def add(self, item: JsonObject, where: str) -> None:
         kind = type_of(item, "message")
         if kind == "message":
             self._message(validate(_MessageItem, item, where), where)
@@ -161,7 +161,7 @@ class _ItemReader:
             content = [block for block in content if not is_reasoning(block)]
         self.messages.add_words(read_content(content, where, self._notes))
 
-    def _reasoning(self, item: Json) -> None:
+    def _reasoning(self, item: JsonObject) -> None:
         text = read_text(item.get("content"), self._notes)
         text = text or unpack(item.get("encrypted_content"))
         text = text or read_text(item.get("summary"), self._notes)
@@ -178,7 +178,7 @@ class _ItemReader:
         name = qualified(call.namespace, call.name)
         self.messages.add_call(ToolCall(call.call_id, name, arguments))
 
-    def _other_call(self, tool: str, item: Json) -> None:
+    def _other_call(self, tool: str, item: JsonObject) -> None:
         if tool in BUILTINS:
             arguments = arguments_text(BUILTINS[tool].arguments(item))
             self.messages.add_call(ToolCall(_call_id(item), tool, arguments))
@@ -190,18 +190,18 @@ class _ItemReader:
         if not item.get("call_id"):  # no item answers it, so it holds its own result
             self._result(item, self._hosted_result(tool, item) or ["[the result was not kept]"])
 
-    def _hosted_result(self, tool: str, item: Json) -> list[Part]:
+    def _hosted_result(self, tool: str, item: JsonObject) -> list[Part]:
         if tool == "image_generation":
             return [media.inline(item.get("result"))]
         return inner_parts(item, self._notes)
 
-    def _result(self, item: Json, parts: list[Part]) -> None:
+    def _result(self, item: JsonObject, parts: list[Part]) -> None:
         call_id = first_text(item, "call_id")
         if not call_id and _call_id(item) in self.messages.call_ids:  # else the id is its own
             call_id = _call_id(item)
         self.messages.add(Message("tool", tuple(parts), call_id=call_id))
 
-    def _output(self, kind: str, item: Json) -> list[Part]:
+    def _output(self, kind: str, item: JsonObject) -> list[Part]:
         output = item.get("output")
         if kind == "tool_search_output":
             names = self._tools.read_from_history(item.get("tools"), deferred=True)
@@ -225,7 +225,7 @@ class _ItemReader:
             lines.append("Timed out." if timed_out else f"Exit code: {outcome.get('exit_code')}")
         return "\n".join(lines)
 
-    def _aside(self, kind: str, item: Json) -> list[Part]:
+    def _aside(self, kind: str, item: JsonObject) -> list[Part]:
         if kind == "additional_tools":
             # Later ones stand at their place, so that the prompt before them stays the same.
             late = self.messages.model_has_spoken
@@ -237,7 +237,7 @@ class _ItemReader:
             return [f"The current time is {item.get('current_time')}."]
         return read_unknown(item, self._notes)
 
-    def _summary(self, item: Json) -> list[Part]:
+    def _summary(self, item: JsonObject) -> list[Part]:
         if summary := unpack(item.get("encrypted_content")):
             return [summary]
         if parts := inner_parts(item, self._notes):
@@ -246,18 +246,18 @@ class _ItemReader:
         return ["[summary left out: another service encrypted it]"]
 
 
-def _call_id(item: Json) -> str:
+def _call_id(item: JsonObject) -> str:
     return first_text(item, "call_id", "id")
 
 
 class _TextOptions(Fields):
-    format: Json = Field(default_factory=lambda: {"type": "text"})
+    format: JsonObject = Field(default_factory=lambda: {"type": "text"})
 
 
 class ResponsesRequest(SharedFields):
-    input: str | list[Json] = Field(default_factory=list)
+    input: str | list[JsonObject] = Field(default_factory=list)
     instructions: str | None = None
-    tools: list[Json] = Field(default_factory=list)
+    tools: list[JsonObject] = Field(default_factory=list)
     tool_choice: Any = "auto"
     parallel_tool_calls: bool = True
     text: _TextOptions = Field(default_factory=_TextOptions)
@@ -274,13 +274,13 @@ class ResponsesRequest(SharedFields):
     return_progress: bool = False
     timings_per_token: bool = False
 
-    def items(self) -> list[Json]:
+    def items(self) -> list[JsonObject]:
         if isinstance(self.input, str):
             return [{"role": "user", "content": self.input}]
         return self.input
 
     def as_conversation(
-        self, stored: list[Json], items: list[Json], tools: ToolReader
+        self, stored: list[JsonObject], items: list[JsonObject], tools: ToolReader
     ) -> Conversation:
         """`stored` is the history that `items`, the request's own, continue."""
         self._refuse_unsupported()
@@ -306,7 +306,7 @@ class ResponsesRequest(SharedFields):
         )
         return tools.toolbox.equip(conversation)
 
-    def repeated_fields(self, conversation: Conversation) -> Json:
+    def repeated_fields(self, conversation: Conversation) -> JsonObject:
         """What a response says of its request, each field as complete as Open Responses asks."""
         offered = (tool for tool in self.tools if not _is_hosted(tool, conversation))
         return {
@@ -350,7 +350,7 @@ class ResponsesRequest(SharedFields):
             raise RequestError("background responses are not supported", param="background")
 
     def _messages(
-        self, stored: list[Json], items: list[Json], tools: ToolReader
+        self, stored: list[JsonObject], items: list[JsonObject], tools: ToolReader
     ) -> tuple[Message, ...]:
         history = _ItemReader(tools)
         if self.instructions:
@@ -365,11 +365,11 @@ class ResponsesRequest(SharedFields):
         return messages
 
 
-def _is_hosted(tool: Json, conversation: Conversation) -> bool:
+def _is_hosted(tool: JsonObject, conversation: Conversation) -> bool:
     return type_of(tool, "function") in conversation.hosted_tools
 
 
-def _repeated_tool(tool: Json) -> Json:
+def _repeated_tool(tool: JsonObject) -> JsonObject:
     if type_of(tool, "function") != "function":
         return tool
     return {"description": None, "parameters": None, "strict": None} | tool | {"type": "function"}
@@ -383,7 +383,7 @@ def _repeated_choice(choice: object, conversation: Conversation) -> object:
     return {"type": "function"} | choice
 
 
-def _repeated_format(given: Json) -> Json:
+def _repeated_format(given: JsonObject) -> JsonObject:
     if given.get("type") != "json_schema":
         return given or {"type": "text"}
     usual = {"name": "response", "description": None, "schema": None, "strict": False}

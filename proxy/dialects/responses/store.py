@@ -29,7 +29,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.errors import ConflictError, NotFoundError, RequestError, TooLargeError
 from proxy.store.base import Store
@@ -106,8 +106,8 @@ class StoredEntry:
     def with_users(self, users: int) -> bytes:
         return _entry(self.body, earlier=self.earlier, users=users)
 
-    def content(self) -> Json:
-        content: Json = json.loads(self.body)
+    def content(self) -> JsonObject:
+        content: JsonObject = json.loads(self.body)
         return content
 
 
@@ -133,7 +133,7 @@ class _PendingEntries:
     own_input: bytes
 
     @classmethod
-    def of(cls, earlier: tuple[str, ...], items: list[Json]) -> "_PendingEntries":
+    def of(cls, earlier: tuple[str, ...], items: list[JsonObject]) -> "_PendingEntries":
         shared: dict[str, StoredEntry] = {}
         if earlier:  # the client sent only what is new
             return cls(shared, earlier, dumps(items))
@@ -155,7 +155,7 @@ def _link_body(given: bytes, output: bytes) -> bytes:
     return b'{"input":%b,"output":%b}' % (given, output)
 
 
-def _response_body(response: Json) -> bytes:
+def _response_body(response: JsonObject) -> bytes:
     return dumps(response | {"output": []})
 
 
@@ -169,7 +169,7 @@ class StoredHistory:
     earlier: tuple[str, ...] = ()  # for the link that is to follow the chain
     referred: Sequence[StoredEntry] = ()  # the links that hold referred items
 
-    def earlier_items(self) -> list[Json]:
+    def earlier_items(self) -> list[JsonObject]:
         links = (entry.content() for entry in self.chain)
         return [item for link in links for item in link["input"] + link["output"]]
 
@@ -181,13 +181,13 @@ class PendingResponse:
     store: Store
     draft: _PendingEntries
 
-    async def announce(self, token: str, response: Json) -> None:
+    async def announce(self, token: str, response: JsonObject) -> None:
         await self.store.put({response_key(token): _entry(_response_body(response))})
 
     async def withdraw(self, token: str) -> None:
         await self.store.delete(response_key(token))
 
-    async def keep(self, token: str, response: Json, derived: Sequence[str]) -> None:
+    async def keep(self, token: str, response: JsonObject, derived: Sequence[str]) -> None:
         draft = self.draft
         own_link = _link_body(draft.own_input, dumps(response["output"]))
         about = _entry(_response_body(response), derived=derived)
@@ -212,7 +212,7 @@ class ResponseStore:
         self._store = store
         self._max_bytes = max_bytes
 
-    async def recall(self, body: Json) -> StoredHistory | None:
+    async def recall(self, body: JsonObject) -> StoredHistory | None:
         """None if the request, which is not yet validated, refers to nothing."""
         referred = await self._links(_referred_tokens(body.get("input")))
         found = [entry for entry in referred if entry]
@@ -223,7 +223,7 @@ class ResponseStore:
         earlier = after(token_of_response(previous), chain[-1].earlier)
         return StoredHistory(chain, earlier, found)
 
-    def resolve(self, items: list[Json], recalled: StoredHistory) -> list[Json]:
+    def resolve(self, items: list[JsonObject], recalled: StoredHistory) -> list[JsonObject]:
         """`items`, with each reference replaced by what it refers to."""
         known = {
             item["id"]: item for link in recalled.referred for item in link.content()["output"]
@@ -243,12 +243,12 @@ class ResponseStore:
             self._check_size(size)
         return resolved
 
-    def pending(self, recalled: StoredHistory, items: list[Json]) -> PendingResponse | None:
+    def pending(self, recalled: StoredHistory, items: list[JsonObject]) -> PendingResponse | None:
         if self._store is None:
             return None
         return PendingResponse(self._store, _PendingEntries.of(recalled.earlier, items))
 
-    async def fetch(self, response_id: str) -> Json:
+    async def fetch(self, response_id: str) -> JsonObject:
         token = token_of_response(response_id)
         response, link = await self._get([response_key(token), link_key(token)])
         if response and _is_running(response):

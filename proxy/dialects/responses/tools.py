@@ -12,8 +12,7 @@ from pydantic import Field
 
 from proxy.conversation import Tool
 from proxy.dialects.content import as_object, objects_in, type_of
-from proxy.dialects.fields import Fields, Json, validate
-from proxy.dialects.notes import Notes
+from proxy.dialects.fields import Fields, JsonObject, Notes, validate
 from proxy.dialects.openai import custom_tool
 from proxy.dialects.toolbox import Toolbox
 from proxy.errors import RequestError
@@ -24,19 +23,21 @@ _NAMED = ("function", "custom", "namespace")
 @dataclass(frozen=True)
 class BuiltinTool:
     description: str
-    parameters: Json
+    parameters: JsonObject
     key: str  # the field of the call's item that holds the arguments
-    fixed: Json = field(default_factory=dict)  # what that field has besides, unless the model says
-    beside: Json = field(default_factory=dict)  # further fields of the item
-    also: Json = field(default_factory=dict)  # a rule that templates could not show
+    fixed: JsonObject = field(
+        default_factory=dict
+    )  # what that field has besides, unless the model says
+    beside: JsonObject = field(default_factory=dict)  # further fields of the item
+    also: JsonObject = field(default_factory=dict)  # a rule that templates could not show
 
-    def fields(self, arguments: Json) -> Json | None:
+    def fields(self, arguments: JsonObject) -> JsonObject | None:
         """Those of the call's item, or None if the arguments do not make one."""
         if not jsonschema_rs.is_valid({"allOf": [self.parameters, self.also]}, arguments):
             return None
         return {self.key: self.fixed | arguments} | self.beside
 
-    def arguments(self, item: Json) -> object:
+    def arguments(self, item: JsonObject) -> object:
         """Those of a past call, as the model wrote them."""
         given = item.get(self.key) or {}
         if not isinstance(given, dict):
@@ -44,15 +45,15 @@ class BuiltinTool:
         return {key: value for key, value in given.items() if value != self.fixed.get(key)}
 
 
-def _object(required: list[str], **properties: Json) -> Json:
+def _object(required: list[str], **properties: JsonObject) -> JsonObject:
     return {"type": "object", "properties": properties, "required": required}
 
 
-def _typed(kind: str, description: str) -> Json:
+def _typed(kind: str, description: str) -> JsonObject:
     return {"type": kind, "description": description}
 
 
-def _texts(description: str) -> Json:
+def _texts(description: str) -> JsonObject:
     return {"type": "array", "items": {"type": "string"}, "description": description}
 
 
@@ -125,18 +126,18 @@ class DeclaredTool:
 class _ResponsesTool(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
-    parameters: Json | None = None
+    parameters: JsonObject | None = None
     strict: bool = False
     defer_loading: bool = False
-    format: Json = Field(default_factory=dict)
-    tools: list[Json] = Field(default_factory=list)
+    format: JsonObject = Field(default_factory=dict)
+    tools: list[JsonObject] = Field(default_factory=list)
 
 
 def qualified(namespace: object, name: str) -> str:
     return f"{str(namespace).removesuffix('__')}__{name}" if namespace else name
 
 
-def chosen_name(choice: Json) -> object:
+def chosen_name(choice: JsonObject) -> object:
     """The function that an entry of `tool_choice` means."""
     kind, name = type_of(choice, "function"), choice.get("name")
     if kind in BUILTINS:
@@ -152,7 +153,7 @@ class ToolReader:
         self.toolbox = Toolbox(notes)
         self.declared: dict[str, DeclaredTool] = {}
 
-    def read_listed(self, entries: list[Json]) -> None:
+    def read_listed(self, entries: list[JsonObject]) -> None:
         for at, entry in enumerate(entries):
             for tool, declared_as in self._read(entry, f"tools.{at}"):
                 self.toolbox.add(tool)
@@ -177,7 +178,7 @@ class ToolReader:
         return "tool_search" in self.declared
 
     def _read(
-        self, entry: Json, where: str, namespace: str = ""
+        self, entry: JsonObject, where: str, namespace: str = ""
     ) -> Iterator[tuple[Tool, DeclaredTool]]:
         kind = type_of(entry, "function")
         if kind not in _NAMED:
@@ -218,7 +219,7 @@ def _described_further(tool: Tool, about: str | None) -> Tool:
     return replace(tool, entry=tool.entry | {"function": function | {"description": description}})
 
 
-def _runs_on_the_client(kind: str, entry: Json) -> bool:
+def _runs_on_the_client(kind: str, entry: JsonObject) -> bool:
     if kind == "tool_search":
         return entry.get("execution") == "client"
     environment = as_object(entry.get("environment"))
@@ -227,7 +228,7 @@ def _runs_on_the_client(kind: str, entry: Json) -> bool:
     return kind in BUILTINS
 
 
-def _builtin(kind: str, entry: Json, where: str) -> Tool:
+def _builtin(kind: str, entry: JsonObject, where: str) -> Tool:
     given = validate(_ResponsesTool, entry | {"name": kind}, where)
     builtin = BUILTINS[kind]
     description = "\n".join([given.description or builtin.description, *_skills(entry)])
@@ -235,7 +236,7 @@ def _builtin(kind: str, entry: Json, where: str) -> Tool:
     return replace(Tool.of(kind, description, parameters), sent_whole=True)
 
 
-def _skills(entry: Json) -> Iterator[str]:
+def _skills(entry: JsonObject) -> Iterator[str]:
     """A local shell may come with folders of instructions."""
     environment = as_object(entry.get("environment"))
     for skill in objects_in(environment.get("skills")):

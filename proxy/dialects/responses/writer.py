@@ -11,7 +11,7 @@ import orjson
 from proxy.backends.base import PromptProgress
 from proxy.conversation import Conversation, ToolCall
 from proxy.dialects.base import Block, Writer, sse
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.openai import (
     arguments_object,
     custom_input,
@@ -38,7 +38,7 @@ _EVENTS = {
     "reasoning": "response.reasoning_text",
     "call": "response.function_call_arguments",
 }
-_DELTA_FIELDS: dict[str, Json] = {
+_DELTA_FIELDS: dict[str, JsonObject] = {
     "text": {"content_index": 0, "logprobs": []},
     "reasoning": {"content_index": 0},
     "call": {},
@@ -47,7 +47,7 @@ _DELTA_FIELDS: dict[str, Json] = {
 
 @dataclass(frozen=True)
 class ResponseShape:
-    echo: Json  # the request's fields that a response repeats
+    echo: JsonObject  # the request's fields that a response repeats
     declared: Mapping[str, DeclaredTool]
     packs_reasoning: bool
 
@@ -154,7 +154,7 @@ class ResponsesWriter(Writer):
     def streams_error(self, error: CallwrightError) -> bool:
         return isinstance(error, ContextOverflowError)  # Codex compacts only on `response.failed`
 
-    def reply(self, done: Done) -> Json:
+    def reply(self, done: Done) -> JsonObject:
         response = self._response(self.finish_reason(done))
         if done.reason == "length":
             response["incomplete_details"] = {"reason": "max_output_tokens"}
@@ -179,7 +179,7 @@ class ResponsesWriter(Writer):
         kind = "" if item["type"] == "function_call" else item["type"]
         return SentCall(call.id, declared_as.name, payload, kind, declared_as.namespace)
 
-    def _response(self, status: str) -> Json:
+    def _response(self, status: str) -> JsonObject:
         return {
             "id": self._id,
             "object": "response",
@@ -201,7 +201,7 @@ class ResponsesWriter(Writer):
     def _item_id(self, block: Block, index: int) -> str:
         return item_id(_ID_PREFIXES[block.kind], self._token, index)
 
-    def _item(self, block: Block, index: int) -> Json:
+    def _item(self, block: Block, index: int) -> JsonObject:
         status = "completed" if block.whole else "incomplete"
         item = {"id": self._item_id(block, index), "status": status}
         if block.kind == "call":
@@ -213,7 +213,7 @@ class ResponsesWriter(Writer):
     def _event(self, kind: str, **fields: object) -> bytes:
         return sse({"type": kind, "sequence_number": next(self._sequence), **fields}, kind)
 
-    def _place(self, block: Block) -> Json:
+    def _place(self, block: Block) -> JsonObject:
         index = len(self.blocks) - 1
         return {"item_id": self._item_id(block, index), "output_index": index}
 
@@ -223,7 +223,7 @@ class ResponsesWriter(Writer):
     def _part_event(self, kind: str, block: Block) -> bytes:
         return self._item_event(kind, block, content_index=0, part=_text_part(block))
 
-    def _added(self, block: Block, item: Json) -> bytes:
+    def _added(self, block: Block, item: JsonObject) -> bytes:
         index = len(self.blocks) - 1
         item = item | {"id": self._item_id(block, index), "status": "in_progress"}
         return self._event("response.output_item.added", output_index=index, item=item)
@@ -235,13 +235,13 @@ class ResponsesWriter(Writer):
         self._before_delta = sse(same, kind).removesuffix(b"}\n\n")
 
     def _end_text(self, block: Block) -> bytes:
-        fields: Json = {"content_index": 0, "text": block.text}
+        fields: JsonObject = {"content_index": 0, "text": block.text}
         if block.kind == "text":
             fields["logprobs"] = logprob_entries(block.logprobs)
         done = self._item_event(f"{_EVENTS[block.kind]}.done", block, **fields)
         return done + self._part_event("response.content_part.done", block)
 
-    def _end_call(self, block: Block, item: Json) -> bytes:
+    def _end_call(self, block: Block, item: JsonObject) -> bytes:
         declared_as = self._declared(block)
         if declared_as.builtin:
             return self._added(block, item)
@@ -253,7 +253,7 @@ class ResponsesWriter(Writer):
         return self._item_event("response.function_call_arguments.done", block, **fields)
 
 
-def usage_object(done: Done) -> Json:
+def usage_object(done: Done) -> JsonObject:
     """An input that was cut counts as a full context, which tells an agent to summarise it."""
     usage = done.usage
     given = max(usage.prompt, done.outgrown_context)
@@ -266,20 +266,20 @@ def usage_object(done: Done) -> Json:
     }
 
 
-def _text_part(block: Block) -> Json:
+def _text_part(block: Block) -> JsonObject:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
     logprobs = logprob_entries(block.logprobs)
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": logprobs}
 
 
-def _text_item(block: Block, content: list[Json]) -> Json:
+def _text_item(block: Block, content: list[JsonObject]) -> JsonObject:
     if block.kind == "reasoning":
         return {"type": "reasoning", "summary": [], "content": content}
     return {"type": "message", "role": "assistant", "content": content}
 
 
-def _call_item(block: Block, declared_as: DeclaredTool) -> Json:
+def _call_item(block: Block, declared_as: DeclaredTool) -> JsonObject:
     """A call in the shape of its tool.
 
     Arguments that do not make a built-in tool's item go out as a function's, just as they were
@@ -295,7 +295,7 @@ def _call_item(block: Block, declared_as: DeclaredTool) -> Json:
     return item | {"type": "function_call", "arguments": block.text}
 
 
-def _builtin_fields(text: str, declared_as: DeclaredTool) -> Json | None:
+def _builtin_fields(text: str, declared_as: DeclaredTool) -> JsonObject | None:
     builtin = declared_as.builtin
     arguments = arguments_object(text) if builtin else None
     if builtin is None or arguments is None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.observe.inspector import grouping
 from proxy.observe.inspector.masking import Mask
@@ -47,7 +47,7 @@ class LongTexts:
         """The conversation's. A turn that failed may have only one that was refused."""
         return "".join(self.prompts[(self.main_step or 1) - 1]) if self.prompts else ""
 
-    def listing(self) -> Json:
+    def listing(self) -> JsonObject:
         return {
             "request": len(self.request),
             "reply": len(self.reply),
@@ -65,7 +65,7 @@ def _reply(trace: Trace, mask: Mask) -> bytes:
 
 @dataclass(frozen=True)
 class Snapshot:
-    row: Json
+    row: JsonObject
     detail: bytes  # JSON
     texts: LongTexts
 
@@ -93,9 +93,9 @@ class KeptTurn:
     topic: str = ""
     previous: str | None = None
     marks: set[int] = field(default_factory=set)
-    later: list[Json] = field(default_factory=list)  # notes from after its end
+    later: list[JsonObject] = field(default_factory=list)  # notes from after its end
 
-    def row(self) -> Json:
+    def row(self) -> JsonObject:
         state = self.state
         return (state.row() if isinstance(state, Report) else state.row) | {
             "id": self.id,

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 
 from proxy.conversation import Conversation, Message, ToolCall
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.events import SentCall
 from proxy.observe.inspector.masking import Mask
@@ -58,7 +58,7 @@ class Report:
     mask: Mask
     running: bool
 
-    def row(self) -> Json:
+    def row(self) -> JsonObject:
         trace, replies = self.trace, self._delivered()
         calls = self._calls(replies)
         conversation = trace.conversation or Conversation(())
@@ -81,11 +81,11 @@ class Report:
         users = [message for message in messages if message.role == "user"]
         return self._gist(users[-1]) if users else ""
 
-    def detail(self) -> Json:
+    def detail(self) -> JsonObject:
         trace, replies = self.trace, self._delivered()
         title, reason = self._headline(replies)
         steps = [self._step(step) for step in trace.steps]
-        detail: Json = self.mask.value(
+        detail: JsonObject = self.mask.value(
             {
                 "title": title,
                 "reason": reason,
@@ -138,7 +138,7 @@ class Report:
             return [received.message() for received in trace.received]
         return []
 
-    def _choices(self, replies: list[Message]) -> Iterator[Json]:
+    def _choices(self, replies: list[Message]) -> Iterator[JsonObject]:
         trace = self.trace
         # The last choice ends only with the reply itself.
         reasons = [*trace.reasons[: len(trace.received) - 1], trace.finish]
@@ -166,7 +166,7 @@ class Report:
         if trace.reread:
             yield "reread"
 
-    def _last_message(self, conversation: Conversation) -> Json | None:
+    def _last_message(self, conversation: Conversation) -> JsonObject | None:
         if not conversation.messages:
             return None
         last = conversation.messages[-1]
@@ -187,7 +187,7 @@ class Report:
         shown = " ".join(text[:chars].split())
         return shown + "…" if len(text) > chars else shown
 
-    def _step(self, step: StepRecord) -> Json:
+    def _step(self, step: StepRecord) -> JsonObject:
         output = self.mask.text(str(step.output))
         markers = self.trace.markers
         asked = {**step.options, "max_tokens": step.max_tokens, "schema": step.constraint}
@@ -280,7 +280,7 @@ def _pieces(text: str, spans: list[tuple[int, int, str]]) -> Iterator[tuple[str,
                 at = stop
 
 
-def _asked(conversation: Conversation) -> Json:
+def _asked(conversation: Conversation) -> JsonObject:
     return {
         "model": conversation.model,
         "messages": len(conversation.messages),
@@ -291,7 +291,7 @@ def _asked(conversation: Conversation) -> Json:
     }
 
 
-def _tokens(trace: Trace) -> Json:
+def _tokens(trace: Trace) -> JsonObject:
     """A turn that broke off has only what its steps have counted."""
     return {
         "prompt": trace.usage.prompt,

@@ -13,7 +13,7 @@ from proxy.backends import fields
 from proxy.backends.base import ServedModel
 from proxy.backends.link import Link
 from proxy.backends.server import Server
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.ollama.writer import timestamp
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, RequestError
@@ -98,7 +98,7 @@ class ModelRoutes:
                 return json_response(self._description(await self._registry.listing(name)))
             return await self._show_beside(upstream, name, body)
 
-    async def _show_beside(self, upstream: OllamaServer, name: str, body: Json) -> Response:
+    async def _show_beside(self, upstream: OllamaServer, name: str, body: JsonObject) -> Response:
         """A model whose chat is relayed keeps Ollama's description."""
         if not await is_ours(self._registry, name):
             return await _ask(upstream, "/api/show", body)
@@ -120,7 +120,7 @@ class ModelRoutes:
             server.doubt()
         return await find_ollama(self._registry)
 
-    def _entry(self, listing: ListedModel) -> Json:
+    def _entry(self, listing: ListedModel) -> JsonObject:
         return {
             "name": listing.name,
             "model": listing.name,
@@ -131,16 +131,19 @@ class ModelRoutes:
             "capabilities": capabilities(listing),
         }
 
-    def _running_entry(self, listing: ListedModel) -> Json:
+    def _running_entry(self, listing: ListedModel) -> JsonObject:
         return self._entry(listing) | {
             "expires_at": timestamp(self._started + _STAYS_LOADED),
             "size_vram": 0,
             "context_length": listing.context or 0,
         }
 
-    def _description(self, listing: ListedModel) -> Json:
+    def _description(self, listing: ListedModel) -> JsonObject:
         details = _details(listing)
-        info: Json = {"general.architecture": details["family"], "general.basename": listing.name}
+        info: JsonObject = {
+            "general.architecture": details["family"],
+            "general.basename": listing.name,
+        }
         if listing.context:
             info[f"{details['family']}.context_length"] = listing.context
         return {
@@ -154,7 +157,7 @@ class ModelRoutes:
         }
 
 
-async def _ask(upstream: OllamaServer, path: str, body: Json | None = None) -> Response:
+async def _ask(upstream: OllamaServer, path: str, body: JsonObject | None = None) -> Response:
     """Ollama's own answer, also if it is an error."""
     answer = await upstream.link.fetch(path, body, slow=True)
     return Response(answer.content, answer.status_code, None, answer.headers.get("content-type"))
@@ -164,10 +167,10 @@ def _info(listing: ListedModel) -> ModelInfo:
     return listing.profile.info if listing.profile else ModelInfo()
 
 
-def _details(listing: ListedModel) -> Json:
+def _details(listing: ListedModel) -> JsonObject:
     info = _info(listing)
     family = info.architecture or _UNKNOWN_FAMILY
-    details: Json = {
+    details: JsonObject = {
         "parent_model": "",
         "format": "",
         "family": family,
@@ -180,11 +183,11 @@ def _details(listing: ListedModel) -> Json:
     return details
 
 
-def _more_capabilities(told: Json, listing: ListedModel) -> list[str]:
+def _more_capabilities(told: JsonObject, listing: ListedModel) -> list[str]:
     return list(dict.fromkeys([*fields.texts(told, "capabilities"), *capabilities(listing)]))
 
 
-def _correct_entry(entry: Json, listing: ListedModel) -> None:
+def _correct_entry(entry: JsonObject, listing: ListedModel) -> None:
     """Only newer versions of Ollama say these things in the list."""
     if listing.abilities is None:  # its chat is relayed
         return
@@ -194,7 +197,7 @@ def _correct_entry(entry: Json, listing: ListedModel) -> None:
         entry["details"]["context_length"] = listing.context
 
 
-def _corrected_description(shown: Json, listing: ListedModel) -> Json:
+def _corrected_description(shown: JsonObject, listing: ListedModel) -> JsonObject:
     """Ollama tells what its own template can do, and the context that the model was trained on."""
     shown["capabilities"] = _more_capabilities(shown, listing)
     if listing.context:

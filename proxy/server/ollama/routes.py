@@ -5,7 +5,7 @@ import json
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from proxy.dialects.fields import Json
+from proxy.dialects.fields import JsonObject
 from proxy.dialects.ollama import OllamaChat, model_name
 from proxy.dialects.ollama.request import uses_rare_features
 from proxy.dialects.ollama.writer import record
@@ -39,7 +39,7 @@ class _ChatDiversion:
         self._registry = registry
         self._relay = Passthrough(registry)
 
-    async def divert(self, body: Json, raw: bytes) -> ASGIApp | None:
+    async def divert(self, body: JsonObject, raw: bytes) -> ASGIApp | None:
         """What answers a request that is no turn of ours."""
         name = model_name(body)
         ollama = await find_ollama(self._registry)
