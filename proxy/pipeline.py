@@ -211,7 +211,7 @@ def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     settings, budget = target.settings, conversation.reasoning_budget
     variables = dict(settings.chat_template_kwargs)
     if effort := conversation.reasoning_effort:  # it stands for variables too
-        for name in target.profile.builder.prober.efforts[effort]:
+        for name in target.profile.builder.analysis.efforts[effort]:
             variables.pop(name, None)
     has_effort = bool(conversation.reasoning_effort or settings.reasoning_effort)
     on_server = target.profile.server_variables(has_effort=has_effort)

@@ -96,7 +96,7 @@ class ModelChecks:
         return CheckResult(CheckStatus.OK, source)
 
     async def format(self) -> CheckResult:
-        found = self._profile.builder.prober.detection
+        found = self._profile.builder.analysis.detection
         detail = f"{self._profile.format.name} ({found.method}: {found.reason})"
         if self._caveats(Concern.GENERIC_FORMAT):
             fix = (
@@ -302,7 +302,7 @@ async def _reach(registry: Registry, report: ModelReport) -> Target | None:
         fix = "Start the server, or correct --backend."
         report.add("reachable", CheckResult(CheckStatus.FAIL, error.message, fix))
         return None
-    inputs = ", ".join(["text", *sorted(target.profile.builder.sight.kinds)])
+    inputs = ", ".join(["text", *sorted(target.profile.builder.media_support.kinds)])
     detail = f"{target.backend.kind}, model {target.model}, which takes {inputs}"
     report.add("reachable", CheckResult(CheckStatus.OK, detail))
     return target

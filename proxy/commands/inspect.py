@@ -19,13 +19,13 @@ from proxy.settings import ModelSettings, Settings
 
 
 def report(profile: Profile, settings: ModelSettings) -> dict[str, Any]:
-    fmt, prober = profile.format, profile.builder.prober
+    fmt, analysis = profile.format, profile.builder.analysis
     sample = Invocation("get_weather", {"city": "Oslo", "days": 2})
     played = dry_run(profile, settings)
     return {
         "format": fmt.name,
-        "found_by": prober.detection.method,
-        "reason": prober.detection.reason,
+        "found_by": analysis.detection.method,
+        "reason": analysis.detection.reason,
         "template": profile.info.source,
         "architecture": profile.info.architecture,
         "bos_token": profile.info.bos,

@@ -92,7 +92,7 @@ class Profile:
         """The server's template variables. An effort overrules all that any effort sets."""
         variables = dict(self.server_defaults.variables)
         if variables and has_effort:
-            for name in chain(*self.builder.prober.efforts.values()):
+            for name in chain(*self.builder.analysis.efforts.values()):
                 variables.pop(name, None)
         return variables
 
@@ -144,7 +144,7 @@ def build_profile(
     template = ChatTemplate(_source(info, "tool_use"), info, render_timeout)
     evidence = _evidence(info, settings)
     builder = PromptBuilder(template, evidence, control, abilities)
-    detection = builder.prober.detection
+    detection = builder.analysis.detection
     if detection.generic and not settings.format:
         text = f"using the generic tool prompt, because {detection.reason}"
         caveats.append(Caveat(Concern.GENERIC_FORMAT, text))
@@ -167,13 +167,13 @@ def build_profile(
         text = "the template prints an EOS token that is not known here: set --eos-token"
         caveats.append(Caveat(Concern.UNKNOWN_EOS, text))
 
-    generic = builder.prober.detection.generic
+    generic = builder.analysis.detection.generic
     chat_builder = builder
     if _source(info, "default") != _source(info, "tool_use"):
         chat = ChatTemplate(_source(info, "default"), info, render_timeout)
         same_format = Evidence(given=GENERIC if generic else builder.format)
         chat_builder = PromptBuilder(chat, same_format, control, abilities)
-    fmt = _with_tokens(fit(fmt, builder.prober.transcript, _end_tokens(info)), info, control)
+    fmt = _with_tokens(fit(fmt, builder.analysis.replies, _end_tokens(info)), info, control)
     sampling = _sampling(info, settings)
     return Profile(
         info, builder, chat_builder, fmt, sampling, tuple(caveats), abilities, generic, relayed

@@ -181,7 +181,7 @@ def _announce(deployment: Deployment, profile: Profile) -> None:
         deployment.model,
         profile.info.source,
         profile.format.name,
-        profile.builder.prober.detection.method,
+        profile.builder.analysis.detection.method,
         profile.info.context or "unknown",
     )
     if variables := profile.server_defaults.variables:

@@ -96,10 +96,10 @@ class TemplateAnalysis:
         )
         # The format is found from calls as the template itself writes them.
         self._unadapted = _with_reasoning_place(basic, self.efforts["high"])
-        self.transcript = RenderedReplies(self._render_reply)
+        self.replies = RenderedReplies(self._render_reply)
         self.tool_prompt = basic.plain if basic.lists_tools else ""
         evidence = self._with_prompts(evidence)
-        self.detection = detect(self.transcript, self._added_for_tools(), evidence)
+        self.detection = detect(self.replies, self._added_for_tools(), evidence)
 
         probe = _with_role_quirks(replace(self._unadapted, format=self.detection.format))
         probe = probe.adding(*self._missing_tool_support())
@@ -134,9 +134,9 @@ class TemplateAnalysis:
         missing = []
         if not self.tool_prompt:
             missing.append(Quirk.NO_TOOLS)
-        if not self.transcript.shows_calls or not self.detection.faithful:
+        if not self.replies.shows_calls or not self.detection.faithful:
             missing.append(Quirk.NO_CALLS)
-        if not self.tool_prompt and not self.transcript.shows_calls:
+        if not self.tool_prompt and not self.replies.shows_calls:
             missing.append(Quirk.NO_RESULTS)
         return missing
 

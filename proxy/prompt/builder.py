@@ -55,17 +55,17 @@ class PromptBuilder:
     ) -> None:
         self.template = template
         self.abilities = abilities
-        self.prober = TemplateAnalysis(template, evidence, abilities)
-        self.quirks = self.prober.quirks
-        self.format = self.prober.detection.format
-        self.sight = self.prober.media_support
+        self.analysis = TemplateAnalysis(template, evidence, abilities)
+        self.quirks = self.analysis.quirks
+        self.format = self.analysis.detection.format
+        self.media_support = self.analysis.media_support
         self._plainest = self.quirks.plainest()
         self._attempts = (self.quirks, self.quirks.folded(), self._plainest)
 
-        structure, framing = self.prober.markers()
+        structure, framing = self.analysis.markers()
         own = MARKER.findall(literal_text(replace(self.format, variants=())))
         markers = {*structure, *own, *control_tokens, wording.RESULT_OPEN, wording.RESULT_CLOSE}
-        reserved = {*abilities.reserved, *self.sight.spellings()}
+        reserved = {*abilities.reserved, *self.media_support.spellings()}
         self.markers = marker_pattern(markers, reserved)
         self._tool_markers = marker_pattern(markers | framing, reserved)
         adapted_tools: LRUCache[bytes, str] = LRUCache(_ADAPTED_TOOL_BYTES, _bytes_in_cache)
@@ -94,7 +94,7 @@ class PromptBuilder:
         listed = listed_tools(conversation)
         found_tools = FoundToolWriter(conversation.tools, listed, self.format, tool_guard)
         preparer = MessagePreparer(
-            self.format, guard, self.sight, found_tools, quirks.part_separator
+            self.format, guard, self.media_support, found_tools, quirks.part_separator
         )
         messages = [preparer.prepare(message) for message in conversation.messages]
         entries = [entry_for_prompt(tool) for tool in listed]
@@ -106,12 +106,12 @@ class PromptBuilder:
         variables = self._variables(conversation, guard)
 
         content = PromptContent(messages, tools, "\n\n".join(instructions), variables, generate)
-        rendered = assemble(self.template, content, needs, self.format, self.sight)
+        rendered = assemble(self.template, content, needs, self.format, self.media_support)
         text = rendered.text
         if quirks is not self._plainest:
             if not rendered.shows_every_message:
                 raise RenderError("it left out a message")
-            if generate and self.prober.probe.ends_closed(text):
+            if generate and self.analysis.probe.ends_closed(text):
                 raise RenderError("it did not open the model's turn")
         if generate:
             text += self._reply_start(text, conversation, guard, variables)
@@ -147,7 +147,7 @@ class PromptBuilder:
         """From JSON to JSON. Empty if the template shows all of the tool as it is."""
         tool = Tool(json.loads(entry))
         try:
-            shown = shown_whole(tool, lambda variant: self.prober.probe.render([ASK], [variant]))
+            shown = shown_whole(tool, lambda variant: self.analysis.probe.render([ASK], [variant]))
         except ConfigError as error:  # it is this tool that takes the template past its limits
             raise LimitError(str(error.__cause__)) from error
         return "" if shown is tool else json.dumps(shown.entry)
@@ -155,7 +155,7 @@ class PromptBuilder:
     def _variables(self, conversation: Conversation, guard: Guard) -> dict[str, Any]:
         variables: dict[str, Any] = {}
         if conversation.reasoning_effort:
-            variables.update(self.prober.efforts[conversation.reasoning_effort])
+            variables.update(self.analysis.efforts[conversation.reasoning_effort])
         variables.update(guard.value(dict(conversation.template_kwargs)))
         return variables
 

@@ -68,7 +68,7 @@ CALLS = [("brew", {"tea": '12 "a" & <b>\n', "cups": 2}), ("ring", {})]
 @pytest.mark.parametrize("source", UNSEEN.values(), ids=UNSEEN)
 def test_an_unseen_format_is_inferred(source):
     profile = profile_of(source)
-    assert profile.builder.prober.detection.method == "inferred"
+    assert profile.builder.analysis.detection.method == "inferred"
     turn = called(*((f"id{at}", *call) for at, call in enumerate(CALLS)))
     rendered = prompt_of(source, [user("Tea?"), turn], generate=False).text
     text = rendered.rpartition("assistant\n")[2].removesuffix("<|im_end|>\n")

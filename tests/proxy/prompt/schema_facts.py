@@ -64,7 +64,7 @@ def prompt_with(source, schema):
 
 def raw_prompt_with(source, schema):
     """With the schema as it was sent. Empty if the template breaks on it."""
-    return builder_of(source).prober.probe.render(
+    return builder_of(source).analysis.probe.render(
         [asked("Go.")], [Tool.of("act", "Does it.", schema)]
     )
 

@@ -115,7 +115,7 @@ def test_what_cannot_be_shown_becomes_a_note(template, abilities, message):
 
 def test_a_templates_apology_for_an_image_is_no_placeholder():
     blind = SEEING.replace("<picture>", "<note>You are not able to see this image.</note>")
-    assert not builder_of(blind, TEMPLATES_OWN).sight.kinds
+    assert not builder_of(blind, TEMPLATES_OWN).media_support.kinds
 
 
 @pytest.mark.parametrize(

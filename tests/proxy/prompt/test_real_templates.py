@@ -91,8 +91,8 @@ def test_an_awkward_conversation_loses_no_word(template, start):
 
 
 def test_a_template_that_renders_calls_gets_a_format_that_reads_them(template):
-    prober = profile_of(template).builder.prober
-    assert (prober.detection.method != "fallback") >= prober.transcript.shows_calls
+    analysis = profile_of(template).builder.analysis
+    assert (analysis.detection.method != "fallback") >= analysis.replies.shows_calls
 
 
 def respelled(template):
@@ -129,20 +129,20 @@ def respelled(template):
 
 def test_a_respelled_template_is_read_too(template):
     profile = profile_of(respelled(template))
-    transcript = profile.builder.prober.transcript
-    if not transcript.shows_calls:
-        assert not profile_of(template).builder.prober.transcript.shows_calls
+    replies = profile.builder.analysis.replies
+    if not replies.shows_calls:
+        assert not profile_of(template).builder.analysis.replies.shows_calls
         return
-    assert profile.builder.prober.detection.method != "fallback"
+    assert profile.builder.analysis.detection.method != "fallback"
     call = Invocation("brew", {"tea": "42", "cups": 3}, "abc123XYZ")
-    prompt, text = transcript.as_generated(SampleReply((call,)))
+    prompt, text = replies.as_generated(SampleReply((call,)))
     assert read(profile.format, text, prompt=prompt).calls == [("brew", call.arguments)]
     thought = SampleReply((SENTINEL,), reasoning="Hmm.")
-    if "Hmm." in (rendered := transcript(thought, thinking=True)):
-        prompt = transcript(None, thinking=True)
+    if "Hmm." in (rendered := replies(thought, thinking=True)):
+        prompt = replies(None, thinking=True)
         if rendered.startswith(prompt):
             assert read(profile.format, rendered[len(prompt) :], prompt=prompt).reasoning == "Hmm."
-    prompt, text = transcript.as_generated(SampleReply(text=SAID))
+    prompt, text = replies.as_generated(SampleReply(text=SAID))
     assert read(profile.format, text, prompt=prompt).text.strip() == SAID
 
 
@@ -154,13 +154,13 @@ def keeps_earlier_steps(probed):
 
 def test_each_prompt_of_a_loop_extends_the_last_prompt_and_reply(template):
     profile = profile_of(template)
-    quirks, extends = profile.builder.quirks, keeps_earlier_steps(profile.builder.prober.probe)
+    quirks, extends = profile.builder.quirks, keeps_earlier_steps(profile.builder.analysis.probe)
     call = Invocation("brew", from_json('{"a": "maté <1>", "z": 1.50}'), "abc123XYZ")
     reply = write_calls(profile.format, [call])
     follows_prompt = True
     if Quirk.NO_CALLS not in quirks:  # as the template spells it, and the model learned to
-        before, reply = profile.builder.prober.transcript.as_generated(SampleReply((call,)))
-        follows_prompt = before == profile.builder.prober.transcript.prompt
+        before, reply = profile.builder.analysis.replies.as_generated(SampleReply((call,)))
+        follows_prompt = before == profile.builder.analysis.replies.prompt
         follows_prompt &= (
             "<think>\n\n</think>" not in reply
         )  # Qwen 3 keeps it in the last turn only
