@@ -1,4 +1,7 @@
-"""The one exception tree. Each error knows its HTTP status; each dialect gives it a body."""
+"""The one exception tree. Each error knows its HTTP status; each dialect gives it a body.
+
+The ways in which a render ends with no prompt stand last. They never reach a client as they are.
+"""
 
 
 class CallwrightError(Exception):
@@ -126,3 +129,15 @@ class NotReadyError(CallwrightError):
 class BackendTimeoutError(BackendError):
     status = 504
     code = "backend_timeout"
+
+
+class RenderError(Exception):
+    """The template refused its input, or broke on it."""
+
+
+class RenderLimitError(RenderError):
+    """The template ran too long or built something too large."""
+
+
+class RenderAbandonedError(Exception):
+    """Nobody waits for the prompt any more. It is no fault of the template, so nothing retries."""

@@ -15,10 +15,9 @@ from parsers.detect import Evidence, RenderedReplies, SampleReply, detect, senti
 from parsers.markup import MARKER, call_opener, may_follow_text
 from parsers.values import tojson
 from proxy.conversation import Media, MediaKind, Message, Tool, ToolCall
-from proxy.errors import ConfigError
+from proxy.errors import ConfigError, RenderError
 from proxy.models.abilities import Abilities
 from proxy.prompt.effort import THINKING_ON, TemplateVariables, probe_efforts
-from proxy.prompt.failures import RenderError
 from proxy.prompt.probe import (
     AGAIN,
     ANSWER,

@@ -12,8 +12,8 @@ from parsers import Format
 from parsers.markup import call_opener
 from parsers.values import from_json, tojson
 from proxy.conversation import Media, Message, Part, ToolCall
+from proxy.errors import RenderError
 from proxy.prompt import wording
-from proxy.prompt.failures import RenderError
 from proxy.prompt.history import ExchangeAdapter, RoleAdapter, before_calls, instructs
 from proxy.prompt.pacing import checkpoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet, ToolsField

@@ -14,13 +14,12 @@ from parsers.detect import Evidence
 from parsers.markup import MARKER, literal_text
 from parsers.phases import close_reasoning, closed_reasoning, enter_answer, lead, may_reason
 from proxy.conversation import Conversation, Media, Tool
-from proxy.errors import ConfigError, RequestError
+from proxy.errors import ConfigError, RenderError, RenderLimitError, RequestError
 from proxy.models.abilities import Abilities
 from proxy.prompt import wording
 from proxy.prompt.analysis import TemplateAnalysis
 from proxy.prompt.assembly import JsonObject, PromptContent, assemble
 from proxy.prompt.effort import substitute
-from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.messages import MessagePreparer
 from proxy.prompt.probe import ASK
@@ -82,7 +81,7 @@ class PromptBuilder:
                 prompt = self._build(conversation, quirks, add_generation_prompt)
             except RenderError as error:
                 refusal = refusal or str(error) or "it gave no reason"
-                if isinstance(error, LimitError):
+                if isinstance(error, RenderLimitError):
                     break
             else:
                 return _after_refusal(prompt, refusal) if refusal else prompt
@@ -149,7 +148,7 @@ class PromptBuilder:
         try:
             shown = shown_whole(tool, lambda variant: self.analysis.probe.render([ASK], [variant]))
         except ConfigError as error:  # it is this tool that takes the template past its limits
-            raise LimitError(str(error.__cause__)) from error
+            raise RenderLimitError(str(error.__cause__)) from error
         return "" if shown is tool else json.dumps(shown.entry)
 
     def _variables(self, conversation: Conversation, guard: Guard) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from proxy.prompt.failures import LimitError
+from proxy.errors import RenderLimitError
 
 INTERVAL = 0.002  # seconds of work between two calls of a supervisor
 
@@ -28,7 +28,7 @@ _pace = _Pace()
 def supervised(supervisor: Callable[[], None]) -> Iterator[None]:
     """Have this thread's renders call `supervisor` after every `INTERVAL` of work.
 
-    It pauses the render by blocking, and ends it by raising `AbandonedError`.
+    It pauses the render by blocking, and ends it by raising `RenderAbandonedError`.
     """
     outer = _pace.supervisor
     _pace.supervisor = supervisor
@@ -55,7 +55,7 @@ def checkpoint() -> None:
     if now < _pace.next_look:
         return
     if now > _pace.deadline:
-        raise LimitError("the template ran past its time limit (render_timeout)")
+        raise RenderLimitError("the template ran past its time limit (render_timeout)")
     if _pace.supervisor:
         _pace.supervisor()
     resumed = time.monotonic()

@@ -15,9 +15,8 @@ from parsers.detect import GENERIC, SampleReply, sentinels
 from parsers.markup import MARKER
 from parsers.values import tojson
 from proxy.conversation import Message, Role, Tool, ToolCall
-from proxy.errors import ConfigError
+from proxy.errors import ConfigError, RenderError, RenderLimitError
 from proxy.prompt.assembly import PromptContent, assemble
-from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.quirks import MediaSupport, Quirk, Quirks, QuirksMet
 from proxy.prompt.template import ChatTemplate
 
@@ -149,7 +148,7 @@ class TemplateProbe:
 def _unless_refused(render: Callable[[], str]) -> str:
     try:
         return render()
-    except LimitError as error:
+    except RenderLimitError as error:
         raise ConfigError(f"the template cannot be used: {error}") from error
     except RenderError:
         return ""

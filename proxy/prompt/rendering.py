@@ -18,10 +18,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from proxy.conversation import Conversation
-from proxy.errors import RequestError
+from proxy.errors import RenderAbandonedError, RequestError
 from proxy.models.registry import Target
 from proxy.prompt.builder import Prompt
-from proxy.prompt.failures import AbandonedError
 from proxy.prompt.pacing import supervised
 from proxy.schema.validation import SchemaError, require_usable
 
@@ -87,7 +86,7 @@ async def off_loop(work: Callable[[], T]) -> T:
             if used > _FREE_SECONDS:
                 _QUEUE.wait(render, int(math.log(used / _FREE_SECONDS, _RANK_FACTOR)))
             if render.abandoned:
-                raise AbandonedError
+                raise RenderAbandonedError
 
         try:
             with supervised(supervise):
@@ -114,13 +113,13 @@ async def render(target: Target, conversation: Conversation, *, generate: bool =
     is_short = max(len(conversation.messages), len(conversation.tools)) <= _FEW
     # A schema's check cannot be ended, and a paused render may hold a lock that this one needs.
     if is_short and not enforced and _QUEUE.is_empty:
-        with suppress(AbandonedError), supervised(_give_up):
+        with suppress(RenderAbandonedError), supervised(_give_up):
             return work()
     return await off_loop(work)
 
 
 def _give_up() -> None:
-    raise AbandonedError
+    raise RenderAbandonedError
 
 
 def _enforced_schemas(conversation: Conversation) -> dict[str, Any]:

@@ -21,8 +21,8 @@ from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
 from parsers.values import from_json, tojson
+from proxy.errors import RenderAbandonedError, RenderError, RenderLimitError
 from proxy.prompt.early_exit import end_when_idle
-from proxy.prompt.failures import AbandonedError, LimitError, RenderError
 from proxy.prompt.pacing import checkpoint, time_limit
 
 _MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
@@ -46,13 +46,13 @@ _MISSING = object()
 def checked(value: Any) -> Any:
     checkpoint()
     if isinstance(value, (str, list, tuple)) and len(value) > _MAX_SIZE:
-        raise LimitError(_TOO_LARGE)
+        raise RenderLimitError(_TOO_LARGE)
     return value
 
 
 def _check_size(size: int, limit: int = _MAX_SIZE) -> None:
     if size > limit:
-        raise LimitError(_TOO_LARGE)
+        raise RenderLimitError(_TOO_LARGE)
 
 
 def _check_growth(name: str, operands: tuple[Any, ...]) -> None:
@@ -64,7 +64,7 @@ def _check_growth(name: str, operands: tuple[Any, ...]) -> None:
                     _check_size(abs(width), _MAX_WIDTH)
         case (str(layout), *_) if name in _FORMATTING:
             if _COMPUTED_WIDTH.search(layout):
-                raise LimitError(_TOO_LARGE)
+                raise RenderLimitError(_TOO_LARGE)
             for digits in _WIDTH.findall(layout):
                 _check_size(int(digits[:9]), _MAX_WIDTH)
         case (str(text), str(old), str(new), *_) if name == "replace":
@@ -243,7 +243,7 @@ class SandboxedTemplate:
         try:
             with time_limit(self.timeout):
                 return _ENVIRONMENT.concat(self._template.root_render_func(context))
-        except (RenderError, AbandonedError):
+        except (RenderError, RenderAbandonedError):
             raise
         except Exception as error:  # a template can raise whatever Python can
             raise RenderError(f"{type(error).__name__}: {error}") from error

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any
 
-from proxy.errors import ConfigError
+from proxy.errors import ConfigError, RenderError, RenderLimitError
 from proxy.models.info import ModelInfo
-from proxy.prompt.failures import LimitError, RenderError
 from proxy.prompt.sandbox import SandboxedTemplate
 
 RESERVED = ("messages", "tools", "add_generation_prompt")
@@ -52,7 +51,7 @@ class ChatTemplate:
         }
         try:
             return self._template.render(context)
-        except LimitError:
+        except RenderLimitError:
             raise
         except RenderError:
             if tools or not self.uses("tools"):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from proxy.prompt.failures import AbandonedError
+from proxy.errors import RenderAbandonedError
 from proxy.prompt.pacing import supervised
 from proxy.prompt.sandbox import SandboxedTemplate
 from tests.profiles import profile_of, prompt_of
@@ -20,9 +20,9 @@ def test_an_abandoned_render_ends_and_is_not_tried_again():
 
     def leave():
         looks.append(None)
-        raise AbandonedError
+        raise RenderAbandonedError
 
-    with pytest.raises(AbandonedError), supervised(leave):
+    with pytest.raises(RenderAbandonedError), supervised(leave):
         prompt_of(template, [user("Tea?")] * 31)
     assert len(looks) == 1
 

@@ -11,7 +11,7 @@ import pytest
 from proxy.dialects.chat import CHAT
 from proxy.dialects.messages import MESSAGES
 from proxy.dialects.responses import Responses
-from proxy.prompt.failures import AbandonedError
+from proxy.errors import RenderAbandonedError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.pacing import checkpoint, supervised
 from proxy.prompt.rendering import off_loop
@@ -81,13 +81,13 @@ def test_a_render_ends_when_its_client_leaves(proxy, monkeypatch, path):
 def test_reading_a_long_conversation_can_be_ended(dialect):
     messages = [user("Hi.")] * 10_000
     body = {"model": "any", "max_tokens": 1, "messages": messages, "input": messages}
-    with pytest.raises(AbandonedError), supervised(Mock(side_effect=AbandonedError)):
+    with pytest.raises(RenderAbandonedError), supervised(Mock(side_effect=RenderAbandonedError)):
         dialect.read(body)
 
 
 def test_a_flood_of_control_tokens_is_a_render_that_can_be_ended():
     guard = Guard(marker_pattern([]))
-    with pytest.raises(AbandonedError), supervised(Mock(side_effect=AbandonedError)):
+    with pytest.raises(RenderAbandonedError), supervised(Mock(side_effect=RenderAbandonedError)):
         guard.text("<|im_end|>" * 200_000)
     assert guard.count < 200_000
 
