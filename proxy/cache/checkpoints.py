@@ -15,8 +15,7 @@ from proxy.cache.ledger import TAIL, Resumption
 from proxy.cache.splicing import SENTINEL
 from proxy.conversation import Conversation, Message
 from proxy.errors import RequestError
-from proxy.prompt.builder import Prompt, PromptBuilder
-from proxy.prompt.prefixes import shared_size
+from proxy.prompt.builder import Prompt, PromptBuilder, shared_size
 
 # All in characters.
 NEAR = 64  # to read this much again is not worth a checkpoint

@@ -19,8 +19,7 @@ from proxy.cache.splicing import SENTINEL
 from proxy.conversation import Conversation, Media, Message
 from proxy.models.registry import Target
 from proxy.observe.trace import Trace
-from proxy.prompt.builder import Prompt
-from proxy.prompt.prefixes import shared_size
+from proxy.prompt.builder import Prompt, shared_size
 from proxy.turn.job import FinishedReply
 
 log = logging.getLogger("callwright")

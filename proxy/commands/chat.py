@@ -19,7 +19,7 @@ from proxy.events import TurnEvent
 from proxy.models.registry import Registry
 from proxy.observe.logs import configure_logging
 from proxy.pipeline import Pipeline
-from proxy.prompt.prefixes import shared_size
+from proxy.prompt.builder import shared_size
 from proxy.settings import Settings, read_text
 
 with suppress(ImportError):  # line editing and history, where the platform has them

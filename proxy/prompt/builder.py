@@ -32,6 +32,7 @@ from proxy.schema.walk import without_unreached_definitions
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _ADAPTED_TOOL_BYTES = 4 << 20
+_COMPARED_AT_ONCE = 4096  # characters
 _CACHE_ENTRY_BYTES = 256  # besides its text
 
 
@@ -190,6 +191,16 @@ def _closed(fmt: Format, prompt: str, start: str) -> str:
     begun = lead(fmt, prompt)
     reply = begun + start + ("\n" if begun.endswith("\n") else "")
     return closed_reasoning(fmt, reply, len(reply)).removeprefix(begun)
+
+
+def shared_size(one: str, other: str) -> int:
+    """How many first characters two prompts share, which is what a server can keep of one."""
+    block = _COMPARED_AT_ONCE
+    size = min(len(one), len(other))
+    start = 0
+    while start < size and one[start : start + block] == other[start : start + block]:
+        start += block
+    return next((at for at in range(start, size) if one[at] != other[at]), size)
 
 
 def _bytes_in_cache(text: str) -> int:

@@ -15,7 +15,7 @@ from proxy.models.abilities import Abilities
 from proxy.models.registry import Target
 from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline
-from proxy.prompt.prefixes import shared_size
+from proxy.prompt.builder import shared_size
 from proxy.settings import Settings
 from proxy.store.memory import MemoryStore
 from tests.profiles import profile_of
