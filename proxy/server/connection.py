@@ -109,6 +109,9 @@ class _TimedProtocol(HttpToolsProtocol):
         if self._header_bytes and self._header_bytes > MAX_HEADER_BYTES:
             self._refuse(HeadersTooLargeError(f"the headers are over {MAX_HEADER_BYTES} bytes"))
 
+    def _unsupported_upgrade_warning(self) -> None:
+        """It advises installing a library, which would not help. The route answers for itself."""
+
     def _is_serving(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
