@@ -18,6 +18,9 @@ _ASK_FOR_SUMMARY = (
     "needed to go on: what was asked, what was decided, what has been done and found, with exact "
     "names and numbers, and what remains to do. Write only the summary."
 )
+# With no limit, an eighth of the context would be kept free, and agents compact later than that.
+_SUMMARY_TOKENS = 2048
+_REASONING_TOKENS = 512
 _INSTRUCTING = ("system", "developer")
 # The user's latest messages stay word for word, within this share of the input, or these bytes.
 _KEPT_SHARE = 1 / 4
@@ -32,6 +35,8 @@ def asking_for_summary(conversation: Conversation) -> Conversation:
         tool_choice="none",
         only_tools=None,
         response_schema=None,
+        max_tokens=_SUMMARY_TOKENS,
+        reasoning_budget=_REASONING_TOKENS,
         stream=False,
         reports_progress=False,
         reports_timings=False,

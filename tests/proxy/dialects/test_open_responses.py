@@ -92,17 +92,31 @@ def test_long_user_messages_are_compacted_too(proxy):
     assert output[-2]["content"][0]["text"].startswith("19 ")
 
 
+def test_a_conversation_that_nearly_fills_the_context_is_summarised_whole(proxy):
+    client = proxy("Numbers.", server={"context": 32768})
+    talk = [user("The task."), assistant("Yes.")]
+    filler = [user("tea " * 100), assistant("Yes.")]
+
+    def size(items):
+        return respond(client, "/input_tokens", input=items).json()["input_tokens"]
+
+    talk += filler * int(32768 * 0.9 / (size(talk + filler) - size(talk)))
+    assert "x-callwright-notes" not in respond(client, "/compact", input=talk).headers
+    assert "The task." in client.backend.seen[-1].prompt
+
+
 def test_a_compaction_needs_a_model_and_a_summary(proxy):
     client = proxy("")
     assert respond(client, "/compact", input=TALK, model=None).status_code == 400
     assert respond(client, "/compact", input=TALK).status_code == 502
 
 
-def test_a_websocket_is_refused_with_the_status_that_clients_fall_back_on(proxy):
+def test_a_websocket_is_refused_with_the_status_that_clients_fall_back_on(proxy, caplog):
     client = proxy()
     upgrade = {"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
     assert client.get("/v1/responses", headers=upgrade).status_code == 426
     assert client.get("/v1/responses").status_code == 405
+    assert "pip install" not in caplog.text
 
 
 def first_id(lines):
