@@ -10,6 +10,7 @@ class ServerDefaults:
     """What the flags of a server make its own chat route do. They hold through callwright."""
 
     variables: Mapping[str, Any] = field(default_factory=dict)  # of the template
+    dates: Mapping[str, str] = field(default_factory=dict)  # variables for today, with layouts
     renders_alike: bool = True  # under them, our prompts are the server's
     continues_final_message: bool = False  # a last assistant message is a prefill
     limits_reasoning: bool = False  # it has a budget, whose size it does not tell

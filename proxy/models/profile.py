@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import date
 from enum import Enum, auto
 from functools import cached_property
 from itertools import chain
@@ -94,6 +95,8 @@ class Profile:
         if variables and has_effort:
             for name in chain(*self.builder.analysis.efforts.values()):
                 variables.pop(name, None)
+        for name, layout in self.server_defaults.dates.items():
+            variables[name] = date.today().strftime(layout)
         return variables
 
     def reasoning_tags(self, prompt: str) -> ReasoningTags | None:

@@ -74,7 +74,10 @@ async def probe_defaults(backend: HasChatFlags, model: str, profile: Profile) ->
         return ServerDefaults()
     search = _VariableSearch(profile, samples)
     await asyncio.to_thread(search.run)
-    variables = {name: value for name, value in search.found.items() if not _is_clock(value)}
+    dates = {
+        name: layout for name, value in search.found.items() if (layout := _date_layout(value))
+    }
+    variables = {name: value for name, value in search.found.items() if name not in dates}
     if search.distance:  # so a variable may only have made up for some other difference
         variables = {
             name: value
@@ -86,6 +89,7 @@ async def probe_defaults(backend: HasChatFlags, model: str, profile: Profile) ->
     return replace(
         await backend.reasoning_flags(model) if profile.thinks else ServerDefaults(),
         variables=variables,
+        dates=dates,
         renders_alike=not search.distance,
         continues_final_message=continues,
     )
@@ -212,7 +216,10 @@ def _distance(ours: str, theirs: str) -> int:
     return len(mine) + len(other) - 2 * shared
 
 
-def _is_clock(value: object) -> bool:
-    """The server passes its date, which must not be kept. Its time zone may be another."""
-    days = (date.today() + timedelta(offset) for offset in (-1, 0, 1))
-    return any(value == day.strftime(layout) for day in days for layout in _CLOCK_FORMATS)
+def _date_layout(value: object) -> str:
+    """Empty unless `value` is the server's date. Its time zone may be another."""
+    days = [date.today() + timedelta(offset) for offset in (-1, 0, 1)]
+    for layout in _CLOCK_FORMATS:
+        if any(value == day.strftime(layout) for day in days):
+            return layout
+    return ""

@@ -83,3 +83,10 @@ def test_the_servers_budget_gets_its_tags_unless_the_client_has_one(proxy):
     assert {"</think>", "<tool_call>"} <= set(inheriting["reasoning_budget_end_tags"])
     assert "grammar" not in inheriting
     assert "reasoning_budget_start_tag" not in overruling
+
+
+def test_the_model_is_told_the_date_if_the_server_tells_it(proxy):
+    template = "Today is {{ date_string | default('long ago') }}." + SWITCHES
+    today = f"{date.today():%d %b %Y}"
+    client = proxy(server={"template": template, "flags": {"date_string": today}})
+    assert f"Today is {today}." in client.prompt()
