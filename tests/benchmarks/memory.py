@@ -1,6 +1,6 @@
 """The memory that 200 large requests leave in the proxy. The aim is under 128 MB. Linux only.
 
-python -m tests.benchmarks.memory
+python -m tests.benchmarks.memory [ROW_NUMBER ...]
 
 Each row has a process of its own, with the system's allocator as it comes. Rows on real templates
 need `../shared/templates`.
@@ -8,6 +8,7 @@ need `../shared/templates`.
 
 import json
 import subprocess
+import sys
 
 from tests.benchmarks.limits import MB, Subject
 from tests.fake_server import FakeServer
@@ -75,9 +76,9 @@ def growth(template, request):
         return round((subject.mebibytes() - before) * (1 << 20) / MB)
 
 
-def main():
+def main(numbers):
     print(f"| Template | {REQUESTS} requests | Growth, MB |")
-    for name, request in ROWS:
+    for name, request in [ROWS[int(number) - 1] for number in numbers] or ROWS:
         path = SHARED / "templates" / f"{name}.jinja"
         if name and not path.exists():
             continue
@@ -89,4 +90,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
