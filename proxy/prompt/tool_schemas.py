@@ -277,7 +277,7 @@ def _plain(node: SchemaObject) -> SchemaObject:
             node.pop(key, None)
     node |= {"type": _one_type(node, node), "description": _description(node)}
     if node["type"] == "array":
-        node.setdefault("items", {"type": "string", "description": ""})
+        node.setdefault("items", {"type": "any", "description": ""})
     return node
 
 
@@ -296,7 +296,7 @@ def _one_type(node: SchemaObject, root: SchemaObject) -> str:
     kinds = Schema(root, ()).at([node]).types() - {"null"}
     if "number" in kinds:
         return "number"
-    return min(kinds, default="string")
+    return min(kinds, default="any")
 
 
 def _spelled_out(node: Any, root: SchemaObject) -> SchemaObject:

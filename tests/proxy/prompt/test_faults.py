@@ -1,5 +1,6 @@
 """The faults in prompts that users of local servers report, each on a template that provokes it."""
 
+import json
 import re
 
 import pytest
@@ -151,8 +152,9 @@ def test_schemas_that_break_a_template():
     prompt = text_of(
         TEMPLATE.replace(LISTING, listing), [ASK], [odd, {"function": {"name": "ring"}}]
     )
-    assert all(word in prompt for word in ("cups (integer)", "glaze", "celadon", "ring: "))
-    assert "$ref" not in prompt
+    assert all(words in prompt for words in ("cups (integer)", "any (any)", "ring: "))
+    assert 'pot (object) Schema: {"$ref": "#/$defs/Pot"}' in prompt
+    assert json.dumps({"$defs": {"Pot": pot}}) in prompt  # it refers to itself, so is not inlined
 
 
 def test_tools_that_the_template_ignores():
