@@ -133,11 +133,10 @@ def prefix_to_renew(resumption: Resumption) -> int | None:
 
     If it is there, asking for it again costs four tokens.
     """
-    if not resumption.checkpoints:
-        return None
-    last = resumption.checkpoints[-1]
-    is_where_it_begins = last.size + TAIL >= resumption.shared - 2 * NEAR
-    return last.size + TAIL if last.is_placed and is_where_it_begins else None
+    placed = [each.size + TAIL for each in resumption.checkpoints if each.is_placed]
+    if placed and placed[-1] >= max(resumption.size - TAIL, resumption.shared - 2 * NEAR):
+        return placed[-1]
+    return None
 
 
 def _is_short(text: str) -> bool:

@@ -159,8 +159,9 @@ class SlotCache:
             is_unused = await slots.is_unused(self._model)
             if is_unused is None:  # then only one that we saw start is known to be
                 is_unused = bool(self._path)
-            if process.path != self._path:
-                self._path, self._makes_checkpoints = process.path, None
+            if self._path not in ("", process.path):
+                self._makes_checkpoints = None
+            self._path = process.path
         name = digest(repr(process)) if process else ""
         async with self._ledger.opened() as ledger:
             if ledger.process != name:

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 from tests.proxy.cache.harness import Agent, Model, new_store, pipeline_of, unchanged
+from tests.proxy.cache.slots import visitor_on  # noqa: F401
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from proxy.cache import warming, warmup
 from proxy.cache.warmup import Slicer, without_new_media
-from proxy.conversation import Media
+from proxy.conversation import Media, Message
 from proxy.errors import NotReadyError
 from proxy.models.abilities import Abilities
 from proxy.prompt.builder import Prompt
@@ -172,6 +172,30 @@ def test_warming_does_not_overwrite_a_conversation_that_is_much_like_its_own(age
     agent.another().ask("Sage?", "Later.")
     agent.wait(seconds=A_WHILE)
     assert len(agent.model.warmed) == slices_begun
+
+
+@pytest.mark.parametrize(
+    ("abilities", "shared", "goes_on"),
+    [(PERSONAL, 0, True), (PERSONAL, 300, False), (ONE_PROMPT, 0, False)],
+    ids=["put aside", "a sixth in common", "one prompt"],
+)
+def test_warming_goes_on_only_if_a_later_conversation_keeps_its_place(
+    agent_on, abilities, shared, goes_on
+):
+    agent = agent_on(abilities=abilities)
+    agent.messages.append(Message("system", (PAGE,)))
+    agent.fields["tools"] = ()
+    server = agent.pipeline.registry.target.server
+    server.active += 1
+    agent.ask("Tea?", thought("Mint.") + PAGE)
+    later = agent.another(fields={"tools": ()})
+    later.messages.append(Message("system", (PAGE[:shared] + "Be brief. " * 150,)))
+    later.ask("Sage?", "Later.")
+    server.active -= 1
+    if goes_on:
+        wait_until_warm(agent)
+    agent.wait(seconds=A_WHILE)
+    assert bool(agent.model.warmed) == goes_on
 
 
 def test_warming_does_not_take_the_only_cache_from_a_task_in_progress(agent_on):

@@ -1,0 +1,181 @@
+"""On a model that resumes only at checkpoints, they are made where prompts will part."""
+
+import base64
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.proxy.cache.harness import new_store
+from tests.proxy.cache.slots import REPLY, SlotServer, answered, chat, prose, system
+from tests.samples import user
+from tests.serving import wait_for
+
+FEW = 64  # tokens
+DATES = ("2031-03-14", "2031-03-15", "2032-01-01")
+
+
+@pytest.mark.parametrize("size", [20, 900])
+def test_a_new_chat_reads_only_its_question(visitor_on, size):
+    one = visitor_on()
+    first = one.waits(chat(1, size))
+    assert first <= one.response.json()["usage"]["prompt_tokens"] + 16
+    assert one.waits(chat(2, size)) < size + FEW
+
+
+def test_what_was_read_for_a_prefix_is_not_called_cached(visitor_on):
+    one = visitor_on()
+    one.waits(chat(1))
+    reply = one.response.json()
+    assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+    assert reply["timings"]["prompt_n"] >= reply["usage"]["prompt_tokens"]
+    metrics = one.client.get("/metrics").text
+    assert 'callwright_interventions_total{kind="checkpointed"} 1.0' in metrics
+
+
+def test_a_model_that_resumes_anywhere_gets_no_prefix_once_that_has_shown(visitor_on):
+    one = visitor_on(has_checkpoints=False)
+    one.waits([user("Hi.")])
+    for number, date in enumerate(DATES):
+        one.waits(chat(number, 900, date=date))
+    assert one.server.prefixes == []
+
+
+@pytest.mark.parametrize("size", [20, 900])
+def test_a_reply_that_is_asked_for_again_reads_next_to_nothing(visitor_on, size):
+    one = visitor_on()
+    one.waits(chat(1, size))
+    assert one.waits(chat(1, size)) <= 4
+
+
+def test_a_replaced_last_message_is_read_alone(visitor_on):
+    one = visitor_on()
+    one.waits(history := chat(1, 900))
+    one.waits(answered(history, prose(2, 900)))
+    assert one.waits(answered(history, prose(3, 900))) < 900 + FEW
+
+
+def test_a_turn_within_a_conversation_costs_no_second_request(visitor_on):
+    one = visitor_on()
+    one.waits(history := chat(1))
+    sent = len(one.server.requests)
+    assert one.waits(answered(history, "And then?")) < FEW
+    assert len(one.server.requests) == sent + 1
+
+
+def dated(date, seed):
+    head = f"{prose('head', 1500)}\nToday is {date}.\n{prose('rest', 700)}"
+    return [{"role": "system", "content": head}, user(prose(seed, 20))]
+
+
+def test_a_branch_point_is_learnt_from_one_parting(visitor_on):
+    one = visitor_on()
+    waited = [one.waits(dated(date, date)) for date in DATES]
+    assert waited[1] > 1500
+    assert waited[2] < 720 + FEW
+
+
+def test_a_branch_point_of_one_salt_is_unknown_to_another(visitor_on):
+    one = visitor_on()
+    waited = [one.waits(dated(date, date), cache_salt=date) for date in DATES]
+    assert waited[2] > 1200
+
+
+def test_workers_share_what_they_have_learnt(visitor_on):
+    store, server = new_store(), SlotServer()
+    workers = [visitor_on(server, {"workers": 3}, store) for _ in DATES]
+    waited = [one.waits(dated(date, date)) for one, date in zip(workers, DATES, strict=True)]
+    assert waited[2] < 720 + FEW
+    assert workers[0].waits(dated(DATES[2], DATES[2])) <= 4
+
+
+def test_a_conversation_that_only_the_server_knows_is_not_cut_back(visitor_on):
+    """As after callwright's own restart."""
+    one = visitor_on()
+    one.waits(history := chat(1, 3000))
+    assert visitor_on(one.server).waits(answered(history, "And then?")) < FEW
+
+
+def test_a_history_that_the_server_cannot_have_gets_a_checkpoint_after_its_head(visitor_on):
+    one = visitor_on()
+    one.waits(answered(chat(1, 900), "And then?"))
+    assert one.waits(chat(2)) < FEW
+
+
+def test_a_checkpoint_that_the_server_lost_unseen_is_made_again(visitor_on):
+    one = visitor_on()
+    one.waits(chat(1))
+    one.server.text = "Somebody else's prompt."
+    one.waits(chat(2, 900))
+    assert one.waits(chat(3)) < FEW
+
+
+def test_the_checkpoint_after_the_head_outlasts_a_long_session(visitor_on):
+    one = visitor_on()
+    one.waits(history := chat(1, 900))
+    for number in range(20):
+        one.waits(history := answered(history, prose(number, 30)))
+    assert one.waits(chat(2)) < FEW
+
+
+def test_another_size_of_batch_is_learnt(visitor_on):
+    one = visitor_on(batch=256)
+    one.waits(chat(1, 900))
+    one.waits(history := chat(2, 900, head="other"))
+    for number in range(20):
+        one.waits(history := answered(history, prose(number, 30)))
+    assert one.waits(chat(3, head="other")) < FEW
+
+
+def test_warming_spends_few_checkpoints(visitor_on):
+    one = visitor_on(reply=f"<think>Hm.</think>{prose('reply', 3000)}")
+    one.waits(chat(1))
+    wait_for(lambda: one.server.text.endswith("<|im_start|>user\n"))
+    assert 4 < len(one.server.checkpoints) <= 12
+
+
+def with_picture(data, text):
+    url = "data:image/png;base64," + base64.b64encode(b"\x89PNG\r\n\x1a\n" + data).decode()
+    parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": text}]
+    return [system(), {"role": "user", "content": parts}]
+
+
+def test_a_prefix_has_the_pictures_that_stand_in_it(visitor_on):
+    one = visitor_on(reply=prose("reply", 40))
+    one.waits(history := with_picture(b"red", prose(1, 20)))
+    one.waits(answered(history, prose(2, 900), one.server.reply))
+    before, after = (body["prompt"] for body in one.server.prefixes)
+    assert isinstance(before, str)
+    assert len(after["multimodal_data"]) == 1
+    assert one.waits(with_picture(b"blue", prose(1, 20))) < FEW + 20
+
+
+def test_turns_that_come_together_do_not_overwrite_each_others_prefixes(visitor_on, monkeypatch):
+    monkeypatch.setattr("proxy.cache.slot_cache._HANDOVER_SECONDS", 0.3)
+    one = visitor_on()
+    one.waits([user(prose(0, 100))])
+    before = one.server.read
+    with ThreadPoolExecutor() as threads:
+        replies = list(threads.map(one.send, [chat(1, head=seed) for seed in "abc"]))
+    whole = sum(reply.json()["usage"]["prompt_tokens"] for reply in replies)
+    assert one.server.read - before < whole + FEW
+
+
+@pytest.mark.parametrize("fault", [{"refuses_prefixes": True}, {"keeps_prompt": False}], ids=str)
+def test_prefixes_that_are_in_vain_spoil_no_turn_and_soon_end(visitor_on, fault):
+    one = visitor_on(**fault)
+    for number in range(5):
+        one.waits(chat(number))
+        assert one.response.json()["choices"][0]["message"]["content"] == REPLY
+    assert len(one.server.prefixes) == 2
+
+
+def test_a_client_that_wants_no_cache_gets_no_prefix(visitor_on):
+    one = visitor_on()
+    one.waits(chat(1), cache_prompt=False)
+    assert one.server.prefixes == []
+
+
+def test_a_prompt_that_is_too_long_is_refused_unread(visitor_on):
+    one = visitor_on(context=2000)
+    assert one.send(chat(1, 900)).status_code == 400
+    assert one.server.prefixes == []
