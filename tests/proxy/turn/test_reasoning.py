@@ -5,7 +5,7 @@ import pytest
 from parsers import PRESETS
 from proxy.backends.base import Token
 from tests.proxy.turn.playing import Cut, play, written
-from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes
+from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes, user
 
 THOUGHT = "Hmm." * 100  # each is one token
 OPENINGS = pytest.mark.parametrize(
@@ -113,3 +113,16 @@ def test_the_reserve_holds_on_a_server_that_sends_several_tokens_at_once():
     played = play(tokens, "Tea.", template=OPEN_THINKING_TEMPLATE, max_tokens=1000)
     assert played.text == "Tea."
     assert 2200 < len(played.reasoning) < 2300
+
+
+def test_a_budget_of_nothing_adds_nothing_to_a_prefill():
+    messages = [user("Go."), {"role": "assistant", "content": "Tea"}]
+    fields = {"messages": messages, "continue_final_message": True, "thinking_token_budget": 0}
+    assert play(" it is.", template=THINKING_TEMPLATE, **fields).prompt(0).endswith("Tea")
+
+
+def test_reasoning_after_a_call_is_not_closed_at_the_cost_of_the_call():
+    fmt = PRESETS["gpt-oss"]
+    call = written(fmt, ("brew", MINT)).removesuffix("<|call|>") + "<|end|><|start|>assistant"
+    played = play(call + fmt.reasoning.open + THOUGHT, format="gpt-oss", thinking_token_budget=60)
+    assert (played.calls, played.reason) == ([("brew", MINT)], "tool_calls")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from parsers import PRESETS
+from proxy.errors import GuaranteeError
 from proxy.schema.constraint import is_fully_enforced
 from tests.fake_server import Reply
 from tests.proxy.turn.answers import RUNG, added
@@ -163,3 +164,10 @@ def test_a_streamed_answer_that_the_limit_cuts_ends_in_length(proxy):
 )
 def test_which_schemas_a_constraint_enforces(member, is_enforced):
     assert is_fully_enforced({"type": "object", "properties": {"a": member}}) is is_enforced
+
+
+def test_an_answer_that_leaves_its_prefill_is_an_error():
+    messages = [user("Go."), {"role": "assistant", "content": '{"a":'}]
+    fields = {"response_format": {"type": "json_object"}, "continue_final_message": True}
+    with pytest.raises(GuaranteeError, match="prefill"):
+        play("no", '{"b": 1}', messages=messages, tools=[], **fields)

@@ -7,7 +7,9 @@ import pytest
 from proxy.prompt.builder import Prompt
 from proxy.turn.outcome import Outcome
 from tests.cases.stage import Stage
-from tests.samples import MINT, TEMPLATE, TOOLS, hermes, user
+from tests.fake_server import Reply
+from tests.proxy.turn.playing import play
+from tests.samples import MINT, OPEN_THINKING_TEMPLATE, TEMPLATE, TOOLS, hermes, user
 
 
 def seeds(client):
@@ -60,3 +62,22 @@ def test_a_model_that_never_ends_is_not_followed_for_ever(tmp_path):
             {"model": "m", "messages": [user("Go.")]}, counting(500_000), piece=5000
         )
         assert (answer.finish, len(stage.script.prompts)) == ("length", 17)
+
+
+def test_a_continuation_has_the_rest_of_the_limit_and_the_prompt_counts_once(proxy):
+    alone = proxy("</think>Tea.", server={"template": OPEN_THINKING_TEMPLATE}).chat()
+    client = proxy(Reply(tokens=["Hm"] * 9), "Tea.", server={"template": OPEN_THINKING_TEMPLATE})
+    answer = client.chat(max_tokens=50)
+    assert [seen.cap for seen in client.backend.seen] == [50, 41]
+    assert answer.usage["prompt_tokens"] == alone.usage["prompt_tokens"]
+
+
+def test_a_context_that_the_reply_itself_fills_ends_it_with_length(proxy):
+    full = Reply("the request exceeds the available context size", status=400)
+    answer = proxy("Hmm.", full, server={"template": OPEN_THINKING_TEMPLATE}).chat()
+    assert (answer.reasoning, answer.finish) == ("Hmm.", "length")
+
+
+def test_a_repaired_call_with_prose_after_it_is_not_replayed_without_the_prose():
+    played = play(hermes("brew", MINT | {"cups": "2"}) + "Soon.")
+    assert (played.text, played.ended.said) == ("Soon.", None)

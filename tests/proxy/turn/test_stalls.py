@@ -171,7 +171,7 @@ def test_streamed_arguments_of_a_repeat_do_not_reach_the_client(proxy):
         history([(BREW, "Dry.")], *[STUCK] * 4),
         history(*[STUCK] * 9, [(BREW, "Some water.")]),
         history(*[STUCK] * 9, [(RING, "Rung.")]),
-        history(*([(("brew", MINT | {"cups": cups}), "No water.")] for cups in range(9))),
+        history(*([(("brew", MINT | {"cups": cups}), "No water.")] for cups in range(-6, 3))),
         [*SPINNING, user("I have filled it. Try again.")],
         [*SPINNING, {"role": "assistant", "content": "Stuck."}, *history(STUCK)],
         [m for _ in range(6) for m in (*history(STUCK), {"role": "assistant", "content": "No."})]
@@ -218,3 +218,9 @@ def test_a_servers_own_limit_is_not_passed(proxy):
 def test_any_arguments_in_the_history_can_be_compared(arguments):
     call = Message("assistant", calls=(ToolCall("c", "ring", arguments),))
     assert len(spinning_calls([call, Message("tool", ("No.",))] * 5, 5)) == 1
+
+
+def test_a_damaged_call_beside_a_repeat_is_mended_and_not_lost():
+    damaged = '<tool_call>{"name": "note", "arguments": {"text": oops oops}}</tool_call>'
+    played = play(hermes(*BREW) + damaged, '{"text": "a"}}</tool_call>', messages=SPINNING)
+    assert played.calls == [BREW, ("note", {"text": "a"})]

@@ -5,6 +5,7 @@ import pytest
 from parsers import PRESETS, Invocation, write_calls
 from parsers.writer import write_opening
 from tests.proxy.turn.answers import BREWED, RUNG, added, named
+from tests.proxy.turn.playing import Cut, play
 from tests.samples import (
     MINT,
     OPEN_THINKING_TEMPLATE,
@@ -86,3 +87,24 @@ def test_a_message_to_a_built_in_tool_is_no_empty_reply(proxy):
 def test_none_holds_for_a_request_with_no_tools(proxy, stream):
     client = proxy(f"Hm.{hermes('ring')}")
     assert client.chat(tools=[], tool_choice="none", stream=stream) == Answer("Hm.", finish="stop")
+
+
+def test_no_call_is_forced_after_the_limit():
+    played = play(Cut("Hmm."), template=OPEN_THINKING_TEMPLATE, tool_choice="required")
+    assert (played.reason, played.notes) == ("length", [])
+
+
+def test_a_reply_whose_call_was_ruled_out_is_not_replayed():
+    played = play(f"Hm.{hermes('ring')}", tool_choice="none")
+    assert (played.text, played.ended.said) == ("Hm.", None)
+
+
+def test_the_client_does_not_get_the_reasoning_of_a_second_try():
+    script = (f"A.</think>{hermes('ring')}", "B.</think>Hello.")
+    played = play(*script, template=OPEN_THINKING_TEMPLATE, tool_choice="none")
+    assert (played.reasoning, played.text) == ("A.", "Hello.")
+
+
+def test_allowed_tools_rule_out_the_others_under_auto():
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [named("ring")]}}
+    assert play(hermes("brew", MINT) + hermes("ring"), tool_choice=allowed).calls == RUNG.calls
