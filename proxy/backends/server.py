@@ -42,11 +42,11 @@ class Server:
     def may_be_ollama(self) -> bool:
         return self._backend is None or self._backend.ollama_api
 
-    def doubt(self) -> None:
+    def recheck(self) -> None:
         """Look again before the next turn."""
         self._checked = float("-inf")
         for upstream in self._upstreams.values():
-            upstream.doubt()
+            upstream.recheck()
 
     async def upstream(self, model: str) -> tuple[Backend, ServedModel]:
         """The server that llama-swap runs for a model. Asking starts it."""
@@ -83,7 +83,7 @@ class Server:
 
     def _forget(self) -> None:
         self._backend = None
-        self.doubt()
+        self.recheck()
 
     async def _list_models(self) -> None:
         if self._backend is not None:

@@ -97,7 +97,7 @@ class RestartWatcher:
             process = None
         if not await self._cache.note_process(slots, process):
             return
-        old.server.doubt()
+        old.server.recheck()
         target = await self._registry.resolve_running(head.name)
         if target and target.model == old.model and (new := slots_of(target.backend)):
             await self.read_again(target, new)

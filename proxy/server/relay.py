@@ -216,7 +216,7 @@ def _working(server: Server, scope: Scope) -> Iterator[None]:
         yield
     finally:
         server.active -= 1
-        server.doubt()
+        server.recheck()
 
 
 def _outgoing(

@@ -313,7 +313,7 @@ class _Driver:
             trace.note("stopped", "the turn's own output filled the context")
             return _CUT
         except (BackendError, NotFoundError, NotReadyError):
-            server.doubt()
+            server.recheck()
             raise
         finally:
             server.active -= 1

@@ -117,7 +117,7 @@ class ModelRoutes:
     async def _fresh_upstream(self) -> OllamaServer | None:
         """An app lists the models right after it has pulled or removed one."""
         if server := self._registry.relay_server:
-            server.doubt()
+            server.recheck()
         return await find_ollama(self._registry)
 
     def _entry(self, listing: ListedModel) -> JsonObject:

@@ -66,7 +66,7 @@ def test_listing_and_polling_start_nothing(swap, serve, stack, settings):
 def test_a_model_that_came_back_with_another_template_is_noticed(swap):
     registry = registry_for(swap)
     with asyncio.Runner() as runner:
-        runner.run(registry.resolve("small")).server.doubt()
+        runner.run(registry.resolve("small")).server.recheck()
         swap.servers["small"].template = OTHER_TEMPLATE
         target = runner.run(registry.resolve("small"))
     assert target.profile.info.templates["default"] == OTHER_TEMPLATE

@@ -40,10 +40,10 @@ def test_a_routers_changed_model_is_noticed_and_a_reloaded_one_keeps_its_profile
     fake = FakeServer(router=True, models=("a", "b"), loaded=set())
     registry = registry_for(fake)
     first = run(registry.resolve("a"))
-    first.server.doubt()
+    first.server.recheck()
     assert run(registry.resolve("a")).profile is first.profile
     fake.template = OTHER_TEMPLATE
-    first.server.doubt()
+    first.server.recheck()
     assert template_of(run(registry.resolve("a"))) == OTHER_TEMPLATE
     assert fake.loaded == {"a"}
 
@@ -60,7 +60,7 @@ def test_polling_neither_loads_nor_wakes_the_default_model(run, server):
 
 def test_a_new_media_marker_is_noticed(run):
     registry = registry_for(fake := FakeServer(modalities=("vision",)))
-    run(registry.resolve("")).server.doubt()
+    run(registry.resolve("")).server.recheck()
     fake.marker = "<__media_other__>"
     assert run(registry.resolve("")).profile.abilities.reserved == ("<__media_other__>",)
 
