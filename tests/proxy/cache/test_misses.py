@@ -158,3 +158,14 @@ def test_replies_that_a_release_stored_are_found_under_their_keys(agent_on, keep
     agent.step("Enjoy.")
     assert FIRST in agent.model.prompt
     assert thought("Now sage.") in agent.model.prompt
+
+
+def test_what_waits_for_the_end_of_an_outage_is_bounded(agent_on, monkeypatch):
+    monkeypatch.setattr("proxy.cache.reply_store._MOST_UNSENT_BYTES", 1000)
+    agent = agent_on(store=(store := FlakyStore()))
+    store.down = True
+    for number in range(10):
+        agent.another().ask(f"Tea {number}?", "Yes.")
+    store.down = False
+    agent.wait(lambda: store.keys)
+    assert sum(map(len, agent.runner.run(store.get(store.keys)))) <= 1000
