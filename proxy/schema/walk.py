@@ -47,10 +47,17 @@ def map_subschemas(node: SchemaObject, change: Callable[[SchemaObject], Any]) ->
 
 
 def subschemas(node: SchemaObject) -> list[SchemaObject]:
-    found: list[SchemaObject] = []
-    if not _HOLDERS.isdisjoint(node):
-        map_subschemas(node, found.append)
-    return found
+    """The schemas that `map_subschemas` would change. Every request asks, so nothing is copied."""
+    found: list[Any] = []
+    for keyword in _HOLDERS.intersection(node):
+        value = node[keyword]
+        if isinstance(value, list):
+            found += value
+        elif keyword in _MAPS and isinstance(value, dict):
+            found += value.values()
+        else:
+            found.append(value)
+    return [schema for schema in found if isinstance(schema, dict)]
 
 
 def walk(root: SchemaObject) -> Iterator[SchemaObject]:
@@ -98,13 +105,14 @@ def reached_definitions(root: SchemaObject, start: SchemaObject) -> SchemaObject
     return kept
 
 
-def _references(root: SchemaObject) -> Iterator[str]:
+def _references(root: SchemaObject) -> set[str]:
+    found: list[Any] = []
     for node in walk(root):
-        references = [node.get("$ref"), node.get("$dynamicRef")]
+        found += (node.get("$ref"), node.get("$dynamicRef"))
         match node.get("discriminator"):  # OpenAPI's
             case {"mapping": dict(mapping)}:
-                references += mapping.values()
-        yield from (reference for reference in references if isinstance(reference, str))
+                found += mapping.values()
+    return {reference for reference in found if isinstance(reference, str)}
 
 
 def without_unreached_definitions(root: SchemaObject) -> SchemaObject:
