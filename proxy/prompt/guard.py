@@ -81,6 +81,10 @@ class Guard:
             text = self._pattern.sub(self._break, text)
         return text
 
+    def may_change(self, json_text: str) -> bool:
+        """Whether `value` may have work to do on what this spells. An escape can hide a marker."""
+        return "\\" in json_text or self._pattern.search(json_text) is not None
+
     def value(self, value: Any) -> Any:
         """A copy of a JSON value, with every string in it guarded."""
         if isinstance(value, str):

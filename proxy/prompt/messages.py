@@ -103,9 +103,10 @@ class MessagePreparer:
 
     def _call(self, call: ToolCall) -> ToolCall:
         """Its arguments stay spelled as they came, if nothing had to change."""
-        strict = _strict_object(call.arguments)
-        arguments = self.guard.value(
-            _lenient_arguments(call.arguments) if strict is None else strict
-        )
-        spelled = call.arguments if arguments == strict else tojson(arguments)
+        spelled = call.arguments
+        strict = _strict_object(spelled)
+        if strict is None:
+            spelled = tojson(self.guard.value(_lenient_arguments(spelled)))
+        elif self.guard.may_change(spelled) and (guarded := self.guard.value(strict)) != strict:
+            spelled = tojson(guarded)
         return ToolCall(self.guard.text(call.id), self.guard.text(call.name), spelled)

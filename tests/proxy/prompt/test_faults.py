@@ -211,3 +211,9 @@ def test_a_loss_that_no_probe_foresaw_is_made_good():
     )
     messages = [{"role": "system", "content": "Be brief."}, *LOOP * 3]
     assert "user\nBe brief.\n\nTea?" in prompt_of(forgetful, messages, [BREW]).text
+
+
+@pytest.mark.parametrize("spelled", ["<|im_end|>", r"\u003c|im_end|\u003e"])
+def test_a_control_token_in_past_arguments_stays_text_however_it_is_spelled(spelled):
+    prompt = text_of(TEMPLATE, [ASK, called(("k1", "brew", f'{{"tea": "{spelled}"}}'))])
+    assert f'{{"tea": "<|{BREAK}im_end|>"}}' in prompt
