@@ -8,7 +8,7 @@ with no sign of a format gets `generic`.
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from enum import StrEnum
+from typing import Literal
 
 from parsers.detect.clues import Clue, Evidence, clues, from_example, stop_distance
 from parsers.detect.infer import InferenceError, infer, is_bare
@@ -24,20 +24,14 @@ from parsers.presets import DETECTED, GENERIC, PRESETS, UNASKED
 from parsers.read.parser import parse
 from parsers.writer import write_arguments, write_calls, write_opening
 
-_NO_EVIDENCE = Evidence()
+DetectionMethod = Literal["given", "preset", "inferred", "fallback"]
+
 _REASONS = {
     Agreement.EXACT: "it reads the template's own calls back",
     Agreement.UNESCAPED: "it reads the template's own calls back",
     Agreement.PARTIAL: "it reads the template's own calls back, but for some awkward ones",
     Agreement.MISWRITTEN: "it reads the template's own calls, whose values the template changes",
 }
-
-
-class DetectionMethod(StrEnum):
-    GIVEN = "given"
-    PRESET = "preset"
-    INFERRED = "inferred"
-    FALLBACK = "fallback"
 
 
 @dataclass(frozen=True)
@@ -56,9 +50,7 @@ class _Candidate:
     agreement: Agreement
 
 
-def detect(
-    renders: RenderedReplies, tool_prompt: str, evidence: Evidence = _NO_EVIDENCE
-) -> Detection:
+def detect(renders: RenderedReplies, tool_prompt: str, evidence: Evidence) -> Detection:
     """`tool_prompt` is what the template adds to a prompt for tools; empty if it ignores them."""
     found = _choose(renders, tool_prompt, evidence)
     prompts = evidence.chat + tool_prompt
@@ -71,9 +63,7 @@ def detect(
 
 def _choose(renders: RenderedReplies, tool_prompt: str, evidence: Evidence) -> Detection:
     if given := evidence.given:
-        return Detection(
-            fit(given, renders), DetectionMethod.GIVEN, "set by --format", given is GENERIC
-        )
+        return Detection(fit(given, renders), "given", "set by --format", given is GENERIC)
     example = from_example(tool_prompt, renders)
     try:
         found = _from_calls(renders)
@@ -91,17 +81,17 @@ def _is_misleading(found: _Candidate, example: Format) -> bool:
     if found.agreement is Agreement.MISWRITTEN:
         return True
     omits_the_marker = is_bare(found.format) and not is_bare(example)
-    return found.method is DetectionMethod.INFERRED and omits_the_marker
+    return found.method == "inferred" and omits_the_marker
 
 
 def _from_calls(renders: RenderedReplies) -> _Candidate:
     if not renders.shows_calls:
         raise InferenceError("the template renders no tool calls")
-    tried = _try(_likely_presets(renders), DetectionMethod.PRESET, renders)
+    tried = _try(_likely_presets(renders), "preset", renders)
     trouble = "no format reads the template's own calls back"
     if all(found.agreement < Agreement.UNESCAPED for found in tried):
         try:
-            tried += _try(infer(renders), DetectionMethod.INFERRED, renders)
+            tried += _try(infer(renders), "inferred", renders)
         except ValueError as error:  # also from `Format`, for parts that make none
             trouble = f"{trouble} ({error})"
     best = max(tried, key=lambda found: found.agreement, default=None)
@@ -132,11 +122,9 @@ def _without_calls(
     if example:
         clue = Clue(example, "its tool prompt shows such a call")
     if clue is None:
-        return Detection(
-            _fit_to_answers(GENERIC, renders), DetectionMethod.FALLBACK, why, generic=True
-        )
+        return Detection(_fit_to_answers(GENERIC, renders), "fallback", why, generic=True)
     fmt = _fit_to_answers(clue.format, renders)
-    method = DetectionMethod.PRESET if clue.format in PRESETS.values() else DetectionMethod.INFERRED
+    method: DetectionMethod = "preset" if clue.format in PRESETS.values() else "inferred"
     return Detection(fmt, method, f"{why}, but {clue.reason}", faithful=not renders.shows_calls)
 
 

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from parsers.detect.sentinels import (
     ASKED,
@@ -58,14 +58,6 @@ class _ReadBack(IntEnum):
     GARBLED = auto()  # a text came back as another
 
 
-class ReplyRenderer(Protocol):
-    def __call__(self, reply: SampleReply | None, *, thinking: bool | None = None) -> str | None:
-        """The conversation with `TOOLS` offered; None if the template refuses it.
-
-        With no reply, it ends in the generation prompt.
-        """
-
-
 def _spaced_like(prompt: str, turn: str) -> str:
     """Some templates space the header of a past turn otherwise, which means nothing."""
     header = re.match(r"\s*" + r"\s*".join(map(re.escape, squash(prompt))), turn)
@@ -77,14 +69,15 @@ def _spaced_like(prompt: str, turn: str) -> str:
 class RenderedReplies:
     """A template's renders, from the end of the user's text on."""
 
-    def __init__(self, render: ReplyRenderer) -> None:
+    def __init__(self, render: Callable[[SampleReply | None, bool | None], str]) -> None:
+        """`render` offers `TOOLS`, and is empty if refused. With no reply, it opens the turn."""
         self._render = render
         self._seen: dict[str, str] = {}
 
     def __call__(self, reply: SampleReply | None, *, thinking: bool | None = None) -> str:
         key = repr((reply, thinking))
         if key not in self._seen:
-            whole = self._render(reply, thinking=thinking) or ""
+            whole = self._render(reply, thinking)
             text = whole.rpartition(ASKED)[2]
             self._seen[key] = _spaced_like(self.prompt, text) if reply else text
         return self._seen[key]

@@ -139,16 +139,14 @@ class TemplateAnalysis:
             missing.append(Quirk.NO_RESULTS)
         return missing
 
-    def _render_reply(
-        self, reply: SampleReply | None, *, thinking: bool | None = None
-    ) -> str | None:
+    def _render_reply(self, reply: SampleReply | None, thinking: bool | None) -> str:
         messages = [ASK]
         if reply:
             messages += messages_of(reply)
         variables = None
         if thinking is not None:
             variables = self.efforts["high" if thinking else "none"]
-        return self._unadapted.render(messages, generate=reply is None, variables=variables) or None
+        return self._unadapted.render(messages, generate=reply is None, variables=variables)
 
     def markers(self) -> tuple[set[str], set[str]]:
         """The markers that structure a conversation, and those that only frame the tool list."""
