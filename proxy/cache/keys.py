@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import Any
 
 from proxy.conversation import OUR_CALL_ID, Conversation, FoundTools, Media, Message, join_messages
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 
 Schemas = Mapping[str, Any]  # of each tool's arguments, by its name
 
@@ -28,7 +28,7 @@ def digest(*texts: str) -> str:
 
 def meaning(message: Message, schemas: Schemas) -> str:
     """A digest that ignores ids, reasoning, outer whitespace and the spelling of arguments."""
-    checkpoint()
+    safepoint()
     name = "" if message.role == "assistant" else message.name
     said = [message.role, name, message.text.strip()]
     for part in message.parts:

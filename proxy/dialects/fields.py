@@ -17,7 +17,7 @@ from pydantic import (
 from proxy.conversation import Conversation, Effort, Message
 from proxy.errors import RequestError
 from proxy.observe.log_once import log_once
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 from proxy.settings import explain
 
 _MOST_IN_A_REQUEST = 32
@@ -107,7 +107,7 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, value: Any) -> Any:
-        checkpoint()  # every message of every dialect passes here
+        safepoint()  # every message of every dialect passes here
         if isinstance(value, dict) and None in value.values():
             return {key: item for key, item in value.items() if item is not None}
         return value

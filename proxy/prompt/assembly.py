@@ -15,7 +15,7 @@ from proxy.conversation import Media, Message, Part, ToolCall
 from proxy.errors import RenderError
 from proxy.prompt import wording
 from proxy.prompt.history import ExchangeAdapter, RoleAdapter, before_calls, instructs
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet, ToolsField
 from proxy.prompt.template import ChatTemplate
 
@@ -178,7 +178,7 @@ class _MessageWriter:
         self.media_parts: list[Media] = []  # those that the template is to write placeholders for
 
     def of(self, message: Message) -> JsonObject:
-        checkpoint()
+        safepoint()
         if message.calls and self._quirks.beside == "spliced":
             message = self._with_text_in_a_slot(message)
         entry: JsonObject = {"role": message.role, **self._content(message)}

@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 
 BREAK = "\u2060"  # WORD JOINER
 
@@ -89,7 +89,7 @@ class Guard:
         """A copy of a JSON value, with every string in it guarded."""
         if isinstance(value, str):
             return self.text(value)
-        checkpoint()
+        safepoint()
         if isinstance(value, dict):
             return {self.text(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -103,7 +103,7 @@ class Guard:
         return BREAK + BREAK
 
     def _break(self, found: re.Match[str]) -> str:
-        checkpoint()
+        safepoint()
         if found.group() == BREAK:
             return BREAK
         head, broken = _broken(found.group())

@@ -15,7 +15,7 @@ from parsers import Format, Invocation, write_calls
 from parsers.values import from_json
 from proxy.conversation import OUR_CALL_ID, Message, Part, ToolCall, join_messages
 from proxy.prompt import wording
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet
 
 _GO_ON = Message("user", (wording.GO_ON,))
@@ -47,7 +47,7 @@ class ExchangeAdapter:
 
     def _exchanges(self, waiting: deque[Message]) -> Iterator[Message]:
         while waiting:
-            checkpoint()
+            safepoint()
             message = waiting.popleft()
             if message.role == "tool":
                 yield self._stray(message)

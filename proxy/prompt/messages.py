@@ -14,7 +14,7 @@ from parsers.values import MAX_DEPTH, from_json, to_json, tojson
 from proxy.conversation import FoundTools, Media, Message, Part, ToolCall
 from proxy.prompt import wording
 from proxy.prompt.guard import Guard
-from proxy.prompt.pacing import checkpoint
+from proxy.prompt.pacing import safepoint
 from proxy.prompt.quirks import MediaSupport
 from proxy.prompt.tools import FoundToolWriter
 
@@ -61,7 +61,7 @@ class MessagePreparer:
     unseen: int = 0  # the media that became notes
 
     def prepare(self, message: Message) -> Message:
-        checkpoint()
+        safepoint()
         return Message(
             message.role,
             self._parts(message),

@@ -1,6 +1,6 @@
 """Lets a running render be timed out, paused or ended.
 
-A render is plain Python in a thread, so nothing outside can interrupt it. It calls `checkpoint` at
+A render is plain Python in a thread, so nothing outside can interrupt it. It calls `safepoint` at
 each loop and call of the template, and at each message, and that is where it can be stopped.
 """
 
@@ -50,7 +50,7 @@ def time_limit(seconds: float) -> Iterator[None]:
         _pace.deadline = math.inf
 
 
-def checkpoint() -> None:
+def safepoint() -> None:
     now = time.monotonic()
     if now < _pace.next_look:
         return

@@ -23,7 +23,7 @@ from jinja2.visitor import NodeTransformer
 from parsers.values import from_json, tojson
 from proxy.errors import RenderAbandonedError, RenderError, RenderLimitError
 from proxy.prompt.early_exit import end_when_idle
-from proxy.prompt.pacing import checkpoint, time_limit
+from proxy.prompt.pacing import safepoint, time_limit
 
 _MAX_SIZE = 1 << 26  # of any one string or list, and of the prompt
 
@@ -44,7 +44,7 @@ _MISSING = object()
 
 
 def checked(value: Any) -> Any:
-    checkpoint()
+    safepoint()
     if isinstance(value, (str, list, tuple)) and len(value) > _MAX_SIZE:
         raise RenderLimitError(_TOO_LARGE)
     return value
@@ -111,7 +111,7 @@ class _Bounds(NodeTransformer):
     def visit_For(self, node: nodes.For) -> nodes.Node:  # noqa: N802
         self.generic_visit(node)
         end_when_idle(node)
-        node.body.insert(0, nodes.ExprStmt(self._filtered(nodes.Const(None), "checkpoint")))
+        node.body.insert(0, nodes.ExprStmt(self._filtered(nodes.Const(None), "safepoint")))
         return node
 
     def visit_Concat(self, node: nodes.Concat) -> nodes.Node:  # noqa: N802
@@ -147,7 +147,7 @@ class _Environment(SandboxedEnvironment):
         return checked(self.binop_table[operator](left, right))
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:  # noqa: N805
-        checkpoint()
+        safepoint()
         given = {key: value for key, value in kwargs.items() if key not in _JINJAS_OWN}
         if __obj is Namespace:
             return Namespace(*args, **given)
@@ -196,7 +196,7 @@ def _environment() -> _Environment:
         from_json=from_json,
         # A filter that takes the context is never run at compile time.
         checked=jinja2.pass_context(lambda _, value: checked(value)),
-        checkpoint=lambda _: checkpoint(),
+        safepoint=lambda _: safepoint(),
     )
     for name in _GROWING & environment.filters.keys():
         environment.filters[name] = _bounded_filter(name, environment.filters[name])

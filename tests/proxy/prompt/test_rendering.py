@@ -13,7 +13,7 @@ from proxy.dialects.messages import MESSAGES
 from proxy.dialects.responses import Responses
 from proxy.errors import RenderAbandonedError
 from proxy.prompt.guard import Guard, marker_pattern
-from proxy.prompt.pacing import checkpoint, supervised
+from proxy.prompt.pacing import safepoint, supervised
 from proxy.prompt.rendering import off_loop
 from proxy.settings import Settings
 from tests.samples import TEMPLATE, user
@@ -37,7 +37,7 @@ class Work:
         until = time.thread_time() + self.seconds
         try:
             while time.thread_time() < until:
-                checkpoint()
+                safepoint()
         finally:
             self.ended.set()
         return "done"
