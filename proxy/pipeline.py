@@ -25,9 +25,8 @@ from proxy.turn.job import Job, Result
 from proxy.turn.presentation import presented, with_reasoning_apart
 from proxy.turn.run import run_turn
 
-_SURELY_FITS = (
-    1 / 4
-)  # of the context, by an estimate: the server is not asked to count such a prompt
+# The server is not asked to count a prompt that is estimated at this share of the context.
+_SURELY_FITS = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -90,16 +89,14 @@ class Pipeline:
 
         def watched(events: Iterable[TurnEvent]) -> Awaitable[None]:
             nonlocal has_begun
-            events = list(events)
-            has_begun = has_begun or not all(isinstance(event, StatusEvent) for event in events)
+            if not has_begun:
+                events = list(events)
+                has_begun = not all(isinstance(event, StatusEvent) for event in events)
             return emit(events)
 
         while True:
-            prompt, losses = job.prompt, _losses(job)
-            tokens = estimate_tokens(prompt.text, prompt.media)
-            build = job.target.profile.info.server_build
-            await emit([Heading(job.target.model, tokens, losses, build)])
-            may_be_tried_again = job.conversation.truncate or prompt.media
+            await emit([_heading(job)])
+            may_be_tried_again = job.conversation.truncate or job.prompt.media
             try:
                 result = await self._answer(job, trace, watched if may_be_tried_again else emit)
                 break
@@ -109,11 +106,10 @@ class Pipeline:
             job = smaller
             trace.begin_again()
             _record(trace, job)
-        self._screen.clear(job.target, prompt.media)
-        truncated = job.attempt.truncated
-        done = (
-            replace(result.done, outgrown_context=truncated.context) if truncated else result.done
-        )
+        self._screen.clear(job.target, job.prompt.media)
+        done = result.done
+        if truncated := job.attempt.truncated:
+            done = replace(done, outgrown_context=truncated.context)
         await emit([done])
 
     async def _first_attempt(self, target: Target, conversation: Conversation) -> Attempt:
@@ -138,19 +134,21 @@ class Pipeline:
     async def _fitted(self, target: Target, attempt: Attempt) -> Prepared:
         job = await self._job(target, attempt)
         context = job.target.context(job.conversation) if job.conversation.truncate else None
-        if context is None or await _leaves_room(job, context):
+        if context is None or not (counted := await _count_if_too_long(job, context)):
             return job
-        return await self._shorter(job, context) or job
+        return await self._shorter(job, context, counted) or job
 
-    async def _shorter(self, job: Prepared, context: int) -> Prepared | None:
+    async def _shorter(
+        self, job: Prepared, context: int, counted: int | None = None
+    ) -> Prepared | None:
         """The longest truncation that fits, or else the shortest, which the server may take."""
         tried, shorter = job.attempt.truncated, None
-        versions = truncations(job.attempt.whole, context)
+        versions = truncations(job.attempt.whole, context, counted)
         while version := await off_loop(partial(next, versions, None)):
             if tried and version.tokens >= tried.tokens:
                 continue
             shorter = await self._job(job.target, replace(job.attempt, truncated=version))
-            if await _leaves_room(shorter, context):
+            if not await _count_if_too_long(shorter, context):
                 break
         return shorter
 
@@ -199,10 +197,12 @@ async def _count(target: Target, prompt: Prompt) -> int:
     return counted or estimate_tokens(prompt.text, prompt.media)
 
 
-async def _leaves_room(job: Job, context: int) -> bool:
+async def _count_if_too_long(job: Job, context: int) -> int | None:
+    """The prompt's tokens, if they leave no room for the reply."""
     if estimate_tokens(job.prompt.text, job.prompt.media) <= context * _SURELY_FITS:
-        return True
-    return await _count(job.target, job.prompt) <= prompt_room(job.conversation, context)
+        return None
+    tokens = await _count(job.target, job.prompt)
+    return tokens if tokens > prompt_room(job.conversation, context) else None
 
 
 def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
@@ -250,11 +250,13 @@ def _prefix_progress(job: Job, emit: Emit) -> ReportProgress | None:
     return report
 
 
-def _losses(job: Prepared) -> tuple[str, ...]:
-    losses = tuple(job.attempt.losses().values())
-    if count := job.prompt.unseen_media:
-        return (*losses, f"notes stand for images or sounds that the model cannot take ({count})")
-    return losses
+def _heading(job: Prepared) -> Heading:
+    target, prompt = job.target, job.prompt
+    losses = list(job.attempt.losses().values())
+    if count := prompt.unseen_media:
+        losses.append(f"notes stand for images or sounds that the model cannot take ({count})")
+    tokens = estimate_tokens(prompt.text, prompt.media)
+    return Heading(target.model, tokens, tuple(losses), target.profile.info.server_build)
 
 
 def _record(trace: Trace, job: Prepared) -> None:

@@ -9,6 +9,7 @@ in the same way. Nothing is remembered for that. Each request plays its history 
 start, and cuts wherever an earlier request would have.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,12 +19,11 @@ from proxy.conversation import Conversation, FoundTools, Message
 RESULT_NOTE = "[This result is left out, because the context is full.]"
 
 _REPLY_SHARE = 1 / 8  # of the context, for a reply with no smaller limit
-# Sizes are estimates, so there are versions for ever less of the room.
-_ROOM_SHARES = (1, 0.7, 0.5, 0.35, 0.2, 0.1, 0)
-# Shares of the room that the task leaves.
-_AIM = 1 / 2  # what a cut leaves
-_ENOUGH = 3 / 4  # if a milder measure leaves no more than this, the harsher ones are spared
-_RECENT = 1 / 4  # the newest steps, which the model is working with
+# Sizes are estimates, so the room for them is scaled by how far off they are. The scale moves in
+# large steps, so that it is the same from one request to the next.
+_SCALE_STEP = 1.25
+_STEPS_DOWN = (0, 1, 2, 3, 5, 7, 10, math.inf)  # for each further version
+_RECENT = 1 / 4  # of the room that the task leaves: the newest steps, which the model works with
 _TOKENS_FOR_A_HEADER = 4
 
 
@@ -51,16 +51,20 @@ def prompt_room(conversation: Conversation, context: int) -> int:
     return context - min(conversation.max_tokens or context, int(context * _REPLY_SHARE))
 
 
-def truncations(conversation: Conversation, context: int) -> Iterator[Truncated]:
-    """Ever shorter versions, down to the task alone."""
+def truncations(
+    conversation: Conversation, context: int, counted: int | None = None
+) -> Iterator[Truncated]:
+    """Ever shorter versions, down to the task alone. `counted` is the whole prompt's true size."""
     tools = sum(
         estimate_tokens(str(tool.entry)) for tool in conversation.tools if not tool.deferred
     )
-    room = prompt_room(conversation, context) - tools
     sizes = [_size(message) for message in conversation.messages]
     shortest = sum(sizes)
-    for share in _ROOM_SHARES:
-        window = _Window(conversation, sizes, int(room * share))
+    error = (shortest + tools + 1) / counted if counted else 1
+    exponent = math.floor(math.log(error, _SCALE_STEP))
+    for steps in _STEPS_DOWN:
+        room = prompt_room(conversation, context) * _SCALE_STEP ** (exponent - steps) - tools
+        window = _Window(conversation, sizes, int(room))
         window.play()
         if window.tokens < shortest:
             shortest = window.tokens
@@ -111,12 +115,17 @@ class _Window:
         task = self.tokens - self._weight(spare)
         free = max(self._room - task, 0)
         steps = self._but_recent(steps, free * _RECENT)
-        measures = ((self._shorten, steps), (self._drop, steps), (self._drop, exchanges))
-        for measure, groups in measures:
-            if self.tokens <= task + free * _ENOUGH:
+        # Each begins above one share of the free room, and aims at another.
+        measures = (
+            (self._shorten, steps, 0.5, 0.5),
+            (self._drop, steps, 0.6, 0.4),
+            (self._drop, exchanges, 0.75, 0.5),
+        )
+        for measure, groups, threshold, aim in measures:
+            if self.tokens <= task + free * threshold:
                 return
             for group in groups:
-                if self.tokens > task + free * _AIM:
+                if self.tokens > task + free * aim:
                     measure(group)
 
     def _steps(self) -> list[list[int]]:
