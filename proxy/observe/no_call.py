@@ -40,7 +40,7 @@ def why_no_call(trace: Trace) -> tuple[NoCall, ...]:
     offered = _named(states, "offered")
     causes = [*_noted(trace, _TRIED)]
     if not states:
-        causes.append(NoCall("no_tools", "The request offered no tools."))
+        return (NoCall("no_tools", "The request offered no tools."), *causes)
     if offered:
         causes += [*_noted(trace, _STEERED), *_unfinished(trace)]
         causes += _of_the_prompt(trace, conversation)

@@ -45,7 +45,6 @@ Observation = Literal[
     "call_ruled_out",  # by `tool_choice`
     "dropped",  # anything else that the model wrote and the client did not get
     "led_to_no_tool",
-    "continued",
     "stopped",  # a completion was ended at a limit or a stop string
     "failed",  # the turn ended in an error
 ]

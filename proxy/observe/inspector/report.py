@@ -48,7 +48,7 @@ _CHANGES: dict[NoteKind, str] = {
 }
 _HELPED: tuple[NoteKind, ...] = (
     *("empty_reply_continued", "open_reasoning_closed", "reasoning_loop_closed"),
-    *("long_reasoning_closed", "own_limit_continued", "call_forced", "led", "continued"),
+    *("long_reasoning_closed", "own_limit_continued", "call_forced", "led"),
 )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tests.samples import BREW, THINKING_TEMPLATE, called, hermes, result, tool, user
+from tests.samples import BREW, MINT, THINKING_TEMPLATE, called, hermes, result, tool, user
 
 NO_TOOLS_TEMPLATE = (
     "{{ bos_token }}"
@@ -15,13 +15,16 @@ ONLY_RING = {"mode": "auto", "tools": [{"type": "function", "function": {"name":
 LONG_RUN = [user("Brew.")]
 for step in range(14):
     LONG_RUN += [called((f"c{step}", "ring", {"n": step})), result(f"c{step}", "la " * 400)]
+SPINNING = [user("Ring.")]
+for step in range(6):
+    SPINNING += [called((f"c{step}", "ring", {})), result(f"c{step}", "Nobody is in.")]
 
 
 @dataclass
 class Case:
     cause: str
     words: str
-    written: str = "Hello."
+    written: str | list = "Hello."
     fields: dict = field(default_factory=dict)
     path: str = "/v1/chat/completions"
     settings: dict = field(default_factory=dict)
@@ -30,7 +33,8 @@ class Case:
     def play(self, proxy, stream=False, **settings):
         server = {"template": self.template, "context": 4096}
         settings |= {"inspector": True, "warm_cache": False, **self.settings}
-        client = proxy(self.written, server=server, **settings)
+        script = self.written if isinstance(self.written, list) else [self.written]
+        client = proxy(*script, server=server, **settings)
         body = {"model": "tiny", "messages": [user("Hi.")], "tools": [BREW, tool("ring", {})]}
         if self.path == "/v1/responses":
             body = {"input": "Hi."}
@@ -77,4 +81,22 @@ CASES = [
     Case("token_limit", "before any call", "On and on and on and on", {"max_tokens": 3}),
     Case("token_limit", "still reasoning", "<think>On and on and on", {"max_tokens": 3}),
     Case("empty", "no answer", ""),
+    Case("call_cut", "token limit", hermes("brew", MINT), {"max_tokens": 9}),
+    Case(
+        "call_ruled_out",
+        "rules out a call to brew",
+        "Yes. " + hermes("brew", MINT),
+        {"tool_choice": {"type": "allowed_tools", "allowed_tools": ONLY_RING}},
+    ),
+    Case("as_text", "went out as text", '<tool_call>\n{"name": 7, [\n</tool_call>'),
+    Case("told_of_repeat", "kept repeating", [hermes("ring"), "Nobody."], {"messages": SPINNING}),
+    Case("made_up_turn_cut", "ended before any call", "Yes.\n<|im_start|>user\nThanks!"),
+    Case("call_in_reasoning", "reasoning", f"<think>{hermes('ring')} Or not.</think>No need."),
+    Case("example", "only showed a call", f"It looks so:\n```\n{hermes('ring')}\n```\nSee?"),
+    Case(
+        "led_to_no_tool",
+        "Leading chose no tool",
+        settings={"lead": "on"},
+        template=NO_TOOLS_TEMPLATE,
+    ),
 ]

@@ -221,7 +221,7 @@ def test_a_search_finds_words_of_results_and_outputs_but_no_key(inspected):
 
 
 def test_a_prompt_that_the_server_refused_leaves_one_account_of_the_cut(inspected):
-    client = inspected(kind="ollama", server={"context": 1500}, context_size=4000)
+    client = inspected(kind="openai", server={"context": 1500}, context_size=4000)
     client.post("/api/chat", json={"model": "tiny", "messages": LONG_RUN})
     turn = latest(client)
     (account,) = notes(turn, "truncated")

@@ -48,7 +48,7 @@ function timeMeter(turn) {
   };
   return meter("time", `${duration(turn.seconds)} ${turn.running ? "so far" : "in all"}`, parts, [
     entry("ours", "Preparing and checking"),
-    waited > 0 && entry("waiting", "Waiting for work on the cache"),
+    waited > 0 && entry("waiting", "Server reading for the cache"),
     entry("reading", "Server reading the prompt"),
     entry("writing", "Model writing"),
   ]);

@@ -11,7 +11,10 @@ import { stepsView } from "./steps.js";
 import { FLAGS, clock } from "./words.js";
 
 const ABOUT_THE_REQUEST = new Set(["request", "prompt", "truncated", "media_left_out"]);
-const ABOUT_THE_CACHE = new Set(["replayed", "warmed", "checkpointed", "cache_restored", "waited"]);
+const ABOUT_THE_CACHE = new Set([
+  ...["replayed", "warmed", "checkpointed"],
+  ...["cache_saved", "cache_restored", "waited"],
+]);
 
 export function turnView(turn) {
   const adaptations = turn.notes.filter((note) => ABOUT_THE_REQUEST.has(note.kind));

@@ -52,7 +52,7 @@ export const CAUSES = {
 
 export const PURPOSES = {
   reply: "The model replies",
-  "go on": "The model goes on after its reasoning",
+  "go on": "The model goes on",
   answer: "The model is asked for its answer",
   force: "callwright opens a call, and the model goes on",
   "label the message": "The model labels the message",
