@@ -11,7 +11,7 @@ from enum import Enum, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from parsers.read.cursor import Cursor, Mismatch, Reader, Sink, markers, read_all
+from parsers.read.cursor import Cursor, Mismatch, Reader, Sink, discard, markers, read_all
 
 MAX_DEPTH = 200
 
@@ -201,6 +201,8 @@ class ValueReader:
         self._listener.open_string = cursor.tell()
         backslashes: set[_Backslash] = set()
         out('"')
+        if quote == self._raw_quote:
+            yield from self._inner_quotes(write)
         while (yield from cursor.scan(until, write)):
             if (yield from cursor.take(quote)):
                 self._judge(backslashes)
@@ -211,6 +213,29 @@ class ValueReader:
             backslashes.add(kind)
             out(text)
         raise Mismatch("a string is never closed")
+
+    def _inner_quotes(self, write: Sink) -> Reader[None]:
+        """Raw text has no escapes, so a quote that no separator follows may be a part of it.
+
+        It is if a later one closes the string, after those that pair up as a quoted call's do.
+        """
+        cursor, quote = self._cursor, self._raw_quote
+        yield from cursor.scan(markers(quote), write)
+        start, depth = cursor.tell(), 0
+        while (yield from cursor.scan(markers(quote), discard)):
+            at = cursor.tell()
+            before = cursor.behind(at, _MAX_KEY).rstrip()
+            cursor.advance(len(quote))
+            may_close = (yield from cursor.comes(*",:}]", quote)) or (yield from cursor.at_end())
+            if (may_close and not depth) or (at == start and before.endswith(quote)):
+                write(cursor.slice(start, at))
+                cursor.seek(at)
+                return
+            if depth and (may_close or (yield from cursor.sees("`"))):
+                depth -= 1
+            elif before.endswith((*":=[{,", quote)):
+                depth += 1
+        cursor.seek(start)
 
     def _escape(self, quote: str) -> Reader[tuple[str, _Backslash]]:
         """The JSON for what follows a backslash, and what that backslash was."""

@@ -64,6 +64,11 @@ class PartialCall(Listener):
     def has_arguments(self) -> bool:
         return bool(self._parts)
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether an offered tool is named, and its arguments have opened."""
+        return self.has_arguments and self.name in self.tools
+
     def _declared(self) -> frozenset[str]:
         if self.name not in self._keys:
             self._keys[self.name] = frozenset(self.schema.keys())

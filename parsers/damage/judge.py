@@ -18,33 +18,25 @@ import sys
 from collections.abc import Iterable
 from dataclasses import replace
 
-from parsers.arguments.partial import PartialCall
 from parsers.damage import extent
 from parsers.damage.closers import skip_scraps
-from parsers.damage.names import names_in
+from parsers.damage.extent import MAX_HEADER
+from parsers.damage.names import is_rest_of_header, is_scraps
 from parsers.damage.shapes import CALL_WORD, Shape
 from parsers.events import Call, DamagedCall, Event, Fragment
 from parsers.pattern import HOLE, MARKER, follows, is_markup, skip, take_tag
-from parsers.read.calls import CallReader, Failure
+from parsers.read.calls import Failure, first_call, shapes_here
 from parsers.read.cursor import Reader, discard, markers
 from parsers.read.grammar import foreign_grammar
 from parsers.read.state import Emit, Source
-from parsers.schema import Schema
 
 _SKETCH = 256  # characters of arguments, beyond which a call in a sentence is no mere sketch
 _PARAGRAPH = 1024  # how far to look for the end of a sketch or an example
-_HEADER = 200
 _SURE_CALLS = 3  # so many in a row are no prose, and the rest of a loop need not be waited for
 _MOST_WRAPPERS = 3
 _FENCES = ("```", "~~~")
 _REST_OF_FENCE = re.compile(r"[`~\w]*")
 _CODE_ENDINGS = ("}", "]", ")", ">", *_FENCES)
-# What a header may hold besides a name: tags, or what is left of them, keys, numbers and signs.
-_HEADER_SCRAPS = re.compile(
-    r"""<[^<>\s]*|[^<>\n]{0,40}>|\[\w*|\w*\]|\w+["']?[:=]|```\w*|functions|\d+|"\w+["']|[\W_]"""
-)
-_ARGUMENTS_BEGIN = re.compile(r"[<{]|(?<!\s)\(")
-_NAME_IN_JSON = re.compile(r"""name["']?\s*:\s*["']?([\w.:/-]+)""")
 
 
 class HeldEvents:
@@ -98,12 +90,12 @@ class Judge:
     def marked_calls(self, origin: int | None = None) -> Reader[bool]:
         """Calls after an opener. The first begins at `origin`, if a header came before it."""
         cursor, start = self._cursor, self._cursor.tell()
-        shapes = yield from self._plausible(self._source.grammar.marked)
+        shapes = yield from shapes_here(cursor, self._source.grammar.marked)
         if not shapes or (yield from self._skip_example(shapes)):
             return False
         held = HeldEvents(self._emit, calls=1, chars=_SKETCH)
         emit = self._emit if self._markdown.starts_line else held.add
-        reader, failure = yield from self._first_call(shapes, emit, origin)
+        reader, failure = yield from first_call(self._source, shapes, emit, origin)
         has_flowed = held.released or self._markdown.starts_line
         is_in_doubt = failure and not (failure.call.announced and has_flowed)
         if failure and is_in_doubt and not (yield from self._was_begun(failure, start)):
@@ -111,7 +103,7 @@ class Judge:
             cursor.go_back(start)
             return False
         held.release()
-        yield from self._read_on(reader, failure, emit)
+        yield from extent.read_on(self._source, reader, failure, emit)
         return True
 
     def whole_answer(self) -> Reader[bool]:
@@ -119,10 +111,12 @@ class Judge:
         cursor, source, start = self._cursor, self._source, self._cursor.tell()
         if not source.grammar.shapes or (yield from source.call_follows()):
             return False
+        if (yield from source.at_end()):
+            return False
         yield from cursor.spaces()
         if (yield from self._bare_calls(source.grammar.bare, 1 if source.forced else _SURE_CALLS)):
             return True
-        if (yield from self._wrapped_calls()):
+        if not source.output.called and (yield from self._wrapped_calls()):
             return True
         cursor.go_back(start)
         source.say(start)
@@ -130,7 +124,7 @@ class Judge:
 
     def last_calls(self) -> Reader[bool]:
         """Calls with no opener after text, in a format that has them. They have to end the turn."""
-        shapes = yield from self._plausible(self._source.grammar.bare)
+        shapes = yield from shapes_here(self._cursor, self._source.grammar.bare)
         if not shapes or (yield from self._skip_example(shapes)):
             return False
         return (yield from self._bare_calls(shapes, _SURE_CALLS))
@@ -157,72 +151,18 @@ class Judge:
         """Whether a marker stands as a template would write it, and not as a word."""
         source, markdown = self._source, self._markdown
         is_after_call = source.output.called and not source.output.in_prose
-        if is_after_call or not MARKER.fullmatch(marker):
+        is_whole_header = marker in self._cursor.stops and not MARKER.fullmatch(marker)
+        if is_after_call or is_whole_header:
             return True
         if markdown.follows_a_space:
             return False
         if marker in source.grammar.format.turn_headers:
             return True
-        rest = yield from self._cursor.line(_HEADER)
+        rest = yield from self._cursor.line(MAX_HEADER)
         if marker in source.grammar.format.stops:
             is_last = not rest.strip() or bool(MARKER.match(rest.lstrip()))
             return is_last or markdown.follows_a_sentence
         return markdown.starts_line and not rest.startswith(" ")
-
-    # Reading
-
-    def _plausible(self, shapes: Iterable[Shape]) -> Reader[list[Shape]]:
-        cursor, found = self._cursor, []
-        initial = yield from cursor.peek()
-        for shape in shapes:
-            if shape.trigger[:1] in ("", initial) and (yield from cursor.sees(shape.trigger)):
-                found.append(shape)
-        return found
-
-    def _first_call(
-        self, shapes: list[Shape], emit: Emit, origin: int | None = None
-    ) -> Reader[tuple[CallReader, Failure | None]]:
-        """In the first shape that fits as far as an argument, or else in the one that fits best."""
-        cursor, source, start = self._cursor, self._source, self._cursor.tell()
-        tried = []
-        for shape in shapes:
-            cursor.seek(start)
-            reader = CallReader(source, shape, emit, self._is_false_start)
-            failure = yield from reader.first(start if origin is None else origin)
-            if failure is None or failure.call.announced:
-                return reader, failure
-            tried.append((reader, failure))
-        return max(tried, key=lambda each: (each[1].call.name in source.tools, each[1].offset))
-
-    def _read_on(self, reader: CallReader, failure: Failure | None, emit: Emit) -> Reader[None]:
-        """The rest of a run. A damaged call does not harm the ones after it."""
-        while failure or not reader.is_over:
-            if failure:
-                damaged = yield from self.damaged_call(failure)
-                if failure.call.announced or not damaged.abandoned:
-                    emit(damaged)
-                is_stuck = self._cursor.tell() <= failure.call.start
-                close = reader.shape.section.close.strip()[-2:]
-                reader.is_over = is_stuck or bool(close and damaged.text.endswith(close))
-            failure = yield from reader.next()
-        yield from skip_scraps(self._source)
-
-    def _next_call(self) -> Reader[Call | None]:
-        """The whole call that comes next, if one does. Consumes nothing."""
-        cursor, start = self._cursor, self._cursor.tell()
-        yield from cursor.spaces()
-        at, events = cursor.tell(), list[Event]()
-        for shape in (yield from self._plausible(self._source.grammar.marked)):
-            cursor.seek(at)
-            failure = yield from CallReader(self._source, shape, events.append).first(at)
-            if failure is None or failure.call.announced:
-                break
-        cursor.seek(start)
-        return next((event for event in events if isinstance(event, Call)), None)
-
-    def _is_false_start(self, call: PartialCall) -> Reader[bool]:
-        following = yield from self._next_call()
-        return following is not None and call.has_arguments and call.is_begun_again_by(following)
 
     # Examples and mentions
 
@@ -235,7 +175,7 @@ class Judge:
             if (yield from self._source.call_follows()):
                 self._source.output.remarks["example"] = "a call in a code fence stayed text"
             return True
-        reader, failure = yield from self._first_call(shapes, discard)
+        reader, failure = yield from first_call(self._source, shapes, discard)
         end = cursor.tell()
         while not (failure or reader.is_over or (yield from self._paragraph_ends())):
             failure = yield from reader.next()
@@ -243,8 +183,10 @@ class Judge:
         if not reader.count:
             if not cursor.go_back(start):
                 return True
-            size = yield from self._size_in_paragraph(reader.shape)
-            end = start + (size or len(reader.shape.trigger))
+            text = yield from self._paragraph(start)
+            size = extent.section_end(text, reader.shape) or extent.call_end(text, reader.shape, "")
+            unclosed = text[: end - start].partition("`")[0] if "```" not in text else text
+            end = start + (size or max(len(unclosed), len(reader.shape.trigger)))
         cursor.seek(end)
         if not (yield from markdown.quotes()):
             cursor.seek(start)
@@ -259,90 +201,83 @@ class Judge:
         self._cursor.seek(start)
         return gap.count("\n") > 1
 
-    def _size_in_paragraph(self, shape: Shape, name: str = "") -> Reader[int | None]:
-        """The length of the unreadable call at the cursor, if it is closed nearby."""
-        text = yield from self._cursor.preview(markers("\n\n", *self._source.ends), _PARAGRAPH)
-        return extent.section_end(text, shape) or extent.call_end(text, shape, name)
+    def _paragraph(self, start: int) -> Reader[str]:
+        self._cursor.seek(start)
+        return self._cursor.preview(markers("\n\n", *self._source.ends), _PARAGRAPH)
 
     def _was_begun(self, failure: Failure, start: int) -> Reader[bool]:
         """Whether the model plainly began a call at `start`, and did not just speak of one."""
-        cursor, source, call = self._cursor, self._source, failure.call
-        is_first = not source.output.in_prose
-        cursor.seek(failure.offset)
-        if source.forced and is_first:
+        cursor, source, shape, call = self._cursor, self._source, failure.shape, failure.call
+        if source.forced and not source.output.in_prose:
             return True
+        cursor.seek(failure.offset)
         if (yield from cursor.at_cut()):
             return call.begun or bool(call.name) or not self._markdown.follows_a_space
-        is_unfinished = yield from source.at_end()
-        if not (call.announced or (yield from self._header_begins_a_call(failure, start))):
+        if not (call.begun or call.is_under_way or (yield from self._is_header(failure, start))):
             return False
-        cursor.seek(start)
-        size = yield from self._size_in_paragraph(failure.shape, call.name)
-        is_named = call.name in source.tools
+        yield from extent.find_name(source, failure)
+        if call.has_arguments:
+            text = yield from extent.rest_of_reply(source, start)
+        else:
+            text = yield from self._paragraph(start)
+        size = extent.section_end(text, shape) or extent.call_end(text, shape, call.name)
         if size is None:
-            has_substance = call.has_arguments or (is_named and not is_unfinished)
-            return self._markdown.starts_line or has_substance
-        cursor.advance(size)
-        yield from skip_scraps(source, failure.shape.section.close)
-        rest = yield from cursor.line(_HEADER)
-        sentence_goes_on = not _is_scraps(rest) if is_first else bool(rest.strip())
-        if sentence_goes_on and not (yield from self._markup_follows(failure.shape)):
-            return False
-        # After prose, a closed call that names no tool shows the format's outline.
-        return is_named or is_first or call.announced
+            return (yield from self._is_left_open(failure, text))
+        cursor.seek(start + size)
+        # After prose, a closed call that names no tool is the format's outline.
+        is_outline = source.output.in_prose and not (call.name in source.tools or call.announced)
+        return not (is_outline or (yield from self._sentence_goes_on(shape)))
 
-    def _markup_follows(self, shape: Shape) -> Reader[bool]:
-        if (yield from self._source.at_end()) or (yield from self._source.call_follows()):
-            return True
-        return (yield from self._cursor.comes(shape.separator.strip(), shape.section.close.strip()))
-
-    def _header_begins_a_call(self, failure: Failure, start: int) -> Reader[bool]:
-        """Whether an offered name, or the format's next marker or key, follows the opener."""
-        cursor, source, shape, call = self._cursor, self._source, failure.shape, failure.call
-        if not is_markup(shape.trigger) and not (call.begun or call.name in source.tools):
+    def _is_header(self, failure: Failure, start: int) -> Reader[bool]:
+        """Whether an offered name or the format's next marker follows the opener, and no prose."""
+        source, shape = self._source, failure.shape
+        if not is_markup(shape.trigger) and failure.call.name not in source.tools:
             return False  # a word such as `Action:` proves nothing by itself
-        cursor.seek(start)
+        self._cursor.seek(start)
         lead = HOLE.split(shape.section.open + shape.heads[0])[0].strip()
-        has_next_marker = lead not in (shape.opener, shape.trigger) and (
-            yield from follows(cursor, lead)
-        )
-        if not ((yield from self._find_name(failure)) or call.begun or has_next_marker):
-            return False
+        has_next_marker = lead not in (shape.opener, shape.trigger)
+        goes_on = has_next_marker and (yield from follows(self._cursor, lead))
+        is_named = yield from extent.find_name(source, failure)
+        return (is_named or goes_on) and (yield from self._only_markup_follows(failure))
+
+    def _only_markup_follows(self, failure: Failure) -> Reader[bool]:
+        cursor, source = self._cursor, self._source
         cursor.seek(failure.offset)
-        return call.begun or _is_scraps((yield from self._rest_of_header(call.name)))
+        until = markers("\n\n", *source.grammar.closers, *source.ends, *cursor.stops)
+        text = yield from cursor.preview(until, MAX_HEADER)
+        name = failure.call.name
+        if name not in cursor.slice(failure.call.start, failure.offset):
+            before, _, after = text.partition(name)
+            text = after if is_scraps(before, source.grammar.header_words) else text
+        for opener in source.grammar.triggers:  # at which the model may have begun again
+            text = text.partition(opener)[0]
+        return is_rest_of_header(text, source.tools.get(name))
 
-    def _rest_of_header(self, name: str) -> Reader[str]:
-        """From the cursor to where the arguments would begin, less the name and the tool's keys."""
-        source = self._source
-        until = markers("\n\n", *source.grammar.closers, *source.ends, *self._cursor.stops)
-        text = yield from self._cursor.preview(until, _HEADER)
-        before, _, after = text.partition(name) if name and name in text else ("", "", text)
-        after = _ARGUMENTS_BEGIN.split(after, maxsplit=1)[0]
-        for key in sorted(Schema.of(source.tools.get(name)).keys(), key=len, reverse=True):
-            after = after.removeprefix(key)
-        return f"{before} {after}"
-
-    def _find_name(self, failure: Failure) -> Reader[bool]:
-        """Name the call after the first offered tool in its header, if only markup precedes."""
-        cursor, source, call = self._cursor, self._source, failure.call
-        if call.name in source.tools or call.announced:
-            return call.name in source.tools
-        cursor.seek(call.start)
-        text = yield from cursor.preview(markers("\n\n", *source.grammar.closers), _HEADER)
-        words = source.grammar.header_words
-        found = [name for name in source.names if name in text and name not in words]
-        name = min(found, key=text.find, default="")
-        before, _, after = text.partition(name or "\0")
-        keys = Schema.of(source.tools.get(name)).keys()
-        is_whole = not re.match(r"[\w.-]*[^\W\d]", after, re.ASCII) or after.startswith((*keys,))
-        in_json = _NAME_IN_JSON.search(text) if call.begun else None
-        if in_json:
-            name = in_json[1]
-        elif not is_whole or not _is_scraps(before, words) or re.search(r"\{.*\{", before[:-12]):
+    def _is_left_open(self, failure: Failure, text: str) -> Reader[bool]:
+        """Whether `text`, which no closer ends, is a call. A sentence may show an opening."""
+        call = failure.call
+        self._cursor.seek(failure.offset)
+        is_all = yield from self._source.at_end()
+        if not (call.has_arguments or (yield from self._only_markup_follows(failure))):
             return False
-        if name in source.tools:
-            call.name, call.has_own_header = name, False
-        return name in source.tools
+        if self._markdown.starts_line:
+            return True
+        line = text.partition("\n")[0].rstrip()
+        has_substance = call.has_arguments or (call.name in self._source.tools and not is_all)
+        return has_substance and line.endswith((*'>]{}(",:', call.name or ">"))
+
+    def _sentence_goes_on(self, shape: Shape) -> Reader[bool]:
+        """Whether more than markup follows a closer on its line."""
+        cursor, source = self._cursor, self._source
+        yield from skip_scraps(source, shape.section.close)
+        yield from skip(cursor, shape.section.close)
+        rest = yield from cursor.line(MAX_HEADER)
+        if not rest.strip() or (self._markdown.starts_line and is_scraps(rest)):
+            return False
+        if (yield from source.at_end()) or (yield from source.call_follows()):
+            return False
+        next_call = shape.separator + shape.heads[0] + ("" if shape.heads[0] else "{")
+        return not (yield from follows(cursor, next_call, source.names))
 
     # Calls with no opener of the format's
 
@@ -358,7 +293,7 @@ class Judge:
     def _ends_like_calls(self) -> Reader[bool]:
         """Whether the turn ends here, or the closers show that only an opener was missing."""
         cursor, source = self._cursor, self._source
-        has_closer = cursor.behind(cursor.tell(), _HEADER).endswith(source.grammar.closers)
+        has_closer = cursor.behind(cursor.tell(), MAX_HEADER).endswith(source.grammar.closers)
         return (yield from source.at_end()) or (has_closer and (yield from source.call_follows()))
 
     def _held_run(
@@ -366,7 +301,7 @@ class Judge:
     ) -> Reader[HeldEvents | None]:
         """The calls at the cursor, in the first of `shapes` that fits."""
         start = self._cursor.tell()
-        for shape in (yield from self._plausible(shapes)):
+        for shape in (yield from shapes_here(self._cursor, shapes)):
             held = HeldEvents(emit, sure)
             if (yield from self._run_in(shape, held)):
                 return held
@@ -377,25 +312,24 @@ class Judge:
     def _run_in(self, shape: Shape, held: HeldEvents) -> Reader[bool]:
         """Read calls to offered tools into `held`. False if the text is something else."""
         cursor, start = self._cursor, self._cursor.tell()
-        reader, failure = yield from self._first_call([shape], held.add)
+        reader, failure = yield from first_call(self._source, [shape], held.add)
         while not (failure or reader.is_over):
             failure = yield from reader.next()
         if failure:
             cursor.seek(failure.offset)
-            has_begun = reader.count or (failure.call.name and failure.call.has_arguments)
-            is_cut = has_begun and (yield from cursor.at_cut())
+            is_cut = (reader.count or failure.call.is_under_way) and (yield from cursor.at_cut())
             if is_cut and reader.count and reader.shape.section.close and not held.released:
                 # With no marker and no closing bracket, nothing shows that a list was one of calls.
                 held.forget()
                 held.add(DamagedCall(cursor.slice(start, cursor.tell()), start=start, cut=True))
                 return True
-            if not (is_cut or failure.call.announced):
+            if not (is_cut or failure.call.is_under_way):
                 cursor.seek(failure.call.start if held.released else failure.offset)
                 return held.released
-        yield from self._read_on(reader, failure, held.add)
+        yield from extent.read_on(self._source, reader, failure, held.add)
         if not failure or held.released or cursor.cut or cursor.tell() <= failure.offset:
             return bool(reader.count or failure)
-        return cursor.behind(cursor.tell(), _HEADER).rstrip().endswith(_CODE_ENDINGS)
+        return cursor.behind(cursor.tell(), MAX_HEADER).rstrip().endswith(_CODE_ENDINGS)
 
     def _wrapped_calls(self) -> Reader[bool]:
         """Runs of calls up to the turn's end, each in another format, a fence or a tag."""
@@ -435,7 +369,7 @@ class Judge:
     def _open_wrapper(self) -> Reader[str]:
         cursor = self._cursor
         if wrapper := (yield from cursor.take(*_FENCES)):
-            yield from cursor.run(_REST_OF_FENCE, _HEADER)
+            yield from cursor.run(_REST_OF_FENCE, MAX_HEADER)
         elif not CALL_WORD.search(wrapper := (yield from take_tag(cursor))):
             return ""
         yield from cursor.spaces()
@@ -454,70 +388,3 @@ class Judge:
         yield from cursor.spaces()
         yield from cursor.run(re.compile(f"{wrapper[0]}*"))
         return True
-
-    # Damage
-
-    def damaged_call(self, failure: Failure) -> Reader[DamagedCall]:
-        """Move past a call that cannot be read, and say all that is known of it."""
-        cursor, source, call = self._cursor, self._source, failure.call
-        yield from self._find_name(failure)
-        if failure.shape.heads != source.grammar.shapes[0].heads and not call.has_arguments:
-            call.has_own_header = False  # a variant's header may be the start of the usual one
-        cursor.seek(failure.offset)
-        if (yield from cursor.at_cut()):
-            return call.fail(cursor.slice(call.start, cursor.tell()), failure.reason, cut=True)
-        if (yield from source.at_end()) or (yield from cursor.comes(*source.grammar.closers)):
-            call.confirm_last()
-        text = yield from self._rest_of_reply(failure)
-        size, following = yield from self._extent(failure, text)
-        is_cut = cursor.cut and size is None
-        cursor.seek(call.start + len(text))
-        if size is not None and cursor.go_back(call.start + size) and not following:
-            for closer in (failure.shape.close, failure.shape.section.close):
-                yield from skip_scraps(source, awaited=failure.shape.section.close)
-                yield from skip(cursor, closer)
-        text = cursor.slice(call.start, cursor.tell()).rstrip()
-        others = list(names_in(text, source.names))
-        if call.name in others:
-            others.remove(call.name)
-        return replace(
-            call.fail(text, failure.reason or "its markup cannot be read", cut=is_cut),
-            abandoned=following is not None and call.is_begun_again_by(following),
-            other_names=tuple(others),
-        )
-
-    def _rest_of_reply(self, failure: Failure) -> Reader[str]:
-        """From the call's start. A draft in the reasoning ends with the reasoning."""
-        cursor, source, start = self._cursor, self._source, failure.call.start
-        cursor.seek(start)
-        source.output.in_call = not source.in_reasoning
-        yield from cursor.scan(markers(*source.ends if source.in_reasoning else ()), discard)
-        source.output.in_call = False
-        text = cursor.slice(start, cursor.tell()).rstrip()
-        for stop in cursor.stops:
-            text = text.removesuffix(stop)
-        return text
-
-    def _extent(self, failure: Failure, text: str) -> Reader[tuple[int | None, Call | None]]:
-        """The call's length in `text`, if it ends, and the whole call that it broke off for."""
-        shape, call = failure.shape, failure.call
-        read = failure.offset - call.start
-        size = extent.call_end(text, shape, call.name)
-        if size is not None and read >= len(text) and call.open_string is not None:
-            # A value is still open at the reply's end, so a call after `size` may be in it.
-            return (None if any(names_in(text[size:], self._source.names)) else size), None
-        if size is not None and size > read:
-            return size, None
-        for trigger in self._source.grammar.triggers:
-            at = text.find(trigger, max(read - len(trigger) + 1, 1), read + _HEADER // 2)
-            is_alone = len(list(names_in(text[:at], self._source.names))) <= 1
-            if at > 0 and is_alone and (size is None or not text[size:at].strip()):
-                self._cursor.seek(call.start + at)
-                if following := (yield from self._next_call()):
-                    return at, following
-        return size or extent.section_end(text, shape), None
-
-
-def _is_scraps(text: str, words: Iterable[str] = ()) -> bool:
-    """Whether `text` holds nothing but markup and `words`."""
-    return set(_HEADER_SCRAPS.sub(" ", text).split()) <= set(words)

@@ -1,14 +1,23 @@
 """Which offered tool a name spells. A similar name is never enough."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from parsers.pattern import HOLE, NAMESPACE
+from parsers.schema import Schema
 
 INDEX = r"[._:-]?\d+"
 CALL_ID = r"[A-Za-z0-9]{9}"
 
 _LOOSE_NAMESPACE = r"(?:functions[._:/-]?)?"
+# What a header may hold besides a name: tags or what is left of them, keys, numbers and signs.
+_SCRAPS = re.compile(
+    r"""<[^<>\s]*|[^<>\n]{0,40}>|\[\w*|\w*\]|\w+["']?[:=]|```\w*|functions|\d+|"\w+["']|[\W_]"""
+)
+_ARGUMENTS_BEGIN = re.compile(r"[<{]|(?<!\s)\(")
+_NAME_GOES_ON = re.compile(r"[\w.-]*[A-Za-z]", re.ASCII)
+_NAME_IN_JSON = re.compile(r"""name["']?\s*:\s*["']?([\w.:/-]+)""")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -39,3 +48,40 @@ def names_in(text: str, names: Sequence[str]) -> Iterator[str]:
     """Each of `names` that stands in `text` as a whole word, as often as it does."""
     if names:
         yield from re.findall(rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])", text)
+
+
+def is_scraps(text: str, words: Iterable[str] = ()) -> bool:
+    """Whether `text` holds nothing but markup and `words`: no prose, in whatever script."""
+    return set(_SCRAPS.sub(" ", text).split()) <= set(words)
+
+
+def name_in_header(header: str, tools: Mapping[str, Any], words: Collection[str]) -> str:
+    """The first offered name in a `header` that cannot be read, if only markup precedes it.
+
+    It serves only to ask for the arguments again. `words` are those of the format's own markup.
+    """
+    found = [name for name in tools if name in header and name not in words]
+    if not found:
+        return ""
+    name = min(found, key=lambda name: (header.find(name), -len(name)))
+    before, _, after = header.partition(name)
+    is_whole = not _NAME_GOES_ON.match(_without_key(after, tools[name]))
+    is_in_arguments = re.search(r"[:=]\s*\{|\w[({]|[>\]]\{[^{]*:", before.replace('"name":', ""))
+    return name if is_whole and is_scraps(before, words) and not is_in_arguments else ""
+
+
+def name_in_json(text: str, tools: Collection[str]) -> str:
+    found = _NAME_IN_JSON.search(text)
+    name = tool_name(found[1], tools) if found else ""
+    return name if name in tools else ""
+
+
+def is_rest_of_header(text: str, parameters: Any) -> bool:
+    """Whether `text`, after a tool's name, has only markup before any arguments begin."""
+    return is_scraps(_without_key(_ARGUMENTS_BEGIN.split(text, maxsplit=1)[0], parameters))
+
+
+def _without_key(text: str, parameters: Any) -> str:
+    """Where a marker is missing, the first key has stuck to the name."""
+    keys = filter(text.startswith, Schema.of(parameters).keys())
+    return text.removeprefix(max(keys, key=len, default=""))

@@ -14,6 +14,7 @@ _XML_TAG = re.compile(r"</?[a-z][a-z0-9_-]*>")
 _MAX_NOISE = 64
 # Markers, and a role that another marker or a line break ends.
 _HEADER = re.compile(rf"(?:{MARKER.pattern})+(?:[\w =\"]+(?:{MARKER.pattern}|\n))?")
+_HEADER_START = re.compile(rf"(?:{MARKER.pattern})\w*")
 _ROLES = ("user", "system", "tool", "ipython")
 
 
@@ -42,7 +43,9 @@ def with_stops(fmt: Format, renders: RenderedReplies, more: Iterable[str] = ()) 
     for stop in (*fmt.stops, *stops):
         header = header.rpartition(stop)[2] if MARKER.search(header.rpartition(stop)[2]) else header
     headers = [each for each in _headers(header.lstrip(), markup) if each not in markup]
-    openers = [each for each in MARKER.findall(before_result) if each not in markup]
+    # A result's header may name the tool, so after a call the start of any header is enough.
+    starts = [found.group() for each in headers if (found := _HEADER_START.match(each))]
+    openers = [each for each in (*MARKER.findall(before_result), *starts) if each not in markup]
     return replace(
         fmt,
         stops=_joined(fmt.stops, stops),

@@ -4,6 +4,7 @@ from parsers.damage.judge import Judge
 from parsers.damage.shapes import CALL_WORD
 from parsers.format import Span
 from parsers.pattern import MARKER, NAMESPACE, is_markup, take_tag
+from parsers.read.calls import peek_call
 from parsers.read.cursor import Reader, markers
 from parsers.read.reasoning import ReasoningReader, closer_comes
 from parsers.read.state import Source
@@ -22,6 +23,7 @@ class AnswerReader:
         self._thoughts = [p for p in grammar.thoughts if p.close in closers and is_markup(p.close)]
         self._thought_closers = [pair.close for pair in self._thoughts]
         self._frames = markers(*grammar.noise, *grammar.content, *self._thought_closers).all
+        self._is_framed = False  # the answer began with its opener
         self._has_no_more_thoughts = False  # as one look ahead has shown
 
     def markers(self) -> list[str]:
@@ -46,7 +48,7 @@ class AnswerReader:
         """What counts only at the start: the answer's own opener, and calls with no opener."""
         cursor, source = self._cursor, self._source
         if content := self._grammar.format.content:
-            yield from cursor.take(content.open.lstrip())
+            self._is_framed = bool((yield from cursor.take(content.open.lstrip())))
         self._markdown.restart()
         if (yield from self.judge.whole_answer()):
             self._markdown.pass_over()
@@ -79,7 +81,7 @@ class AnswerReader:
         """A marker that stands around prose. In the midst of prose it is only mentioned."""
         cursor, source = self._cursor, self._source
         marker = yield from cursor.take(*self._frames)
-        if not marker or self._markdown.has_opened(marker):
+        if not marker or (self._markdown.has_opened(marker) and not self._is_framed):
             return False
         ends_thought = marker in self._thought_closers and marker not in self._grammar.noise
         if not ends_thought and (yield from cursor.at_input_end()):
@@ -128,6 +130,8 @@ class AnswerReader:
         opener = yield from cursor.take(*filter(MARKER.fullmatch, self._grammar.triggers))
         is_spare = opener or CALL_WORD.search((yield from take_tag(cursor)).partition("/")[0])
         if is_spare and (yield from source.call_follows()):
-            return True
+            is_first = not (opener or source.output.in_prose)
+            if is_first or (yield from peek_call(source)):
+                return True
         cursor.seek(start)
         return False

@@ -1,7 +1,7 @@
 """Reads a run of calls in one shape. What to make of a failure is for the judge to say."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from parsers.arguments import code, envelope, literal
@@ -10,9 +10,10 @@ from parsers.arguments.tags import TagReader
 from parsers.damage.closers import BRACKETS, Closers, skip_scraps
 from parsers.damage.names import CALL_ID, INDEX, tool_name
 from parsers.damage.shapes import Shape
+from parsers.events import Call, Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
 from parsers.pattern import follows, match, skip, trigger
-from parsers.read.cursor import Mismatch, Reader
+from parsers.read.cursor import Cursor, Mismatch, Reader
 from parsers.read.state import Emit, Source
 
 _MAX_NOISE = 80  # characters between a section's opener and its first call
@@ -38,22 +39,16 @@ class _CallHeader:
 
 
 class CallReader:
-    """`is_false_start` is asked about a call that has no closer."""
+    """Unless it only `peeks`, it looks past a call with no closer, which may be a false start."""
 
-    def __init__(
-        self,
-        source: Source,
-        shape: Shape,
-        emit: Emit,
-        is_false_start: Callable[[PartialCall], Reader[bool]] | None = None,
-    ) -> None:
+    def __init__(self, source: Source, shape: Shape, emit: Emit, *, peeks: bool = False) -> None:
         self.shape = shape
         self.count = 0
         self.is_over = False  # the section has been closed, or something else has ended the run
         self._source = source
         self._cursor = source.cursor
         self._emit = emit
-        self._is_false_start = is_false_start
+        self._peeks = peeks
         self._unclosed = False  # the last call lacked its closer, so the next may share its opener
 
     def first(self, start: int) -> Reader[Failure | None]:
@@ -145,8 +140,10 @@ class CallReader:
         finally:
             source.output.in_call = False
         self._unclosed = not (yield from closers.read(call))
-        if self._unclosed and self._is_false_start and (yield from self._is_false_start(call)):
-            raise Mismatch("the call is never closed")
+        if self._unclosed and call.has_arguments and not self._peeks:
+            following = yield from peek_call(source)
+            if following and call.is_begun_again_by(following):
+                raise Mismatch("the call is never closed")
         self._emit(call.finish(self._cursor.tell()))
         self.count += 1
 
@@ -213,3 +210,48 @@ def _self_closing(shape: Shape) -> tuple[str, ...]:
     if isinstance(shape.arguments, Tags) and head.endswith('">'):
         return (head.removesuffix(">") + "/>",)
     return ()
+
+
+def shapes_here(cursor: Cursor, shapes: Iterable[Shape]) -> Reader[list[Shape]]:
+    """Those of `shapes` that may begin at the cursor."""
+    initial, found = (yield from cursor.peek()), []
+    for shape in shapes:
+        if shape.trigger[:1] in ("", initial) and (yield from cursor.sees(shape.trigger)):
+            found.append(shape)
+    return found
+
+
+def first_call(
+    source: Source, shapes: list[Shape], emit: Emit, origin: int | None = None
+) -> Reader[tuple[CallReader, Failure | None]]:
+    """Read in the first shape that fits as far as an argument, or else in the one that fits best.
+
+    The call is said to begin at `origin`, if a message's header came before it.
+    """
+    start, tried = source.cursor.tell(), []
+    for shape in shapes:
+        source.cursor.seek(start)
+        reader = CallReader(source, shape, emit)
+        failure = yield from reader.first(start if origin is None else origin)
+        if failure is None or failure.call.announced:
+            return reader, failure
+        tried.append((reader, failure))
+    reader, failure = max(
+        tried, key=lambda each: (each[1].call.name in source.tools, each[1].offset)
+    )
+    source.cursor.seek(failure.offset)
+    return reader, failure
+
+
+def peek_call(source: Source) -> Reader[Call | None]:
+    """The whole marked call that comes next, if one does. Consumes nothing."""
+    cursor, start = source.cursor, source.cursor.tell()
+    yield from cursor.spaces()
+    at, events = cursor.tell(), list[Event]()
+    for shape in (yield from shapes_here(cursor, source.grammar.marked)):
+        cursor.seek(at)
+        failure = yield from CallReader(source, shape, events.append, peeks=True).first(at)
+        if failure is None or failure.call.announced:
+            break
+    cursor.seek(start)
+    return next((event for event in events if isinstance(event, Call)), None)

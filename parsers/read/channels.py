@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parsers.arguments import code, envelope
+from parsers.arguments.loose_json import ValueReader
 from parsers.arguments.partial import PartialCall
+from parsers.damage.extent import damaged_call
 from parsers.damage.judge import Judge
 from parsers.damage.names import tool_name, words_of
 from parsers.damage.shapes import Shape
@@ -19,7 +21,7 @@ from parsers.format import Channels, Code, Format, Json, Span
 from parsers.pattern import MARKER, NAMESPACE, follows
 from parsers.read.answer import AnswerReader
 from parsers.read.calls import Failure
-from parsers.read.cursor import Mismatch, Reader, Sink, markers
+from parsers.read.cursor import Mismatch, Reader, Sink, discard, markers
 from parsers.read.grammar import grammar_of, message_grammar
 from parsers.read.state import Source
 
@@ -77,13 +79,23 @@ class ChannelReader:
 
     def read(self) -> Reader[None]:
         cursor = self._cursor
-        while not (self._is_over or (yield from cursor.at_end())):
+        while not (self._is_over or (yield from self._turn_ends())):
             start = cursor.tell()
             if (yield from self._header_follows()):
                 yield from self._message(start)
             elif not (yield from self._marked_calls(start)):
                 yield from self._answer.begin()  # with no header, even bare JSON may be a call
                 yield from self._body(self._output.text, self._answer)
+
+    def _turn_ends(self) -> Reader[bool]:
+        """Between two messages."""
+        cursor, start = self._cursor, self._cursor.tell()
+        self._source.markdown.restart()
+        yield from cursor.spaces()
+        if (yield from self._answer.judge.ends_turn()):
+            return True
+        cursor.seek(start)
+        return (yield from cursor.at_end())
 
     def _message(self, start: int) -> Reader[None]:
         cursor, channels = self._cursor, self._channels
@@ -218,12 +230,36 @@ class ChannelReader:
             return False
         if marker in channels.ends:
             return (yield from cursor.at_end()) or (yield from self._header_follows())
-        # The next header, with no closer before it.
+        return (yield from self._begins_header(marker, is_answer=is_answer))
+
+    def _begins_header(self, marker: str, *, is_answer: bool) -> Reader[bool]:
+        """Whether `marker` begins the next message, though no closer has ended this one."""
+        cursor, channels, markdown = self._cursor, self._channels, self._source.markdown
         ahead = yield from cursor.preview(markers(channels.body, "\n"), _MAX_HEADER)
+        header = re.sub(r"(?<=>) +", "", ahead).lstrip()
         names = (self._answer_header.channel, self._call_channel, channels.reasoning)
         expected = (channels.author,) if marker == channels.start else tuple(filter(None, names))
-        has_body = yield from cursor.sees(ahead + channels.body)
-        return ahead.startswith(expected) and has_body and _HEADER.fullmatch(ahead) is not None
+        if not (header.startswith(expected) and _HEADER.fullmatch(header)):
+            return False
+        start = cursor.tell()
+        has_body = bool((yield from cursor.take(ahead + channels.body)))
+        # In the midst of an answer's sentence, a header is mentioned unless arguments follow it.
+        is_in_place = not is_answer or markdown.starts_line or markdown.follows_a_sentence
+        begins = has_body and (is_in_place or (yield from self._arguments_follow()))
+        cursor.seek(start)
+        return begins
+
+    def _arguments_follow(self) -> Reader[bool]:
+        if self._marked:
+            return (yield from self._marked.call_follows())
+        if not (yield from self._cursor.comes("{")):
+            return False
+        yield from self._cursor.spaces()
+        try:
+            yield from ValueReader(self._cursor, discard).value()
+        except Mismatch:
+            return False
+        return True
 
     def _tool(self, recipient: str) -> str:
         """Where a marker was dropped, the header's next word has stuck to the name."""
@@ -267,7 +303,7 @@ class ChannelReader:
         """Report the message as a damaged call. Its text is the body alone, which is no markup."""
         header_size = (call.arguments_at or self._cursor.tell()) - call.start
         failure = Failure(self._message_shape, call, self._cursor.tell(), reason)
-        damaged = yield from self._answer.judge.damaged_call(failure)
+        damaged = yield from damaged_call(self._source, failure)
         text = damaged.text[header_size:]
         for end in self._channels.ends:
             text = text.removesuffix(end)

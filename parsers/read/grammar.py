@@ -6,7 +6,7 @@ from functools import cache, cached_property, lru_cache
 
 from parsers.damage.names import words_of
 from parsers.damage.shapes import Shape, foreign_shapes, plain_json, shapes
-from parsers.format import Code, Format, Span, Tags
+from parsers.format import Code, Envelope, Format, Span, Tags
 from parsers.pattern import HOLE, MARKER, pieces
 from parsers.phases import content_markers, reasoning_pairs
 from parsers.presets import KNOWN
@@ -120,7 +120,8 @@ def grammar_of(fmt: Format, *, reads_calls: bool) -> Grammar:
 @lru_cache(maxsize=256)
 def message_grammar(fmt: Format, *, reads_calls: bool) -> Grammar:
     """For the body of an answer, in a format whose own calls are messages of their own."""
-    body = Format(noise=fmt.noise, stops=fmt.stops, turn_headers=fmt.turn_headers)
+    body = replace(fmt, call=Span(), arguments=Envelope(), section=None, variants=())
+    body = replace(body, reasoning=None, content=None, channels=None, after_text=False)
     return Grammar(body, tuple(plain_json(body)) if reads_calls else ())
 
 

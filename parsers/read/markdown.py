@@ -157,7 +157,7 @@ class Markdown:
     def is_quoted(self) -> bool:
         """Whether the place is quoted, whatever may follow it."""
         line = self._line
-        opens_span = bool(self._span) and line.endswith("`")
+        opens_span = bool(self._span) and line.endswith(("`", "`` "))
         in_cell = self._is_row() and not line.endswith("|")
         in_block = self._is_indented() or bool(_QUOTED_LINE.match(line))
         return self.in_fence or opens_span or in_cell or in_block

@@ -193,7 +193,7 @@ class ReasoningReader:
         held = HeldEvents(self._output.emit)
         are_calls = yield from Judge(self._source, held.add).marked_calls()
         end = cursor.tell()
-        if not are_calls:
+        if not are_calls or held.has_cut:  # an open value may have run over the closer
             cursor.seek(start + len(cursor.slice(start, end).partition(close)[0]))
             return False
         yield from cursor.spaces()

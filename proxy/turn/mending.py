@@ -165,9 +165,14 @@ class Mending:
         is_object = text.lstrip().startswith("{")
         if is_object and (found := to_json(text, whole=writes_json(turn.format))):
             return found
-        reply = opening(turn, tool.name) + text.lstrip()
-        first = next(iter(calls_in(turn, reply, cut=written.cut)), None)
-        return first.arguments if isinstance(first, Call) and first.name == tool.name else None
+        # A model may also write the whole call anew.
+        for reply in (opening(turn, tool.name) + text.lstrip(), text):
+            first = next(iter(calls_in(turn, reply, cut=written.cut)), None)
+            if isinstance(first, Call) and first.name == tool.name:
+                return first.arguments
+            if kept:
+                break
+        return None
 
     def _best(self, readings: list[str]) -> Plan[Draft | None]:
         drafts = []

@@ -46,7 +46,7 @@ class Script:
         if request.url.path != "/v1/completions":
             return httpx.Response(404)
         body = json.loads(request.content)
-        text = self._completion(body["prompt"])
+        text = self.completion(body["prompt"])
         self.prompts.append(body["prompt"])
         for stop in body["stop"]:
             text = text.partition(stop)[0]
@@ -55,7 +55,7 @@ class Script:
         self._cut = (text, rest) if rest else ()
         return httpx.Response(200, content=self._records(text, "length" if rest else "stop"))
 
-    def _completion(self, prompt):
+    def completion(self, prompt):
         if not self.prompts:
             return self.first
         if self._cut and prompt.endswith(self._cut[0]):

@@ -78,11 +78,19 @@ def written(fmt, *calls):
 
 
 def play(
-    *script, template=TEMPLATE, format=None, abilities=CAPABLE, led=False, settings=(), **fields
+    *script,
+    template=TEMPLATE,
+    format=None,
+    abilities=CAPABLE,
+    led=False,
+    settings=(),
+    model=None,
+    **fields,
 ):
     """Each entry of `script` answers one completion, and all have to be used.
 
     It is a text, a `Cut`, a list of tokens, an error, or a function from the step to one of these.
+    `model` is such a function, and answers every completion after those.
     """
     key = (template, format, abilities)
     if key not in _profiles:
@@ -92,11 +100,12 @@ def play(
     conversation, _ = read({"messages": [user("Hi.")], "tools": TOOLS} | fields)
     prompt = profile.builder_for(conversation).build(conversation)
     turn = Turn(conversation, prompt, profile, Settings(**dict(settings)), led)
-    return _Player(turn, list(script)).run()
+    return _Player(turn, list(script), model).run()
 
 
 class _Player:
-    def __init__(self, turn, script):
+    def __init__(self, turn, script, model):
+        self._model = model
         self._turn = turn
         self._script = script
         self._played = Played()
@@ -139,9 +148,11 @@ class _Player:
                 self._played.received.add(item)
 
     def _completion(self, step):
-        assert self._script, f"the plan asked for more than the script holds: {step.purpose}"
+        assert self._script or self._model, (
+            f"the plan asked for more than the script holds: {step.purpose}"
+        )
         self._played.steps.append(step)
-        entry = self._script.pop(0)
+        entry = self._script.pop(0) if self._script else self._model
         if callable(entry):
             entry = entry(step)
         if isinstance(entry, Exception):

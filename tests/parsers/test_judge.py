@@ -1,0 +1,188 @@
+"""Each kind of damage and its look-alikes, in every preset, against a model that can go on."""
+
+import re
+
+import pytest
+
+from parsers import PRESETS, DamagedCall, Span, Tags, parse
+from parsers.markup import may_follow_text
+from parsers.writer import write_opening
+from tests.cases.stage import Script
+from tests.parsers import intent
+from tests.parsers.reading import TOOLS, Reply, read_any_split
+from tests.proxy.turn.playing import BARE, play, written
+from tests.samples import MINT, hermes, tool
+
+STRING = {"type": "string"}
+OFFERED = [
+    tool("write_file", {"path": STRING, "text": STRING}, ["path", "text"]),
+    tool("remove", {"path": STRING}, ["path"]),
+    tool("run", {"command": STRING, "timeout": {"type": "integer"}}, ["command"]),
+]
+REMOVE = ("remove", {"path": "build"})
+RUN = ("run", {"command": "make release", "timeout": 5})
+
+
+def formats(condition=lambda fmt: True):
+    chosen = {name: fmt for name, fmt in PRESETS.items() if condition(fmt)}
+    return pytest.mark.parametrize("fmt", chosen.values(), ids=chosen)
+
+
+marked = formats(lambda fmt: may_follow_text(fmt) or fmt.content)
+parallel = formats(lambda fmt: fmt.parallel)
+
+
+def outcome(fmt, reply, meant=""):
+    """The text, the calls and the number of completions. Asked again, the model writes `meant`."""
+    script = Script(reply, resume=meant)
+
+    def model(step):
+        prompt = step.prompt.text + getattr(step, "opening", "")
+        text = script.completion(prompt)
+        script.prompts.append(prompt)
+        return text
+
+    played = play(model=model, format=fmt.name, tools=OFFERED, abilities=BARE)
+    return played.text.strip(), played.calls, len(script.prompts)
+
+
+def closers(fmt):
+    return (fmt.call.close + (fmt.section or Span()).close).strip()
+
+
+def with_bad_timeout(fmt, text):
+    if isinstance(fmt.arguments, Tags):
+        return text.replace("timeout", "command", 1)
+    return text.replace("5", 'five five"', 1)
+
+
+@formats()
+@pytest.mark.parametrize(
+    "around", ["An example:\n{}\nThat is all.", "以{closers}结束：\n{}\n完", "{}"]
+)
+def test_a_call_that_a_damaged_call_quotes_is_never_run(fmt, around):
+    text = around.format(written(fmt, REMOVE), closers=closers(fmt))
+    call = ("write_file", {"path": "a.md", "text": text})
+    meant = written(fmt, call)
+    unescaped = written(fmt, ("write_file", {"path": "a.md", "text": "QQ"})).replace("QQ", text)
+    after_path = re.compile(r",|</|<\|close").search(unescaped, unescaped.index("a.md")).start()
+    broken = unescaped[:after_path] + " " + unescaped[after_path + 1 :]
+    for reply in (unescaped, broken):
+        assert outcome(fmt, reply, meant)[:2] == ("", [call])
+
+
+@marked
+def test_a_call_that_is_begun_again_arrives_once(fmt):
+    whole = written(fmt, RUN)
+    begun = len(write_opening(fmt, "run", "abc123XYZ")) + 2
+    for size in range(begun, len(whole) - len(closers(fmt)) - 2, 11):
+        assert outcome(fmt, f"{whole[:size]}\n{whole}", whole)[:2] == ("", [RUN])
+
+
+@pytest.mark.parametrize("name", ["hermes", "qwen3-coder", "glm-4.7", "gemma-4"])
+def test_a_call_with_no_closer_is_a_false_start_only_if_the_next_repeats_it(name):
+    fmt = PRESETS[name]
+    unclosed = written(fmt, ("run", {"command": "make release"})).removesuffix(fmt.call.close)
+    assert outcome(fmt, unclosed + written(fmt, RUN)) == ("", [RUN], 1)
+    other = ("run", {"command": "ls"})
+    calls = [("run", {"command": "make release"}), other]
+    assert outcome(fmt, unclosed + written(fmt, other)) == ("", calls, 1)
+
+
+@parallel
+def test_two_equal_calls_both_arrive(fmt):
+    assert outcome(fmt, written(fmt, RUN, RUN)) == ("", [RUN, RUN], 1)
+
+
+@parallel
+def test_the_call_after_a_damaged_one_arrives(fmt):
+    both = written(fmt, RUN, REMOVE)
+    unclosed = re.sub(r'release("|<\|"\|>|<escape>)', "release", both)
+    for reply in (with_bad_timeout(fmt, both), unclosed):
+        assert outcome(fmt, reply, both)[:2] == ("", [RUN, REMOVE])
+
+
+@marked
+@pytest.mark.parametrize("prose", ["我先运行", "Let me run it. ", "سأقوم بتشغيله\n"])
+def test_a_damaged_call_after_prose_is_mended(fmt, prose):
+    whole = written(fmt, RUN)
+    reply = intent.before_calls(fmt, prose) + with_bad_timeout(fmt, whole)
+    assert outcome(fmt, reply, whole)[:2] == (prose.strip(), [RUN])
+
+
+@marked
+@pytest.mark.parametrize("language", intent.SENTENCES)
+def test_a_sentence_about_a_calls_opening_forces_no_call(fmt, language):
+    sketch = written(fmt, ("remove", {"path": "QQ"}))
+    shown = [write_opening(fmt, None), write_opening(fmt, "remove")]
+    shown += [sketch.replace('"QQ"', "...")] * ('"QQ"' in sketch)
+    for markup in shown:
+        text = intent.in_prose(markup.replace("\n", "").strip(), *intent.SENTENCES[language][0])
+        assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, REMOVE)) == (text, [], 1)
+
+
+def test_the_formats_outline_after_prose_is_text():
+    text = 'So:\n<tool_call>\n{"name": <function-name>, "arguments": <args>}\n</tool_call>'
+    assert outcome(PRESETS["hermes"], text, hermes(*REMOVE)) == (text, [], 1)
+
+
+@formats()
+def test_a_name_in_another_letter_case_is_the_tools(fmt):
+    assert outcome(fmt, written(fmt, ("RUN", RUN[1]))) == ("", [RUN], 1)
+
+
+@formats()
+@pytest.mark.parametrize(
+    "wrapper", ["````xml\n{}\n````\n", "~~~\n{}\n~~~", "<function_call>\n{}\n</function_c"]
+)
+def test_a_wrapped_call_counts_only_as_the_whole_answer(fmt, wrapper):
+    reply = wrapper.format(written(fmt, RUN))
+    assert outcome(fmt, reply) == ("", [RUN], 1)
+    if not (fmt.channels or "<" in wrapper):
+        text = f"{reply}\nThat is how it looks."
+        assert outcome(fmt, text) == (text, [], 1)
+
+
+@formats()
+@pytest.mark.parametrize("other", ["qwen3-coder", "deepseek-v4", "gemma-4", "kimi-k2", "pythonic"])
+def test_another_familys_call_counts_as_the_whole_answer(fmt, other):
+    reply = written(PRESETS[other], RUN)
+    assert outcome(fmt, reply, written(fmt, RUN))[:2] == ("", [RUN])
+
+
+@pytest.mark.parametrize("name", ["llama3", "mistral", "gemma-4", "kimi-k2"])
+def test_another_familys_call_in_an_answer_is_text(name):
+    for text in (f"Qwen writes:\n{hermes(*REMOVE)}", f"{hermes(*REMOVE)}\nis Qwen's way."):
+        assert outcome(PRESETS[name], text) == (text, [], 1)
+
+
+def test_a_damaged_call_carries_what_is_known_of_it():
+    text = hermes("brew", {"tea": "ring first", "cups": 2}).replace("2", "two")
+    *_, call = parse(PRESETS["hermes"], f"On it.\n{text}", TOOLS)
+    assert call == DamagedCall(text, "brew", 7, 7 + text.index('{"tea"'))
+    assert (call.sound, call.key, call.other_names) == ('{"tea": "ring first"}', "cups", ("ring",))
+
+
+@pytest.mark.parametrize("thought", ["It ends at </think> and so on.", "推理以</think>结束。"])
+def test_a_closer_that_the_reasoning_mentions_does_not_end_it(thought):
+    thought += f"\n{hermes('brew', MINT)}\nNo."
+    reply = read_any_split("qwen3", f"<think>\n{thought}\n</think>\n\nHi.")
+    assert reply == Reply("Hi.", reasoning=thought)
+
+
+@pytest.mark.parametrize("marker", ["<think>", "</think>"])
+def test_an_answer_may_begin_with_a_marker_of_reasoning(marker):
+    text = f"{marker}是一个标记。"
+    assert read_any_split("qwen3", f"<think>Hm.</think>\n\n{text}") == Reply(text, reasoning="Hm.")
+
+
+def test_a_fence_that_holds_fences_quotes_to_its_own_end():
+    text = f"So:\n```md\n```sh\nls\n```\n{hermes('brew', MINT)}\n```"
+    assert read_any_split("hermes", f"{text}\n{hermes('ring')}") == Reply(text, [("ring", {})])
+
+
+@pytest.mark.parametrize(
+    "prose", ["Press ` once.", "Run `ls`", "| a | b |", "> Tea.\n", "a | b\n-|-\n"]
+)
+def test_a_call_beside_what_quotes_is_meant(prose):
+    assert read_any_split("hermes", prose + hermes("ring")) == Reply(prose.strip(), [("ring", {})])
