@@ -41,6 +41,7 @@ _WORD = re.compile(r"\w+")
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 _FIRST_BLANK = 0xF0000  # private use, so no word
 _SAMPLE_SIZE = 200  # characters of a description, or values of an enum, that a probe keeps
+_MAX_ROUNDS = 8  # of renders for the types in one parameter
 _MAX_INLINED = 64  # types that all refer to each other have countless paths without a cycle
 
 
@@ -63,8 +64,7 @@ def _shows_the_tool(tool: Tool, render: ToolRenderer) -> bool:
 def _parts(root: SchemaObject) -> Iterator[SchemaObject]:
     """Schemas that together hold all of `root`.
 
-    A nested parameter stands alone, or a template that prints one type twice would hide that it
-    prints another not at all.
+    A nested parameter stands alone, or a name that is printed twice elsewhere would hide its own.
     """
     members = _members(root)
     nested = {name: node for name, node in members.items() if _is_nested(node)}
@@ -91,27 +91,44 @@ def _alone(name: str, node: Any, root: SchemaObject) -> SchemaObject:
 
 
 def _shows(schema: SchemaObject, render: ToolRenderer, *, types: bool = True) -> bool:
-    def words(variant: SchemaObject) -> Counter[str]:
-        text = render(Tool.of("qztool", "Qzdescribed", variant))
-        return Counter(_WORD.findall(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)))
-
     numbers = count()
     marked = transform(schema, lambda node: _marked(node, numbers))
-    shown = words(_retyped(marked, "string"))
+    shown = _words(marked, render)
     if not shown or not all(f"Qz{number}" in shown for number in range(next(numbers))):
         return False
     names = Counter(_WORD.findall(" ".join(name for node in walk(marked) for name in _names(node))))
-    if names and names - (shown - words(transform(_retyped(marked, "string"), _blanked))):
+    if names and names - (shown - _words(transform(marked, _blanked), render)):
         return False
-    typed = sum(len(_scalar_types(node)) for node in walk(marked))
-    if not (types and typed):
-        return True
-    # Templates have words of their own for types, so only the differences can be counted.
-    return (shown - words(_retyped(marked, "number"))).total() >= typed
+    return not types or _shows_types(marked, shown, render)
+
+
+def _shows_types(marked: SchemaObject, shown: Counter[str], render: ToolRenderer) -> bool:
+    """Templates have words of their own for types, so only the differences can be counted.
+
+    Nested types are changed a few at a time, or one that is printed twice would hide one that is
+    not printed at all.
+    """
+    typed = [node for node in walk(marked) if _scalar_types(node)]
+    is_flat = not any(map(_is_nested, subschemas(marked)))
+    rounds = min(len(typed), 1 if is_flat else _MAX_ROUNDS)
+    for group in (typed[first::rounds] for first in range(rounds)):
+        changed = sum(_retype(node, "number") for node in group)
+        differences = shown - _words(marked, render)
+        for node in group:
+            _retype(node, "string")
+        if differences.total() < changed:
+            return False
+    return True
+
+
+def _words(schema: SchemaObject, render: ToolRenderer) -> Counter[str]:
+    text = render(Tool.of("qztool", "Qzdescribed", schema))
+    return Counter(_WORD.findall(_ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)))
 
 
 def _marked(node: SchemaObject, numbers: Iterator[int]) -> SchemaObject:
-    """With a sentinel after its description, and no list that would show a hidden name."""
+    """With a sentinel after its description, one type, and no list that shows a hidden name."""
+    _retype(node, "string")
     if description := _description(node):
         node["description"] = f"{description[:_SAMPLE_SIZE]} Qz{next(numbers)}"
     if isinstance(node.get("enum"), list):
@@ -173,15 +190,14 @@ def _scalar_types(node: SchemaObject) -> list[str]:
     return [kind for kind in kinds if kind in _SCALARS]
 
 
-def _retyped(schema: SchemaObject, kind: str) -> SchemaObject:
-    def retype(node: SchemaObject) -> SchemaObject:
-        if not _scalar_types(node):
-            return node
-        if isinstance(node["type"], list):
-            return node | {"type": [kind if old in _SCALARS else old for old in node["type"]]}
-        return node | {"type": kind}
-
-    return transform(schema, retype)
+def _retype(node: SchemaObject, kind: str) -> int:
+    """Put `kind` in place of each of its scalar types, and count them."""
+    old = _scalar_types(node)
+    if old and isinstance(node["type"], list):
+        node["type"] = [kind if each in old else each for each in node["type"]]
+    elif old:
+        node["type"] = kind
+    return len(old)
 
 
 def _adapted(tool: Tool, render: ToolRenderer) -> Tool:
@@ -229,7 +245,7 @@ def _with_schema(tool: Tool, schema: SchemaObject, rest: SchemaObject, about: st
 def _forms(node: Any, root: SchemaObject) -> Iterator[Any]:
     """One parameter's schema as it was sent, and then in plainer keywords if that can be done."""
     yield node
-    with suppress(_CannotInlineError):
+    with suppress(_CannotInlineError, RecursionError):
         yield transform(_Inliner(root).inline(node if isinstance(node, dict) else {}), _plain)
 
 

@@ -41,6 +41,7 @@ SCHEMAS = {
     ),
     "lists in a list": fields(Wcells=listed(listed(listed(typed("boolean"))), "Wrows")),
     "described items": fields(Wids=listed(typed("string", "Wone"), "Wseveral")),
+    "list inside": fields(Wbox=fields(Wlid=typed("string"), Wtins=listed(typed("string")))),
     "optional": fields(Wlimit={"anyOf": [typed("integer"), typed("null")], "description": "Wmost"}),
     "union": fields(Wvalue={"oneOf": [typed("string", "Wtext"), fields(Wraw=typed("boolean"))]}),
     "two types": fields(Wkey=typed(["string", "boolean"], "Weither")),

@@ -4,6 +4,8 @@ import json
 from functools import partial
 
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 
 from proxy.conversation import Conversation, FoundTools, Message, Tool
 from proxy.errors import RequestError
@@ -13,6 +15,7 @@ from tests.proxy.prompt.schema_facts import (
     PLACE,
     SCHEMAS,
     fields,
+    listed,
     lost,
     prompt_with,
     raw_prompt_with,
@@ -142,3 +145,35 @@ def test_nor_are_others_printed_for_a_found_tool_or_a_response_format():
     assert prompt.text.count('"tea"') == 6
     assert "Wcity" not in prompt.text
     assert "definitions that no parameter refers to are left out" in prompt.adaptations
+
+
+def test_a_deep_definition_that_refers_to_itself_is_spelled_out():
+    node = to("Deep")
+    for level in range(12):
+        node = fields(**{f"Wlevel{chr(97 + level)}": node})
+    schema = fields(Wtop=to("Deep")) | {"$defs": {"Deep": node}}
+    assert lost(partial(prompt_with, NOTATIONS["no items"]), schema) == []
+
+
+@st.composite
+def schemas(draw, depth=2):
+    def word():
+        return "W" + draw(st.text("abcdefgh", min_size=7, max_size=7))
+
+    about = word() if draw(st.booleans()) else None
+    shape = draw(st.sampled_from(["leaf", "fields", "list", "union"] if depth else ["leaf"]))
+    if shape == "leaf":
+        return typed(draw(st.sampled_from(["string", "integer", "boolean"])), about)
+    inner = [draw(schemas(depth - 1)) for _ in range(draw(st.integers(1, 3)))]
+    if shape == "fields":
+        names = [draw(st.sampled_from([word(), "type", "description", "items"])) for _ in inner]
+        return fields(about, **dict(zip(names, inner, strict=True)))
+    if shape == "list":
+        return listed(inner[0], about)
+    return {"anyOf": [*inner, typed("null")]}
+
+
+@settings(max_examples=25, derandomize=True, deadline=None, phases=[Phase.generate])
+@given(st.sampled_from(list(NOTATIONS)), schemas(), schemas())
+def test_no_schema_loses_anything(name, first, second):
+    assert lost(partial(prompt_with, NOTATIONS[name]), fields(Wa=first, type=second)) == []
