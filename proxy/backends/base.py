@@ -6,8 +6,7 @@ from typing import Any, Literal, Protocol
 
 from proxy.backends import fields
 from proxy.conversation import Media
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo, ReasoningTags
+from proxy.models.info import Abilities, ModelInfo, ReasoningTags
 
 TOKENS_FOR_MEDIA = 1024  # an allowance: models spend from 64 to several thousand on a picture
 

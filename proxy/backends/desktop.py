@@ -17,10 +17,9 @@ from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.openai import OpenAiCompletions
 from proxy.backends.options import is_off
-from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, guess_family
 from proxy.models.gguf import from_metadata
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 from proxy.models.sources import load_source
 
 _ENGINES = re.compile(r"/engines(/[^/]+)?$")

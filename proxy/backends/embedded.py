@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 
 from proxy.backends.base import Completion, Finish, ModelSummary, Piece, ServedModel
 from proxy.errors import BackendError, CallwrightError, ConfigError, NotReadyError
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 from proxy.models.sources import download, load_source
 
 if TYPE_CHECKING:

@@ -29,9 +29,8 @@ from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.backends.slots import Slots
 from proxy.conversation import MediaKind
 from proxy.errors import RefusedError
-from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, family_name
-from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
+from proxy.models.info import Abilities, ModelInfo, ReasoningTags, ServerDefaults
 
 _OWN_OPTIONS = {
     *("repeat_penalty", "samplers", "backend_sampling", "ignore_eos", "lora", "id_slot"),

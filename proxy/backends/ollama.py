@@ -27,9 +27,8 @@ from proxy.backends.link import Link
 from proxy.backends.options import AS_REPEAT_PENALTY, BASIC, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, StreamCutError, by_id
 from proxy.errors import BackendError, CallwrightError, ConfigError, RefusedError, RequestError
-from proxy.models.abilities import Abilities
 from proxy.models.gguf import from_metadata, read_gguf
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 
 _OWN_OPTIONS = {
     *("min_p", "typical_p", "presence_penalty", "repeat_penalty", "repeat_last_n", "num_keep"),

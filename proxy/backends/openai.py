@@ -20,8 +20,7 @@ from proxy.backends.fields import Record
 from proxy.backends.options import EXOTIC, USUAL, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.errors import BackendError, ContextOverflowError
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 
 _OWN_OPTIONS = {
     *("repeat_penalty", "repetition_penalty", "repetition_range", "rep_pen", "rep_pen_range"),

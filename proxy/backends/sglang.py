@@ -14,8 +14,7 @@ from proxy.backends.link import Link, encode, explain
 from proxy.backends.openai import OpenAiCompletions
 from proxy.backends.options import AS_REPETITION_PENALTY, USUAL, Options, is_off
 from proxy.backends.remote import RecordReader
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 
 _OPTIONS = Options(
     USUAL | {"sampling_seed", "repetition_penalty", "min_new_tokens", "ignore_eos", "cache_salt"},

@@ -18,8 +18,7 @@ from proxy.backends.base import (
 from proxy.backends.fields import Record
 from proxy.backends.options import AS_REPETITION_PENALTY, BASIC, Options, is_off
 from proxy.backends.remote import RecordReader, RemoteBackend
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 
 _OPTIONS = Options(
     BASIC | {"typical_p", "repetition_penalty", "adapter_id"},

@@ -12,8 +12,7 @@ from proxy.backends.link import Link
 from proxy.backends.openai import OpenAiCompletions, base_entry, context_of
 from proxy.backends.options import AS_REPETITION_PENALTY, USUAL, Options
 from proxy.conversation import Media
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 from proxy.models.sources import from_config
 
 _OWN_OPTIONS = {

@@ -1,8 +1,10 @@
-"""What is known about a model, from a file or from its server."""
+"""What is known about a model, and about what its server can do with it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
+
+from proxy.conversation import MediaKind
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,24 @@ class ModelInfo:
         known["drops_control_tokens"] = self.drops_control_tokens or other.drops_control_tokens
         known["source"] = self.source if self.templates else other.source
         return replace(other, **known)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """Behaviour depends on these, and never on a server's name."""
+
+    constraints: bool = False  # it takes a JSON schema for the whole output
+    logprobs: bool = False
+    counts_cached: bool = False  # its usage always says how many tokens came from the cache
+    max_stops: int | None = None  # the most stop strings that it takes
+    media: frozenset[MediaKind] = frozenset()
+    # What stands in the prompt for each piece of media, with `{index}` counted from 0.
+    # Empty where the server wants the template's own placeholder.
+    media_marker: str = ""
+    reserved: tuple[str, ...] = ()  # spellings that the server acts on, so a client's are broken
+    own_chat: bool = False  # it serves every dialect itself, so a request can be relayed whole
+    own_tools: bool = False  # and reads the model's calls there
+    personal: bool = False  # it usually serves one user, so its idle time costs nobody anything
+    keeps_prompts: bool = False  # another conversation's request leaves this one's prompt cached
+    # Options under which the model cannot end its turn before it has written something.
+    no_empty_reply: tuple[tuple[str, str | int], ...] = ()

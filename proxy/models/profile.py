@@ -13,10 +13,9 @@ from parsers.detect import GENERIC, Evidence, fit, without
 from parsers.markup import MARKER, is_ordinary_markup, literal_text, special_tokens, stray_tokens
 from proxy.conversation import Conversation
 from proxy.errors import ConfigError
-from proxy.models.abilities import Abilities
 from proxy.models.families import FAMILIES, guess_family, named_format
 from proxy.models.format_file import load_format
-from proxy.models.info import ModelInfo, ReasoningTags, ServerDefaults
+from proxy.models.info import Abilities, ModelInfo, ReasoningTags, ServerDefaults
 from proxy.models.sources import HOW_TO_GIVE, load_source
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.template import ChatTemplate

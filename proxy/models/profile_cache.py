@@ -12,8 +12,7 @@ from cachetools import LRUCache
 from proxy.backends.base import Backend, Completion, ServedModel, Token
 from proxy.backends.server import ignore_result
 from proxy.errors import ConfigError, RefusedError
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo, ServerDefaults
+from proxy.models.info import Abilities, ModelInfo, ServerDefaults
 from proxy.models.profile import Concern, Profile, build_profile
 from proxy.models.server_defaults import HasChatFlags, probe_defaults
 from proxy.models.sources import recommended_sampling

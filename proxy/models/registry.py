@@ -15,8 +15,8 @@ from proxy.backends.ollama import turn_context
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Media
 from proxy.errors import CallwrightError, ConfigError, NotFoundError, NotReadyError
-from proxy.models.abilities import Abilities
 from proxy.models.catalogue import Catalogue
+from proxy.models.info import Abilities
 from proxy.models.profile import Profile
 from proxy.models.profile_cache import Deployment, ProfileCache
 from proxy.settings import DEFAULT_MODEL, ModelSettings, Settings

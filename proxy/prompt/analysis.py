@@ -16,7 +16,7 @@ from parsers.markup import MARKER, call_opener, may_follow_text
 from parsers.values import tojson
 from proxy.conversation import Media, MediaKind, Message, Tool, ToolCall
 from proxy.errors import ConfigError, RenderError
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.prompt.effort import THINKING_ON, TemplateVariables, probe_efforts
 from proxy.prompt.probe import (
     AGAIN,

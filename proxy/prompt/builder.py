@@ -15,7 +15,7 @@ from parsers.markup import MARKER, literal_text
 from parsers.phases import close_reasoning, closed_reasoning, enter_answer, lead, may_reason
 from proxy.conversation import Conversation, Media, Tool
 from proxy.errors import ConfigError, RenderError, RenderLimitError, RequestError
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.prompt import wording
 from proxy.prompt.analysis import TemplateAnalysis
 from proxy.prompt.assembly import JsonObject, PromptContent, assemble

@@ -11,7 +11,7 @@ from proxy.backends.base import Finish, Token, Usage
 from proxy.backends.server import Server
 from proxy.conversation import Conversation, Message, Tool
 from proxy.events import Received
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.models.registry import Target
 from proxy.observe.trace import Trace
 from proxy.pipeline import Pipeline

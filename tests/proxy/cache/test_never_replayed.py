@@ -9,7 +9,7 @@ from proxy.cache.raw_reply import own_raw_reply
 from proxy.cache.reply_store import RawReply
 from proxy.cache.splicing import Patch
 from proxy.conversation import Media, Message, Tool, ToolCall
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from tests.profiles import profile_of
 from tests.proxy.cache.harness import (
     FIRST,

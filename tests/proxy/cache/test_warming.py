@@ -9,7 +9,7 @@ from proxy.cache import warming, warmup
 from proxy.cache.warmup import Slicer, without_new_media
 from proxy.conversation import Media, Message
 from proxy.errors import NotReadyError
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.prompt.builder import Prompt
 from tests.proxy.cache.harness import PERSONAL, Model, brew, new_store, respelled, thought
 

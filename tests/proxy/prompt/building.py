@@ -8,8 +8,7 @@ import pytest
 
 from parsers.detect import Evidence
 from proxy.conversation import Conversation, Message, Tool, ToolCall
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 from proxy.prompt.builder import PromptBuilder
 from proxy.prompt.template import ChatTemplate
 from tests.profiles import BOS, EOS

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from proxy.conversation import Conversation, Media, Message
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.prompt import wording
 from proxy.prompt.guard import BREAK
 from tests.proxy.prompt.building import BLIND, answered, asked, build, builder_of, calling, said

@@ -9,8 +9,7 @@ from proxy.backends.base import Token
 from proxy.dialects.chat import read
 from proxy.errors import CallwrightError
 from proxy.events import Received
-from proxy.models.abilities import Abilities
-from proxy.models.info import ModelInfo
+from proxy.models.info import Abilities, ModelInfo
 from proxy.models.profile import build_profile
 from proxy.schema.validation import check
 from proxy.settings import ModelSettings, Settings

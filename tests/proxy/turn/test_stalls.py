@@ -5,7 +5,7 @@ import pytest
 from parsers import PRESETS
 from proxy.conversation import Message, ToolCall
 from proxy.errors import BackendError
-from proxy.models.abilities import Abilities
+from proxy.models.info import Abilities
 from proxy.turn.loops import spinning_calls
 from tests.fake_server import Reply
 from tests.proxy.turn.answers import BREWED
