@@ -7,12 +7,13 @@ a request for a shorter prefix makes the server forget all that follows it.
 
 import json
 import secrets
+import time
 import zlib
 from array import array
 from bisect import bisect_left
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from proxy.backends.slots import LATE_CHECKPOINT, USUAL_EARLY_CHECKPOINT
@@ -163,6 +164,7 @@ class Resumption:
 @dataclass
 class Ledger:
     process: str = ""  # the server's, for this model; empty while there is none
+    began: float = 0.0  # when it was first seen, by the wall clock
     is_complete: bool = False  # the process holds nothing but what stands here
     prompts: list[HeldPrompt] = field(default_factory=list)  # the latest is the last
     fingerprint: str = ""  # of the weights that made the files
@@ -171,6 +173,7 @@ class Ledger:
 
     def begin(self, process: str, *, is_unused: bool) -> None:
         self.process, self.is_complete, self.is_fingerprint_checked = process, is_unused, False
+        self.began = time.time()
         for held in self.prompts:
             held.is_gone = True
 
@@ -203,6 +206,7 @@ class Ledger:
         """The server is about to read `new`."""
         if resumption.held and self.overwrites(resumption, sums):
             resumption.held.is_gone = True
+        new.checkpoints = list(resumption.checkpoints)
         name = new.salt, new.opening
         self.prompts = [held for held in self.prompts if (held.salt, held.opening) != name]
         self.prompts.append(new)
@@ -245,7 +249,10 @@ class SharedLedger:
                 if data and data != self._stored:
                     self._ledger, self._stored = _decode(data), data
         yield self._ledger
-        if self._store and (changed := json.dumps(asdict(self._ledger)).encode()) != self._stored:
+        if (
+            self._store
+            and (changed := json.dumps(self._ledger, default=vars).encode()) != self._stored
+        ):
             with suppress(StoreError):
                 await self._store.put({self._key: changed})
                 self._stored = changed

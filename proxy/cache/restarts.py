@@ -11,7 +11,8 @@ from cachetools import LRUCache
 from proxy.backends.slots import Slots, slots_of
 from proxy.cache.checkpoints import UserMessages
 from proxy.cache.head_files import SHORTEST_HEAD
-from proxy.cache.slot_cache import Reading, SlotCache
+from proxy.cache.prefix_plan import Reading
+from proxy.cache.slot_cache import SlotCache
 from proxy.cache.warmup import HeadWarmup
 from proxy.errors import CallwrightError, NotReadyError, UnreachableError
 from proxy.models.registry import Registry, Target
@@ -43,6 +44,10 @@ class RestartWatcher:
         self._warm = warm
         self._heads: LRUCache[tuple[str, str], _KnownHead] = LRUCache(_MOST_HEADS)
         self._watcher: asyncio.Task[None] | None = None
+
+    @property
+    def has_heads(self) -> bool:
+        return bool(self._heads)
 
     def remember(self, name: str, reading: Reading) -> None:
         size = reading.users.head

@@ -11,9 +11,10 @@ from proxy.backends.slots import Slots, slots_of
 from proxy.cache.checkpoints import SHORTEST_PREFIX, find_user_messages
 from proxy.cache.keys import digest
 from proxy.cache.ledger import SharedLedger
+from proxy.cache.prefix_plan import Reading
 from proxy.cache.replay import Replayed, Replayer
 from proxy.cache.restarts import RestartWatcher
-from proxy.cache.slot_cache import Prefill, Reading, SlotCache
+from proxy.cache.slot_cache import Prefill, SlotCache
 from proxy.cache.warming import Presence, Warmer
 from proxy.cache.warmup import NextTurnWarmup
 from proxy.errors import CallwrightError
@@ -78,13 +79,14 @@ class ServerCaches:
         return self._warmers.get(server)
 
     async def _on_slots(self, turn: Replayed) -> tuple[_OnSlots | None, Reading | None]:
-        """A short prompt has nothing to gain, and costs no look at the server."""
+        """A short prompt has nothing to gain, but it may be the one that has loaded the model."""
         target = turn.target
         slots = slots_of(target.backend)
         if slots is None:
             return None, None
         model = self._models.get((target.server, target.model)) or self._add_model(target)
-        if len(turn.prompt.text) < SHORTEST_PREFIX:
+        is_short = len(turn.prompt.text) < SHORTEST_PREFIX
+        if is_short and not model.watcher.has_heads:
             return model, None
         try:
             if await model.cache.check_process(slots):
@@ -93,7 +95,9 @@ class ServerCaches:
             log.debug("the backend's slots could not be looked at: %s", error.code)
             return model, None
         process = model.cache.process
-        return model, await _reading(turn, slots) if process and process.slots else None
+        if is_short or not (process and process.slots):
+            return model, None
+        return model, await _reading(turn, slots)
 
     def _add_model(self, target: Target) -> _OnSlots:
         key = "ledger:1:" + digest(target.settings.backend or "", target.model)

@@ -8,9 +8,8 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass
 
 from proxy.backends.base import Completion, ReportProgress, Usage
 from proxy.backends.slots import (
@@ -20,24 +19,19 @@ from proxy.backends.slots import (
     SlotRead,
     Slots,
 )
-from proxy.cache import checkpoints
-from proxy.cache.checkpoints import NEAR, UserMessages
 from proxy.cache.head_files import SHORTEST_HEAD, HeadFiles, is_saved
 from proxy.cache.keys import digest
 from proxy.cache.ledger import (
     TAIL,
     Checkpoint,
     HeldPrompt,
-    Ledger,
     PrefixChecksums,
-    Resumption,
     SharedLedger,
 )
+from proxy.cache.prefix_plan import PrefixPlan, PrefixPlanner, Reading
 from proxy.errors import CallwrightError
-from proxy.models.registry import Target
 from proxy.observe.log_once import log_once
 from proxy.observe.trace import Trace
-from proxy.prompt.builder import Prompt
 
 log = logging.getLogger("callwright")
 
@@ -49,34 +43,6 @@ _CHARACTERS_IN_A_TOKEN = 3
 _TIMED_TOKENS = 64  # fewer say little of the server's speed
 _SLOW_SPEED = 100.0  # tokens a second
 _OWN_STATE = ("lora", "id_slot")  # a file knows nothing of these options
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A prompt that the server is to read, and whose it is."""
-
-    target: Target
-    slots: Slots
-    prompt: Prompt
-    options: Mapping[str, Any]
-    opening: str  # names the conversation
-    users: UserMessages
-    has_replies: bool = False
-    is_unbroken: bool = False  # for all we know, it continues its conversation's last prompt
-    may_load: bool = True
-    may_save: bool = True
-
-    @property
-    def salt(self) -> str:
-        salt = self.options.get("cache_salt")
-        return "" if salt is None else digest(repr(salt))
-
-    def request(self, size: int) -> Completion:
-        text, media = self.prompt.text[:size], self.prompt.media
-        if media:
-            media = media[: text.count(self.target.profile.abilities.media_marker)]
-        request = self.target.completion(text, media)
-        return replace(request, options=self.options, may_load=self.may_load)
 
 
 @dataclass
@@ -91,24 +57,18 @@ class Prefill:
     reached: int = 0  # tokens of the prompt
 
 
-@dataclass(frozen=True)
-class _Route:
-    prefixes: list[int]  # their sizes
-    begins_anew: bool = False  # the slot has no checkpoint yet
-    head: int = 0  # the size of the one to save
-
-
 class SlotCache:
     """For one model on one server."""
 
     def __init__(self, model: str, ledger: SharedLedger) -> None:
         self.process: ModelProcess | None = None
+        self.process_began = 0.0  # when any worker first saw it, by the wall clock
         self.spare_checkpoints = 0  # in the slot of the latest prompt
         self._model = model
         self._ledger = ledger
         self._files = HeadFiles(model, ledger)
         self._has_files = False
-        self._path = ""
+        self._last_process: ModelProcess | None = None  # also while there is none
         self._checked = float("-inf")
         self._makes_checkpoints: bool | None = None
         self._early_checkpoint = USUAL_EARLY_CHECKPOINT
@@ -128,11 +88,15 @@ class SlotCache:
             return False
         return self.has_checkpoints or self._has_files
 
+    @property
+    def has_one_slot(self) -> bool:
+        return self.process is not None and self.process.slots == 1
+
     def seconds_to_read(self, characters: int) -> float:
         return characters / _CHARACTERS_IN_A_TOKEN / self._speed
 
     async def check_process(self, slots: Slots) -> bool:
-        """Before a turn. Says whether the server has started anew, and holds nothing."""
+        """Before a turn. Says whether the server has started anew, and lost what it had read."""
         self._learn(slots)
         if time.monotonic() - self._checked < _RECHECK_SECONDS:
             return False
@@ -146,28 +110,31 @@ class SlotCache:
         return await self.note_process(slots, process)
 
     async def note_process(self, slots: Slots, process: ModelProcess | None) -> bool:
-        """Says whether it is a new one that holds nothing."""
+        """Says whether it is a new one that has read nothing but what we sent."""
         async with self._checking:
-            is_unused = process != self.process and await self._change_to(slots, process)
+            is_new = process != self.process and await self._change_to(slots, process)
             self._checked = time.monotonic() if process else float("-inf")
-            return is_unused
+            return is_new
 
     async def _change_to(self, slots: Slots, process: ModelProcess | None) -> bool:
-        is_unused = None
-        if process and process.slots:
-            self._has_files = await slots.has_files(self._model)
-            is_unused = await slots.is_unused(self._model)
-            if is_unused is None:  # then only one that we saw start is known to be
-                is_unused = bool(self._path)
-            if self._path not in ("", process.path):
-                self._makes_checkpoints = None
-            self._path = process.path
+        is_unused = await self._look_at(slots, process) if process and process.slots else False
         name = digest(repr(process)) if process else ""
         async with self._ledger.opened() as ledger:
             if ledger.process != name:
-                ledger.begin(name, is_unused=bool(is_unused))
-        self.process, self._misses = process, 0
-        return bool(is_unused)
+                ledger.begin(name, is_unused=is_unused)
+            self.process, self.process_began, self._misses = process, ledger.began, 0
+            return ledger.is_complete
+
+    async def _look_at(self, slots: Slots, process: ModelProcess) -> bool:
+        """Says whether it holds nothing."""
+        self._has_files = await slots.has_files(self._model)
+        is_unused = await slots.is_unused(self._model)
+        last, self._last_process = self._last_process, process
+        if last and last.path != process.path:
+            self._makes_checkpoints = None
+        if is_unused is None:  # then we know it only of one that we saw start
+            return last not in (None, process)
+        return is_unused
 
     def _learn(self, slots: Slots) -> None:
         self._makes_checkpoints = slots.makes_checkpoints.pop(self._model, self._makes_checkpoints)
@@ -227,16 +194,17 @@ class SlotCache:
         return saved and self._has_files
 
     async def _prefill(self, reading: Reading, prefill: Prefill, trace: Trace) -> None:
+        sums = prefill.sums
         try:
             if self._uses_files(reading):
-                await self._restore(reading, prefill.sums, trace)
+                await self._restore(reading, sums, trace)
+            may_save = reading.may_save and self._uses_files(reading)
             async with self._ledger.opened() as ledger:
-                resumption = ledger.resumption(prefill.sums, anywhere=not self.has_checkpoints)
-                route = self._route(reading, prefill.sums, ledger, resumption)
-                prefill.held.checkpoints = list(resumption.checkpoints)
-                ledger.enter(prefill.held, resumption, prefill.sums)
-            if route.prefixes and await _fits(reading):
-                await self._follow(route, reading, prefill, trace)
+                planner = PrefixPlanner(reading, sums, ledger, anywhere=not self.has_checkpoints)
+                plan = planner.plan(may_save=may_save)
+                ledger.enter(prefill.held, planner.resumption, sums)
+            if plan.sizes and await _fits(reading):
+                await self._follow(plan, reading, prefill, trace)
         except CallwrightError as error:
             self._misses += not reading.prompt.media  # the turn finds out which it cannot read
             log_once("a prefix of a prompt could not be read ahead: %s", error.code)
@@ -252,12 +220,11 @@ class SlotCache:
     async def _restore(self, reading: Reading, sums: PrefixChecksums, trace: Trace) -> None:
         anywhere = not self.has_checkpoints
         async with self._ledger.opened() as ledger:
-            resumption = ledger.resumption(sums, anywhere=anywhere)
-            if _may_be_held(reading, sums, ledger, resumption):
+            planner = PrefixPlanner(reading, sums, ledger, anywhere=anywhere)
+            if planner.may_be_held:
                 return
-            file = self._files.choose(
-                ledger, sums, reading.salt, resumption.size, anywhere=anywhere
-            )
+            resumed = planner.resumption.size
+            file = self._files.choose(ledger, sums, reading.salt, resumed, anywhere=anywhere)
         if file:
             began = time.monotonic()
             async with self._alone:
@@ -266,82 +233,41 @@ class SlotCache:
                 text = f"the server got {tokens} tokens of the prompt's head back from a file"
                 trace.note("cache_restored", text, time.monotonic() - began)
 
-    def _route(
-        self, reading: Reading, sums: PrefixChecksums, ledger: Ledger, resumption: Resumption
-    ) -> _Route:
-        text, users = reading.prompt.text, reading.users
-        if _may_be_held(reading, sums, ledger, resumption):
-            # All that the server surely lacks is what follows the last reply.
-            wanted = [users.last] if users.is_unanswered and self.has_checkpoints else []
-            return _Route(checkpoints.prefixes_to_send(wanted, text, resumption))
-        markers = reading.target.profile.builder.markers
-        partings = [
-            (size if size == users.head else checkpoints.before_parting(text, size, markers), held)
-            for size, held in ledger.partings(sums, reading.salt)
-        ]
-        prefixes = []
-        if self.has_checkpoints:
-            wanted = checkpoints.wanted_checkpoints(users, [size for size, _ in partings])
-            prefixes = checkpoints.prefixes_to_send(wanted, text, resumption)
-            renewed = None if reading.has_replies else checkpoints.prefix_to_renew(resumption)
-            if renewed and renewed < len(text) and renewed not in prefixes:
-                prefixes.insert(0, renewed)
-        if head := self._head_to_save(reading, sums, ledger, resumption, partings):
-            near = [size for size in prefixes if head - NEAR <= size <= head]
-            head = near[0] if near else head
-            prefixes = sorted({*prefixes, head})
-        return _Route(prefixes, not resumption.checkpoints, head)
-
-    def _head_to_save(
-        self,
-        reading: Reading,
-        sums: PrefixChecksums,
-        ledger: Ledger,
-        resumption: Resumption,
-        partings: list[tuple[int, HeldPrompt]],
-    ) -> int:
-        """How much of its head the prompt shares with another conversation, if that is unsaved."""
-        others = [size for size, held in partings if held.is_another(reading.opening)]
-        size = min(max(others, default=0), reading.users.head)
-        if size < SHORTEST_HEAD or not (reading.may_save and self._uses_files(reading)):
-            return 0
-        if is_saved(ledger, sums, reading.salt, size, anywhere=not self.has_checkpoints):
-            return 0
-        # The slot has to go back to the head, which is worth it only for one that is much used.
-        is_free = resumption.size <= size + 2 * NEAR
-        is_common = sum(other >= size for other in others) > 1 and not reading.has_replies
-        return size if is_free or is_common else 0
-
     async def _follow(
-        self, route: _Route, reading: Reading, prefill: Prefill, trace: Trace
+        self, plan: PrefixPlan, reading: Reading, prefill: Prefill, trace: Trace
     ) -> None:
-        ends = [*route.prefixes[1:], len(reading.prompt.text)]
-        async with self._keeping_the_slot():
-            for size, end in zip(route.prefixes, ends, strict=True):
-                if not self.has_checkpoints and size != route.head:
-                    continue
-                began, read_before = time.monotonic(), prefill.tokens
-                is_first = route.begins_anew and size == route.prefixes[0] and size != route.head
-                if not (is_first and await self._read_past(reading, prefill, size, end)):
-                    await self._read(reading, prefill, size)
-                if self.has_checkpoints:
-                    at, read = prefill.held.last_placed_tokens, prefill.tokens - read_before
-                    text = f"a checkpoint was made at token {at}, and {read} were read for it"
-                    trace.note("checkpointed", text, time.monotonic() - began)
-                if size == route.head:
-                    await self._save(reading, prefill, size, trace)
+        ends = [*plan.sizes[1:], len(reading.prompt.text)]
+        # With one slot, another turn would overwrite each prefix before the next had come.
+        has_one_slot = self.has_one_slot
+        async with self._keeping_the_slot() if has_one_slot else nullcontext():
+            for size, end in zip(plan.sizes, ends, strict=True):
+                if size == plan.head:
+                    await self._checkpoint(reading, prefill, size, None, trace)
+                    async with nullcontext() if has_one_slot else self._alone:
+                        await self._save(reading, prefill, size, trace)
+                elif self.has_checkpoints:
+                    is_first = plan.begins_anew and size == plan.sizes[0]
+                    await self._checkpoint(reading, prefill, size, end if is_first else None, trace)
 
     @asynccontextmanager
     async def _keeping_the_slot(self) -> AsyncIterator[None]:
-        """On a server with one slot, another turn would overwrite each prefix before the next."""
-        if not (self.process and self.process.slots == 1):
-            yield
-            return
         await self._alone.acquire()
         try:
             yield
         finally:
             asyncio.get_running_loop().call_later(_HANDOVER_SECONDS, self._alone.release)
+
+    async def _checkpoint(
+        self, reading: Reading, prefill: Prefill, size: int, room: int | None, trace: Trace
+    ) -> None:
+        """`room` is how far the server may read, if the checkpoint is to be the slot's first."""
+        began, read_before = time.monotonic(), prefill.tokens
+        if not (room and await self._read_past(reading, prefill, size, room)):
+            await self._read(reading, prefill, size)
+        if self.has_checkpoints:
+            at, read = prefill.held.last_placed_tokens, prefill.tokens - read_before
+            text = f"a checkpoint was made at token {at}, and {read} were read for it"
+            trace.note("checkpointed", text, time.monotonic() - began)
 
     async def _read(self, reading: Reading, prefill: Prefill, size: int) -> SlotRead:
         read = await self._send(reading, prefill, reading.request(size))
@@ -385,32 +311,12 @@ class SlotCache:
 
     async def _save(self, reading: Reading, prefill: Prefill, size: int, trace: Trace) -> None:
         began = time.monotonic()
-        async with self._nobody_between():
-            await self._files.know_weights(reading.slots)
-            read = await self._read(reading, prefill, size)  # again, as others may have run since
-            head = prefill.held.cut(prefill.sums.prefix(size))
-            await self._files.save(reading.slots, read.slot, read.tokens, head, prefill.sums)
+        await self._files.know_weights(reading.slots)
+        read = await self._read(reading, prefill, size)  # again, as others may have run since
+        head = prefill.held.cut(prefill.sums.prefix(size))
+        await self._files.save(reading.slots, read.slot, read.tokens, head, prefill.sums)
         text = f"the prompt's first {read.tokens} tokens were saved to a file of the server"
         trace.note("cache_saved", text, time.monotonic() - began)
-
-    @asynccontextmanager
-    async def _nobody_between(self) -> AsyncIterator[None]:
-        if self.process and self.process.slots == 1:  # this turn is keeping it already
-            yield
-            return
-        async with self._alone:
-            yield
-
-
-def _may_be_held(
-    reading: Reading, sums: PrefixChecksums, ledger: Ledger, resumption: Resumption
-) -> bool:
-    """Whether the server may have this conversation up to its last reply, unknown to us."""
-    if not reading.is_unbroken:
-        return False
-    if ledger.holds(reading.opening):
-        return True
-    return not (ledger.is_complete or ledger.overwrites(resumption, sums))
 
 
 async def _fits(reading: Reading) -> bool:

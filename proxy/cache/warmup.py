@@ -13,8 +13,9 @@ from itertools import islice
 
 from parsers.markup import MARKER
 from proxy.cache.checkpoints import UserMessages
+from proxy.cache.prefix_plan import Reading
 from proxy.cache.replay import Replayed, Replayer, whole_reply
-from proxy.cache.slot_cache import Reading, SlotCache
+from proxy.cache.slot_cache import SlotCache
 from proxy.cache.splicing import SENTINEL
 from proxy.conversation import Conversation, Media, Message
 from proxy.models.registry import Target
@@ -121,7 +122,7 @@ class Warmup(ABC):
         if not self._keeps_prompts or self.shares_a_slot_with(prompt):
             return False
         # With one slot, the prompt is kept only if the server has room to put it aside.
-        has_one_slot = self._cache and self._cache.process and self._cache.process.slots == 1
+        has_one_slot = self._cache and self._cache.has_one_slot
         return not has_one_slot or (is_side_request and len(prompt) <= _SIDE_REQUEST_PUT_ASIDE)
 
     def displace(self, prompt: str) -> None:
@@ -242,6 +243,7 @@ class HeadWarmup(Warmup):
 
     def __init__(self, cache: SlotCache, reading: Reading) -> None:
         super().__init__(reading.target, reading.prompt.text, len(reading.prompt.text), cache)
+        self.began = cache.process_began  # so that any later turn of another worker ends it
         self._slot_cache = cache
         self._reading = reading
 
