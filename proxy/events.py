@@ -87,7 +87,7 @@ class TextBuffer:
         self._bytes = bytearray()
 
     def add(self, text: str) -> None:
-        self._bytes += text.encode(errors="surrogatepass")
+        self._bytes += text.encode("utf-8", "surrogatepass")
 
     def __str__(self) -> str:
         return self._bytes.decode(errors="surrogatepass")

@@ -173,7 +173,7 @@ class Pipeline:
         """The reply is stored before it ends, since the next step may reach any worker."""
         result = await run_turn(job, trace, emit)
         keys = await self._replayer.remember(job.replayed, result.replies)
-        return replace(result, done=replace(result.done, stored_keys=keys))
+        return Result(replace(result.done, stored_keys=keys), result.replies)
 
     async def _render(
         self, target: Target, conversation: Conversation, *, generate: bool = True
@@ -208,19 +208,21 @@ async def _count_if_too_long(job: Job, context: int) -> int | None:
 def _with_defaults(conversation: Conversation, target: Target) -> Conversation:
     """The model's settings stand in for what the client did not send."""
     conversation = _as_on_server(conversation, target.profile)
-    settings, budget = target.settings, conversation.reasoning_budget
+    settings = target.settings
     variables = dict(settings.chat_template_kwargs)
     if effort := conversation.reasoning_effort:  # it stands for variables too
         for name in target.profile.builder.analysis.efforts[effort]:
             variables.pop(name, None)
     has_effort = bool(conversation.reasoning_effort or settings.reasoning_effort)
     on_server = target.profile.server_variables(has_effort=has_effort)
-    return replace(
-        conversation,
-        template_kwargs={**on_server, **variables, **conversation.template_kwargs},
-        reasoning_effort=conversation.reasoning_effort or settings.reasoning_effort,
-        reasoning_budget=settings.reasoning_budget if budget is None else budget,
-    )
+    variables = {**on_server, **variables, **conversation.template_kwargs}
+    if variables != conversation.template_kwargs:
+        conversation = replace(conversation, template_kwargs=variables)
+    if settings.reasoning_effort and not effort:
+        conversation = replace(conversation, reasoning_effort=settings.reasoning_effort)
+    if settings.reasoning_budget is not None and conversation.reasoning_budget is None:
+        conversation = replace(conversation, reasoning_budget=settings.reasoning_budget)
+    return conversation
 
 
 def _as_on_server(conversation: Conversation, profile: Profile) -> Conversation:

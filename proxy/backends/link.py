@@ -82,7 +82,9 @@ class Link:
         self.lookup_seconds: float | None = min(
             _LOOKUP_SECONDS, client.timeout.read or _LOOKUP_SECONDS
         )
-        self._headers = {"content-type": "application/json", "accept-encoding": "identity"}
+        self._headers = httpx.Headers(
+            {"content-type": "application/json", "accept-encoding": "identity"}
+        )
         if "authorization" in client.headers:
             self._headers["authorization"] = client.headers["authorization"]
 

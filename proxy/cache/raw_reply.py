@@ -137,7 +137,11 @@ def _has_stray_markers(profile: Profile, reply: Message, raw: str) -> bool:
             return True
         raw = _without_header_notes(channels, raw)
     found = _unbroken(profile, raw)
-    return bool(found and Counter(found) - _needed_markers(profile, reply))
+    # Calls may have each of their markers once, which spares most replies being written out again.
+    is_plain = len(found) == len(_markup(profile).of_calls.intersection(found))
+    if not found or (is_plain and _invocations(reply)):
+        return False
+    return bool(Counter(found) - _needed_markers(profile, reply))
 
 
 def _needed_markers(profile: Profile, reply: Message) -> Counter[str]:

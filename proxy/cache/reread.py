@@ -5,7 +5,9 @@ lie closer together towards the end, so they are few however long the text, and 
 within an eighth how much of that text the next prompt gives up.
 """
 
+import sys
 import zlib
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -46,7 +48,7 @@ def take_checksums(
     conversation: Conversation, outline: Outline, end: HistoryKey, text: str
 ) -> PromptChecksums:
     data = _encoded(text)
-    checks = tuple(check for _, check in _checks(data, len(data)))
+    checks = tuple([check for _, check in _checks(data, len(data))])
     return PromptChecksums(
         outline.system, _tools(conversation, outline), end.said, len(data), checks
     )
@@ -95,13 +97,20 @@ def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def _distances() -> Iterator[int]:
+    """From the end of a text, in bytes."""
+    distance = 0
+    while distance < sys.maxsize:
+        yield distance
+        distance += max(_FINEST, distance // 8)
+
+
+_DISTANCES = tuple(_distances())
+
+
 def _checks(data: bytes, size: int) -> Iterator[tuple[int, int]]:
     """Each checkpoint of a text of `size` bytes, with the checksum of `data` up to there."""
-    distances = []
-    distance = 0
-    while distance < size:
-        distances.append(distance)
-        distance += max(_FINEST, distance // 8)
+    distances = _DISTANCES[: bisect_left(_DISTANCES, size)]
     view = memoryview(data)
     start = check = 0
     for distance in reversed(distances):

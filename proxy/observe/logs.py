@@ -27,12 +27,16 @@ class LineFormatter(logging.Formatter):
         if self._as_json:
             line = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
             return json.dumps(line | fields | ({"traceback": trace} if trace else {}))
-        pairs = "".join(f" {key}={value}" for key, value in fields.items())
-        text = f"{time} {record.levelname} {record.getMessage()}{pairs}".translate(_CONTROLS)
+        pairs = "".join([f" {key}={value}" for key, value in fields.items()])
+        text = f"{time} {record.levelname} {record.getMessage()}{pairs}"
+        if not text.isprintable():
+            text = text.translate(_CONTROLS)
         return f"{text}\n{trace}" if trace else text
 
 
 def configure_logging(as_json: bool, level: int = logging.INFO) -> None:
+    # No line names its thread or process, so no record has to look them up.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(LineFormatter(as_json))
     for name, threshold in (("callwright", level), ("uvicorn", logging.WARNING)):

@@ -145,11 +145,10 @@ class Trace:
     def add_output(self, text: str) -> None:
         step = self.steps[-1]
         step.output.add(text)
-        step.last_token = self.elapsed()
+        step.last_token = time.monotonic() - self.started
         if step.first_token is None:
             step.first_token = step.last_token
-        if self.first_token is None:
-            self.first_token = step.first_token
+            self.first_token = self.first_token or step.first_token
 
     @property
     def _choice(self) -> int:

@@ -111,8 +111,9 @@ class TurnEndpoint:
         with self.service.capacity.claim() as claim:
             try:
                 body = await read_body(request, self.service.settings, claim, keep)
-                for name in self.dialect.query_fields:
-                    body.fields.setdefault(name, request.query_params.get(name))
+                if scope["query_string"]:
+                    for name in self.dialect.query_fields:
+                        body.fields.setdefault(name, request.query_params.get(name))
                 other = await self.divert(*body) if self.divert else None
             except (Exception, asyncio.CancelledError) as error:
                 observers.begin(responder.trace)

@@ -50,10 +50,13 @@ class EntryCache:
             key: _SizedValue(value, len(key) + len(value) + _ENTRY_OVERHEAD)
             for key, value in entries.items()
         }
-        if sum(entry.size for entry in sized.values()) > self._max_bytes:
+        size = sum(entry.size for entry in sized.values())
+        if size > self._max_bytes:
             raise TooLargeToStoreError(f"it is larger than store_bytes ({self._max_bytes})")
+        if self._entries.currsize + size > self._max_bytes:
+            for key in sized:
+                self.delete(key)  # or room would be made for a new value beside its old one
         for key, entry in sized.items():
-            self.delete(key)  # or room would be made for the new value beside the old one
             self._entries[key] = entry
 
     def delete(self, key: str) -> bool:

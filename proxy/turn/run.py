@@ -192,7 +192,8 @@ class _Driver:
         request = self._without_stops(
             self._request(step.prompt, step.thought + step.opening, step.retry)
         )
-        request = replace(request, logprobs=self._job.conversation.logprobs)
+        if (logprobs := self._job.conversation.logprobs) is not None:
+            request = replace(request, logprobs=logprobs)
         if step.must_write:
             options = {**dict(request.abilities.no_empty_reply), **request.options}
             request = replace(request, options=options)
@@ -353,7 +354,7 @@ class _Driver:
             return finish
         finally:
             # A completion that we ended early reports nothing, but servers send a token at a time.
-            used = replace(usage, completion=usage.completion or received)
+            used = usage if usage.completion else replace(usage, completion=received)
             if used != usage and usage.prompt:
                 meter.add_timings(_clocked(used, started, first_token))
             meter.add(used)
