@@ -1,5 +1,6 @@
 """What the parser finds in a model's output. Offsets count characters of the text fed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 
@@ -68,3 +69,4 @@ class Skipped:
 
 
 Event = Text | Reasoning | CallStart | Fragment | Call | DamagedCall | Skipped
+Emit = Callable[[Event], object]

@@ -158,10 +158,8 @@ def follows(
     """Whether `pattern` comes next. Consumes nothing."""
     if _is_ruled_out(cursor, pattern):
         return False
-    start = cursor.tell()
-    found = yield from cursor.attempt(match(cursor, pattern, tools, any_name=any_name))
-    cursor.seek(start)
-    return found is not None
+    attempt = cursor.attempt(match(cursor, pattern, tools, any_name=any_name))
+    return (yield from cursor.look(attempt)) is not None
 
 
 def skip(cursor: Cursor, pattern: str) -> Reader[bool]:

@@ -222,7 +222,7 @@ class ValueReader:
         cursor, quote = self._cursor, self._raw_quote
         yield from cursor.scan(markers(quote), write)
         start, depth = cursor.tell(), 0
-        while (yield from cursor.scan(markers(quote), discard)):
+        while not cursor.is_worn and (yield from cursor.scan(markers(quote), discard)):
             at = cursor.tell()
             before = cursor.behind(at, _MAX_KEY).rstrip()
             cursor.advance(len(quote))
@@ -235,6 +235,7 @@ class ValueReader:
                 depth -= 1
             elif before.endswith((*":=[{,", quote)):
                 depth += 1
+        cursor.go_back(start)  # which counts the look ahead
         cursor.seek(start)
 
     def _escape(self, quote: str) -> Reader[tuple[str, _Backslash]]:

@@ -2,13 +2,13 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
 from parsers.arguments.loose_json import Listener, to_json
-from parsers.events import Call, CallStart, DamagedCall, Event, Fragment
+from parsers.events import Call, CallStart, DamagedCall, Emit, Fragment
 from parsers.schema import Schema
 from parsers.values import split_members, tojson
 
@@ -28,12 +28,7 @@ class _Member:
 class PartialCall(Listener):
     """Collects the arguments as JSON, passes them on, and knows which are beyond doubt."""
 
-    def __init__(
-        self,
-        tools: Mapping[str, Any],
-        emit: Callable[[Event], object],
-        start: int,
-    ) -> None:
+    def __init__(self, tools: Mapping[str, Any], emit: Emit, start: int) -> None:
         self.tools = tools
         self.start = start
         self.name = ""
@@ -51,14 +46,10 @@ class PartialCall(Listener):
         self._first_damaged = sys.maxsize  # the member in which later text has shown a fault
         self._blamed = ""
         self._repairs: dict[str, None] = {}
-        self._schemas: dict[str, Schema] = {}
-        self._keys: dict[str, frozenset[str]] = {}
 
     @property
     def schema(self) -> Schema:
-        if self.name not in self._schemas:
-            self._schemas[self.name] = Schema.of(self.tools.get(self.name))
-        return self._schemas[self.name]
+        return Schema.of(self.tools.get(self.name))
 
     @property
     def has_arguments(self) -> bool:
@@ -69,17 +60,13 @@ class PartialCall(Listener):
         """Whether an offered tool is named, and its arguments have opened."""
         return self.has_arguments and self.name in self.tools
 
-    def _declared(self) -> frozenset[str]:
-        if self.name not in self._keys:
-            self._keys[self.name] = frozenset(self.schema.keys())
-        return self._keys[self.name]
-
     def declares(self, key: str) -> bool:
-        return key in self._declared()
+        return key in self.schema.keys()  # noqa: SIM118 - not a dict
 
     def may_take(self, key: str) -> bool:
         """Whether the tool declares `key`, or does not say what it takes."""
-        return self.declares(key) or not self._lists_its_keys()
+        listed = [each["properties"] for each in self.schema.branches if "properties" in each]
+        return not listed or any(isinstance(keys, dict) and key in keys for keys in listed)
 
     def has(self, key: str) -> bool:
         return any(member.key == key for member in self._members)
@@ -174,9 +161,6 @@ class PartialCall(Listener):
     def _own_arguments_at(self) -> int:
         return self.arguments_at if self.has_own_header else 0
 
-    def _lists_its_keys(self) -> bool:
-        return any("properties" in branch for branch in self.schema.branches)
-
     def _text(self, member: _Member) -> str:
         return "".join(self._parts[member.start : member.end])
 
@@ -196,10 +180,8 @@ class PartialCall(Listener):
         inner = to_json(json.loads(value)) if value.startswith('"') else value
         if inner is None or not inner.startswith("{"):
             return None
-        keys = json.loads(inner).keys()
-        if keys and self._declared().isdisjoint(keys):
-            return None
-        return inner
+        keys = split_members(inner)
+        return inner if not keys or any(map(self.declares, keys)) else None
 
     def _announce(self) -> None:
         self.begun = self.announced = True

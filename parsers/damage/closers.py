@@ -27,13 +27,14 @@ class Sequel(Enum):
     OVER = auto()  # closers, and then another call or the end of the turn
 
 
-def skip_scraps(source: Source, awaited: str = "") -> Reader[bool]:
+def skip_scraps(source: Source, awaited: str = "", until: tuple[str, ...] = ()) -> Reader[bool]:
     """Consume the closers that come next, up to the pattern `awaited`. True if there were any."""
     cursor = source.cursor
     start = end = cursor.tell()
     while not (awaited.strip() and (yield from follows(cursor, awaited))):
         yield from cursor.spaces()
-        if not (yield from _take_scrap(source, is_due=is_markup(awaited))):
+        is_known = yield from cursor.comes(*until)
+        if is_known or not (yield from _take_scrap(source, is_due=is_markup(awaited))):
             break
         end = cursor.tell()
     cursor.seek(end)
@@ -87,8 +88,10 @@ class Closers:
             if piece.lstrip().startswith(BRACKETS) and not is_markup(piece):
                 raise Mismatch("a closing bracket is missing")
             call.repair("a missing or misspelt closer")
-            if call.has_arguments and (yield from self._skip_misspelt(piece)):
-                found += 1
+            if call.has_arguments and is_markup(piece):
+                found += yield from skip_scraps(
+                    self.source, piece, until=self.source.grammar.closers
+                )
         if (yield from self._arguments_go_on(call, is_closed=0 < found == len(self.pieces))):
             raise Mismatch("the arguments go on after a closer")
         if self.pieces and not found:
@@ -96,22 +99,9 @@ class Closers:
             return False
         return True
 
-    def _skip_misspelt(self, closer: str) -> Reader[bool]:
-        cursor, start = self._cursor, self._cursor.tell()
-        if not is_markup(closer) or (yield from cursor.comes(*self.source.grammar.closers)):
-            return False
-        yield from cursor.spaces()
-        if (yield from _take_scrap(self.source, is_due=True)):
-            return True
-        cursor.seek(start)
-        return False
-
     def sequel(self) -> Reader[Sequel]:
         """What would follow the arguments if they ended here. Consumes nothing."""
-        start = self._cursor.tell()
-        sequel = yield from self._sequel()
-        self._cursor.seek(start)
-        return sequel
+        return self._cursor.look(self._sequel())
 
     def _sequel(self) -> Reader[Sequel]:
         cursor, source, shape = self._cursor, self.source, self._shape
@@ -143,25 +133,25 @@ class Closers:
     def _arguments_go_on(self, call: PartialCall, *, is_closed: bool) -> Reader[bool]:
         if not self._tags:  # a spare bracket may have ended the object early
             return not self.pieces and (yield from follows(self._cursor, ',"'))
-        key = yield from self._next_key(self._tags)
-        if not key:
-            return False
+        key = yield from self._cursor.look(self._next_key(self._tags))
         is_another_calls = call.has(key) or not call.may_take(key)  # whose header is missing
-        return not (is_closed and is_another_calls and self.section_close)
+        return bool(key) and not (is_closed and is_another_calls and self.section_close)
 
     def _next_key(self, syntax: Tags) -> Reader[str]:
-        """The key of an argument that comes next, stray closers aside. Consumes nothing."""
-        cursor, start, holes = self._cursor, self._cursor.tell(), None
+        """The key of an argument that comes next, stray closers aside."""
         yield from skip_scraps(self.source)
-        if (yield from follows(cursor, syntax.open)) and not (yield from self._next_call()):
-            holes = yield from match(cursor, syntax.open)
-        cursor.seek(start)
-        return holes["key"] if holes else ""
+        if not (yield from follows(self._cursor, syntax.open)) or (yield from self._next_call()):
+            return ""
+        return (yield from match(self._cursor, syntax.open))["key"]
 
     def _allow_unclosed(self, call: PartialCall) -> Reader[None]:
         cursor, source, shape = self._cursor, self.source, self._shape
-        if (yield from self._is_cut_in_closer()):
+        start = cursor.tell()
+        yield from cursor.spaces()
+        cursor.advance(len((yield from cursor.preview(markers(), len(self.close)))))
+        if (yield from cursor.at_cut()):  # perhaps in a closer
             raise Mismatch
+        cursor.seek(start)
         has_arguments = call.has_arguments or isinstance(shape.arguments, Envelope)
         if not has_arguments:
             raise Mismatch("neither arguments nor a closer follow the name")
@@ -179,20 +169,7 @@ class Closers:
         return (yield from follows(self._cursor, pattern, self.source.names, any_name=True))
 
     def _next_call(self) -> Reader[bool]:
-        shape = self._shape
-        if (yield from self.source.call_follows()):
+        source, head = self.source, self._shape.heads[0]
+        if (yield from source.call_follows()):
             return True
-        if isinstance(shape.arguments, Envelope):
-            return (yield from follows(self._cursor, ",{"))
-        return (yield from follows(self._cursor, shape.heads[0], self.source.names))
-
-    def _is_cut_in_closer(self) -> Reader[bool]:
-        """Whether all that is left may be the start of a closer that the token limit cut."""
-        cursor, start = self._cursor, self._cursor.tell()
-        yield from cursor.spaces()
-        rest = yield from cursor.preview(markers(), len(self.close) + 1)
-        cursor.advance(len(rest))
-        if len(rest) <= len(self.close) and cursor.cut:
-            return True
-        cursor.seek(start)
-        return False
+        return "{name}" in head and (yield from follows(self._cursor, head, source.names))

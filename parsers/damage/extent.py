@@ -19,12 +19,12 @@ from dataclasses import replace
 from parsers.damage.closers import skip_scraps
 from parsers.damage.names import name_in_header, name_in_json, names_in
 from parsers.damage.shapes import Shape
-from parsers.events import Call, DamagedCall
+from parsers.events import Call, DamagedCall, Emit
 from parsers.format import Envelope, Json, Literal, Span
 from parsers.pattern import fill, is_markup, skip, trigger
 from parsers.read.calls import CallReader, Failure, peek_call
 from parsers.read.cursor import Reader, discard, markers
-from parsers.read.state import Emit, Source
+from parsers.read.state import Source
 
 MAX_HEADER = 200
 

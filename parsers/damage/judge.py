@@ -23,12 +23,12 @@ from parsers.damage.closers import skip_scraps
 from parsers.damage.extent import MAX_HEADER
 from parsers.damage.names import is_rest_of_header, is_scraps
 from parsers.damage.shapes import CALL_WORD, Shape
-from parsers.events import Call, DamagedCall, Event, Fragment
-from parsers.pattern import HOLE, MARKER, follows, is_markup, skip, take_tag
+from parsers.events import Call, DamagedCall, Emit, Event, Fragment
+from parsers.pattern import HOLE, MARKER, NAMESPACE, follows, is_markup, skip, take_tag
 from parsers.read.calls import Failure, first_call, shapes_here
 from parsers.read.cursor import Reader, discard, markers
 from parsers.read.grammar import foreign_grammar
-from parsers.read.state import Emit, Source
+from parsers.read.state import Source
 
 _SKETCH = 256  # characters of arguments, beyond which a call in a sentence is no mere sketch
 _PARAGRAPH = 1024  # how far to look for the end of a sketch or an example
@@ -109,15 +109,13 @@ class Judge:
     def whole_answer(self) -> Reader[bool]:
         """Calls in any known format or wrapper, which count if nothing else is in the answer."""
         cursor, source, start = self._cursor, self._source, self._cursor.tell()
-        if not source.grammar.shapes or (yield from source.call_follows()):
-            return False
-        if (yield from source.at_end()):
-            return False
         yield from cursor.spaces()
-        if (yield from self._bare_calls(source.grammar.bare, 1 if source.forced else _SURE_CALLS)):
-            return True
-        if not source.output.called and (yield from self._wrapped_calls()):
-            return True
+        if (yield from self._may_be_unmarked()):
+            sure = 1 if source.forced else _SURE_CALLS
+            if (yield from self._bare_calls(source.grammar.bare, sure)):
+                return True
+            if not source.output.called and (yield from self._wrapped_calls()):
+                return True
         cursor.go_back(start)
         source.say(start)
         return False
@@ -177,7 +175,9 @@ class Judge:
             return True
         reader, failure = yield from first_call(self._source, shapes, discard)
         end = cursor.tell()
-        while not (failure or reader.is_over or (yield from self._paragraph_ends())):
+        while not (failure or reader.is_over):
+            if (yield from cursor.look(cursor.spaces())).count("\n") > 1:  # the paragraph ends
+                break
             failure = yield from reader.next()
             end = end if failure else cursor.tell()
         if not reader.count:
@@ -195,12 +195,6 @@ class Judge:
             self._source.output.remarks["example"] = "a call that the answer quotes stayed text"
         return True
 
-    def _paragraph_ends(self) -> Reader[bool]:
-        start = self._cursor.tell()
-        gap = yield from self._cursor.spaces()
-        self._cursor.seek(start)
-        return gap.count("\n") > 1
-
     def _paragraph(self, start: int) -> Reader[str]:
         self._cursor.seek(start)
         return self._cursor.preview(markers("\n\n", *self._source.ends), _PARAGRAPH)
@@ -216,8 +210,9 @@ class Judge:
         if not (call.begun or call.is_under_way or (yield from self._is_header(failure, start))):
             return False
         yield from extent.find_name(source, failure)
-        if call.has_arguments:
+        if call.has_arguments and not cursor.is_worn:
             text = yield from extent.rest_of_reply(source, start)
+            cursor.go_back(start)
         else:
             text = yield from self._paragraph(start)
         size = extent.section_end(text, shape) or extent.call_end(text, shape, call.name)
@@ -280,6 +275,17 @@ class Judge:
         return not (yield from follows(cursor, next_call, source.names))
 
     # Calls with no opener of the format's
+
+    def _may_be_unmarked(self) -> Reader[bool]:
+        source, initial = self._source, (yield from self._cursor.peek())
+        names = (*source.names, NAMESPACE) if "" in source.grammar.initials else ()
+        is_word = initial.isalnum() and not any(
+            name[0] in initial.lower() + initial.upper() for name in names
+        )
+        if is_word and initial not in source.grammar.initials | foreign_grammar().initials:
+            return False  # as most answers are, at once
+        is_other = (yield from source.call_follows()) or (yield from source.at_end())
+        return bool(source.grammar.shapes) and not is_other
 
     def _bare_calls(self, shapes: Iterable[Shape], sure: int) -> Reader[bool]:
         cursor, start = self._cursor, self._cursor.tell()
@@ -354,9 +360,7 @@ class Judge:
         while len(wrappers) <= _MOST_WRAPPERS:
             start = cursor.tell()
             readings = [(self, source.grammar.wrapped)] if wrappers else []
-            if (yield from cursor.peek()) in foreign.grammar.initials:
-                readings.append((Judge(foreign), foreign.grammar.shapes))
-            for judge, shapes in readings:
+            for judge, shapes in (*readings, (Judge(foreign), foreign.grammar.shapes)):
                 if run := (yield from judge._held_run(shapes, held.add)):
                     run.release()
                     return wrappers
@@ -380,11 +384,7 @@ class Judge:
         if wrapper not in _FENCES:
             yield from skip_scraps(self._source, awaited="</>")
             return True
-        if (yield from cursor.comes(*self._source.ends)):  # of a message, inside the fence
-            yield from cursor.spaces()
-            yield from cursor.take(*self._source.ends)
-        if not (yield from cursor.comes(wrapper)):
-            return False
-        yield from cursor.spaces()
+        yield from cursor.take_next(*self._source.ends)  # of a message, inside the fence
+        is_closed = bool((yield from cursor.take_next(wrapper)))
         yield from cursor.run(re.compile(f"{wrapper[0]}*"))
-        return True
+        return is_closed

@@ -10,11 +10,11 @@ from parsers.arguments.tags import TagReader
 from parsers.damage.closers import BRACKETS, Closers, skip_scraps
 from parsers.damage.names import CALL_ID, INDEX, tool_name
 from parsers.damage.shapes import Shape
-from parsers.events import Call, Event
+from parsers.events import Call, Emit, Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
 from parsers.pattern import follows, match, skip, trigger
 from parsers.read.cursor import Cursor, Mismatch, Reader
-from parsers.read.state import Emit, Source
+from parsers.read.state import Source
 
 _MAX_NOISE = 80  # characters between a section's opener and its first call
 _WORDS = re.compile(r"[\w ]*")
@@ -49,7 +49,6 @@ class CallReader:
         self._cursor = source.cursor
         self._emit = emit
         self._peeks = peeks
-        self._unclosed = False  # the last call lacked its closer, so the next may share its opener
 
     def first(self, start: int) -> Reader[Failure | None]:
         """The section's opener and the first call, which is said to begin at `start`."""
@@ -139,8 +138,8 @@ class CallReader:
                 yield from self._arguments(call, closers)
         finally:
             source.output.in_call = False
-        self._unclosed = not (yield from closers.read(call))
-        if self._unclosed and call.has_arguments and not self._peeks:
+        is_closed = yield from closers.read(call)
+        if call.has_arguments and not (is_closed or self._peeks):
             following = yield from peek_call(source)
             if following and call.is_begun_again_by(following):
                 raise Mismatch("the call is never closed")
@@ -150,10 +149,6 @@ class CallReader:
     def _header(self) -> Reader[_CallHeader]:
         """After a Mismatch the cursor is as far as any spelling was matched."""
         cursor, shape, source = self._cursor, self.shape, self._source
-        if self._unclosed and isinstance(shape.arguments, Envelope):
-            yield from skip(cursor, ",")
-            if (yield from cursor.comes("{")):
-                return _CallHeader(repair="two calls between one pair of markers")
         start = furthest = cursor.tell()
         for head in (*shape.heads, *_self_closing(shape)):
             try:
@@ -222,7 +217,12 @@ def shapes_here(cursor: Cursor, shapes: Iterable[Shape]) -> Reader[list[Shape]]:
 
 
 def first_call(
-    source: Source, shapes: list[Shape], emit: Emit, origin: int | None = None
+    source: Source,
+    shapes: list[Shape],
+    emit: Emit,
+    origin: int | None = None,
+    *,
+    peeks: bool = False,
 ) -> Reader[tuple[CallReader, Failure | None]]:
     """Read in the first shape that fits as far as an argument, or else in the one that fits best.
 
@@ -231,7 +231,7 @@ def first_call(
     start, tried = source.cursor.tell(), []
     for shape in shapes:
         source.cursor.seek(start)
-        reader = CallReader(source, shape, emit)
+        reader = CallReader(source, shape, emit, peeks=peeks)
         failure = yield from reader.first(start if origin is None else origin)
         if failure is None or failure.call.announced:
             return reader, failure
@@ -245,13 +245,9 @@ def first_call(
 
 def peek_call(source: Source) -> Reader[Call | None]:
     """The whole marked call that comes next, if one does. Consumes nothing."""
-    cursor, start = source.cursor, source.cursor.tell()
+    cursor, start, events = source.cursor, source.cursor.tell(), list[Event]()
     yield from cursor.spaces()
-    at, events = cursor.tell(), list[Event]()
-    for shape in (yield from shapes_here(cursor, source.grammar.marked)):
-        cursor.seek(at)
-        failure = yield from CallReader(source, shape, events.append, peeks=True).first(at)
-        if failure is None or failure.call.announced:
-            break
+    if shapes := (yield from shapes_here(cursor, source.grammar.marked)):
+        yield from first_call(source, shapes, events.append, peeks=True)
     cursor.seek(start)
     return next((event for event in events if isinstance(event, Call)), None)

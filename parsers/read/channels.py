@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from parsers.arguments import code, envelope
-from parsers.arguments.loose_json import ValueReader
+from parsers.arguments.loose_json import to_json
 from parsers.arguments.partial import PartialCall
 from parsers.damage.extent import damaged_call
 from parsers.damage.judge import Judge
@@ -19,13 +19,14 @@ from parsers.damage.shapes import Shape
 from parsers.events import Skipped
 from parsers.format import Channels, Code, Format, Json, Span
 from parsers.pattern import MARKER, NAMESPACE, follows
-from parsers.read.answer import AnswerReader
 from parsers.read.calls import Failure
-from parsers.read.cursor import Mismatch, Reader, Sink, discard, markers
+from parsers.read.cursor import Mismatch, Reader, Sink, markers
 from parsers.read.grammar import grammar_of, message_grammar
+from parsers.read.prose import AnswerReader
 from parsers.read.state import Source
 
 _MAX_HEADER = 256
+_JUNK = re.compile(r"[^\s<]*")
 _ADDRESS = re.compile(r"[\w.:/-]*")
 # An author or a channel, and then at most a recipient, a channel and a content type.
 _HEADER = re.compile(r"[\w.:/=<|>-]+(?: [\w.:/=<|>-]+){0,2} ?", re.ASCII)
@@ -79,23 +80,18 @@ class ChannelReader:
 
     def read(self) -> Reader[None]:
         cursor = self._cursor
-        while not (self._is_over or (yield from self._turn_ends())):
+        while not self._is_over:
             start = cursor.tell()
+            self._source.markdown.restart()
+            yield from cursor.spaces()
+            if (yield from self._answer.judge.ends_turn()) or (yield from cursor.at_end()):
+                return
+            cursor.seek(start)
             if (yield from self._header_follows()):
                 yield from self._message(start)
             elif not (yield from self._marked_calls(start)):
                 yield from self._answer.begin()  # with no header, even bare JSON may be a call
                 yield from self._body(self._output.text, self._answer)
-
-    def _turn_ends(self) -> Reader[bool]:
-        """Between two messages."""
-        cursor, start = self._cursor, self._cursor.tell()
-        self._source.markdown.restart()
-        yield from cursor.spaces()
-        if (yield from self._answer.judge.ends_turn()):
-            return True
-        cursor.seek(start)
-        return (yield from cursor.at_end())
 
     def _message(self, start: int) -> Reader[None]:
         cursor, channels = self._cursor, self._channels
@@ -146,29 +142,13 @@ class ChannelReader:
             yield from self._give_up(call, "the message has no body")
             return
         yield from cursor.take(channels.author)
-        known = (channels.reasoning, self._answer_header.recipient)
-        addresses = [f" {channels.recipient}{address}" for address in known if address]
-        address = yield from cursor.take(*addresses)
-        is_reasoning = address.endswith(channels.reasoning)
+        known = filter(None, (channels.reasoning, self._answer_header.recipient))
+        address = yield from cursor.take(*(f" {channels.recipient}{each}" for each in known))
         if (yield from cursor.take(channels.channel)):
-            is_reasoning = yield from self._skip_channel()
-        if is_reasoning:
-            yield from self._reasoning()
-        else:
-            yield from self._text()
-
-    def _skip_channel(self) -> Reader[bool]:
-        """Consume a channel's name, or the junk in its place. True if reasoning follows it."""
-        cursor, reasoning = self._cursor, self._channels.reasoning
-        answer = self._answer_header.channel
-        channel = yield from cursor.take(answer, reasoning, self._call_channel)
-        if channel in (answer, reasoning) and channel:
-            return channel == reasoning
-        junk = yield from cursor.preview(
-            markers(" ", "\n", *self._ends, *cursor.stops), _MAX_HEADER
-        )
-        cursor.advance(len(junk))
-        return bool(junk)
+            address = yield from cursor.take(self._answer_header.channel, channels.reasoning)
+            if not address and (yield from cursor.run(_JUNK, _MAX_HEADER)) != self._call_channel:
+                address = channels.reasoning  # what a junk channel holds is no answer
+        yield from self._reasoning() if address.endswith(channels.reasoning) else self._text()
 
     def _marked_calls(self, start: int) -> Reader[bool]:
         """A body that begins with a marked call is one, whatever its header says."""
@@ -252,14 +232,9 @@ class ChannelReader:
     def _arguments_follow(self) -> Reader[bool]:
         if self._marked:
             return (yield from self._marked.call_follows())
-        if not (yield from self._cursor.comes("{")):
-            return False
-        yield from self._cursor.spaces()
-        try:
-            yield from ValueReader(self._cursor, discard).value()
-        except Mismatch:
-            return False
-        return True
+        ahead = yield from self._cursor.preview(markers(*self._ends), _MAX_HEADER)
+        is_long = len(ahead) == _MAX_HEADER
+        return ahead.lstrip().startswith("{") and (is_long or bool(to_json(ahead, whole=False)))
 
     def _tool(self, recipient: str) -> str:
         """Where a marker was dropped, the header's next word has stuck to the name."""
@@ -285,8 +260,7 @@ class ChannelReader:
         finally:
             self._output.in_call = False
         self._output.emit(call.finish(cursor.tell()))
-        yield from cursor.spaces()
-        yield from cursor.take(*self._channels.ends)
+        yield from cursor.take_next(*self._channels.ends)
 
     def _arguments(self, call: PartialCall) -> Reader[None]:
         cursor = self._cursor

@@ -104,10 +104,14 @@ class Cursor:
         if self.tell() - offset > _SHORT_WAY:
             self._reread += self.tell() - offset
             self._furthest = max(self._furthest, self.tell())
-            if self._reread > _REREADINGS * self._furthest:
+            if self.is_worn:
                 return False
         self.seek(offset)
         return True
+
+    @property
+    def is_worn(self) -> bool:
+        return self._reread > _REREADINGS * self._furthest
 
     def slice(self, start: int, end: int) -> str:
         self._log.seek(start)
@@ -220,31 +224,43 @@ class Cursor:
         """Consume text that has been previewed."""
         self._at += size
 
-    def comes(self, *literals: str) -> Reader[bool]:
-        """Whether one of `literals` is next, whitespace aside. Consumes nothing."""
+    def look(self, reader: Reader[T]) -> Reader[T]:
+        """What `reader` finds. Consumes nothing."""
+        start = self.tell()
+        found = yield from reader
+        self.seek(start)
+        return found
+
+    def take_next(self, *literals: str) -> Reader[str]:
+        """As `take`, but after any whitespace."""
         start = self.tell()
         yield from self.spaces()
-        found = yield from self.take(*literals)
-        self.seek(start)
-        return bool(found)
+        if not (found := (yield from self.take(*literals))):
+            self.seek(start)
+        return found
+
+    def comes(self, *literals: str) -> Reader[bool]:
+        """Whether one of `literals` is next, whitespace aside. Consumes nothing."""
+        if not (initial := self._window[self._at : self._at + 1]).strip():
+            return bool((yield from self.look(self.take_next(*literals))))
+        for literal in literals:
+            if literal.startswith(initial) and (yield from self.sees(literal)):
+                return True
+        return False
 
     def at_end(self) -> Reader[bool]:
         """Whether nothing but whitespace is left of the model's turn. Consumes nothing."""
-        start = self.tell()
-        yield from self.spaces()
-        over = not (yield from self.peek()) or bool((yield from self.take(*self.stops)))
-        self.seek(start)
-        return over
+        return (yield from self.comes(*self.stops)) or not (yield from self.look(self._next_char()))
 
     def at_input_end(self) -> Reader[bool]:
         """Whether no more is left of the text than the marker that ends a turn."""
-        start = self.tell()
+        return not (yield from self.look(self._next_char(*self.stops)))
+
+    def _next_char(self, *skipped: str) -> Reader[str]:
+        if skipped:
+            yield from self.take_next(*skipped)
         yield from self.spaces()
-        yield from self.take(*self.stops)
-        yield from self.spaces()
-        over = not (yield from self.peek())
-        self.seek(start)
-        return over
+        return (yield from self.peek())
 
     def at_cut(self) -> Reader[bool]:
         """Whether the token limit ended the text here."""

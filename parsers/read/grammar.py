@@ -15,7 +15,7 @@ _STEM = 3  # characters of a wrapper that a variant has to share with a known on
 _USUAL_RESULT_OPENER = "<tool_response>"  # models of every family have seen it
 
 
-def longest_first(strings: Iterable[str]) -> tuple[str, ...]:
+def _longest_first(strings: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(filter(None, strings)), key=lambda text: (-len(text), text)))
 
 
@@ -45,18 +45,18 @@ class Grammar:
 
     @cached_property
     def result_openers(self) -> tuple[str, ...]:
-        return longest_first((*self.format.result_openers, _USUAL_RESULT_OPENER))
+        return _longest_first((*self.format.result_openers, _USUAL_RESULT_OPENER))
 
     @cached_property
     def triggers(self) -> tuple[str, ...]:
         """The text by which a marked call is spotted."""
-        return longest_first(shape.trigger for shape in self.marked)
+        return _longest_first(shape.trigger for shape in self.marked)
 
     @cached_property
     def openings(self) -> tuple[str, ...]:
         """Patterns that show beyond doubt that a marked call begins."""
         found = (shape.opener or shape.section.open + shape.heads[0] for shape in self.marked)
-        return longest_first(found)
+        return _longest_first(found)
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
@@ -69,7 +69,7 @@ class Grammar:
             found += closers
             found += [piece for closer in closers for piece in pieces(closer, opener)]
         usable = (text.strip() for text in found if not HOLE.search(text))
-        return longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
+        return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
 
     @cached_property
     def wrapper_stems(self) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ class Grammar:
         tags = [trigger for trigger in self.triggers if trigger.startswith("<")]
         if not tags:
             return ()
-        return longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
+        return _longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
 
     @cached_property
     def header_words(self) -> frozenset[str]:
@@ -92,7 +92,11 @@ class Grammar:
 
     @cached_property
     def noise(self) -> tuple[str, ...]:
-        return longest_first(set(self.format.noise) - set(self.idle_openers))
+        return _longest_first(set(self.format.noise) - set(self.idle_openers))
+
+    @cached_property
+    def stops(self) -> tuple[str, ...]:
+        return _longest_first((*self.format.stops, *self.format.turn_headers))
 
     @cached_property
     def content(self) -> tuple[str, ...]:

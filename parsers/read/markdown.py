@@ -6,7 +6,6 @@ turns up, and each character once.
 """
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 from parsers.read.cursor import Cursor, Reader, discard, markers
@@ -72,7 +71,7 @@ class Markdown:
         self._in_table = False
         self._has_prose = False
         self._may_indent = False  # an indented line would be code here
-        self._open_tags: Counter[str] = Counter()
+        self._open_tags: dict[str, int] = {}
         self._offset = self._cursor.tell()
 
     def reach(self, offset: int) -> None:
@@ -82,7 +81,7 @@ class Markdown:
         text = self._cursor.slice(self._offset, offset)
         self._offset = offset
         for slash, name in _TAG.findall(text):
-            self._open_tags[name] = max(self._open_tags[name] + (-1 if slash else 1), 0)
+            self._open_tags[name] = max(self._open_tags.get(name, 0) + (-1 if slash else 1), 0)
         *lines, last = text.split("\n")
         for line in lines:
             self._extend_line(line)
@@ -188,7 +187,7 @@ class Markdown:
     def has_opened(self, closer: str) -> bool:
         """Whether `closer` ends an element that the text itself began."""
         tag = _TAG.match(closer)
-        return tag is not None and tag[1] == "/" and self._open_tags[tag[2]] > 0
+        return tag is not None and tag[1] == "/" and self._open_tags.get(tag[2], 0) > 0
 
     def fence_ends_before(self, marker: str) -> Reader[bool]:
         """Whether a fence is open here that closes, with `marker` after it. Consumes nothing."""

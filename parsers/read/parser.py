@@ -16,8 +16,8 @@ Take a prompt that ends in `<think>`, and this reply in Qwen's format:
     Tea.</think>On it.<tool_call>{"name": "brew", "arguments": {'tea': 'mint'}}</tool_call>
     <tool_call>{"name": "brew", "arguments": {"tea": "sage", "cups": two}}</tool_call>
 
-1. The prompt's `<think>` is fed first, as the `lead`. `reasoning` emits `Reasoning("Tea.")`.
-2. `answer` emits `Text("On it.")`, stops at `<tool_call>` and asks the `Judge`.
+1. The prompt's `<think>` is fed first, as the `lead`. `prose` emits `Reasoning("Tea.")`.
+2. It emits `Text("On it.")`, stops at `<tool_call>` and asks the `Judge`.
 3. `markdown` says that nothing quotes this place, so the judge has `calls` try each `Shape` that
    begins so. A `PartialCall` emits `CallStart`, `Fragment`s of strict JSON and the `Call`, with
    "Python literals" as a repair.
@@ -34,12 +34,11 @@ from typing import Any
 from parsers.events import Event
 from parsers.format import Format
 from parsers.phases import lead
-from parsers.read.answer import AnswerReader
 from parsers.read.channels import ChannelReader, channels_of
 from parsers.read.cursor import Cursor, Reader
-from parsers.read.grammar import grammar_of, longest_first
+from parsers.read.grammar import grammar_of
 from parsers.read.markdown import Markdown
-from parsers.read.reasoning import read_preamble
+from parsers.read.prose import AnswerReader, read_preamble
 from parsers.read.state import Output, Remark, Source
 
 
@@ -66,8 +65,9 @@ class Parser:
         self.stopped = False  # the model's turn has ended; the rest is ignored
         # The part of an opener that the prompt wrote. Offsets count it too.
         self.lead = lead(fmt, prompt)
+        grammar = grammar_of(fmt, reads_calls=bool(tools) or any_call)
         self._output = Output()
-        self._cursor = Cursor(longest_first((*fmt.stops, *fmt.turn_headers)))
+        self._cursor = Cursor(grammar.stops)
         self._end = sys.maxsize
         self._cursor.feed(self.lead)
         self._markdown = Markdown(self._cursor)
@@ -75,7 +75,7 @@ class Parser:
             self._cursor,
             self._output,
             self._markdown,
-            grammar_of(fmt, reads_calls=bool(tools) or any_call),
+            grammar,
             tools,
             names=sorted(tools, key=len, reverse=True),
             reply_at=len(self.lead),

@@ -1,6 +1,6 @@
 """What the readers of one reply share: its text, its grammar, and the events so far."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +10,6 @@ from parsers.read.cursor import Cursor, Reader
 from parsers.read.grammar import Grammar
 from parsers.read.markdown import Markdown
 
-Emit = Callable[[Event], object]
 # What the judge has decided that leaves no event.
 Remark = Literal["example", "call_in_reasoning", "made_up_turn_cut"]
 

@@ -120,11 +120,10 @@ def test_repeated_reasoning_markers_are_not_content(fmt):
     assert read_any_split(fmt, text) == Reply("Fine.", reasoning="Hm.")
 
 
-@formats(lambda fmt: fmt.reasoning and fmt.reasoning.close == "</think>")
-def test_a_variant_closer_ends_the_reasoning_unless_the_real_one_comes(fmt):
-    assert read_any_split(fmt, "<think>Hm.</thinking>Fine.") == Reply("Fine.", reasoning="Hm.")
-    both = read_any_split(fmt, "<think>Hm.</thinking>So.</think>Fine.")
-    assert both == Reply("Fine.", reasoning="Hm.</thinking>So.")
+@reasoning
+def test_reasoning_after_a_call_is_reasoning(fmt):
+    text = f"{brewing(fmt)}\n{fmt.reasoning.open}Hm.{fmt.reasoning.close}"
+    assert read_any_split(fmt, text) == Reply(calls=BREWED, reasoning="Hm.")
 
 
 @formats(lambda fmt: not fmt.channels)

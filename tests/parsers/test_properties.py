@@ -117,6 +117,8 @@ def growing_outputs(fmt):
         "openers": lambda n: write_opening(fmt, None) * n,
         "headers": lambda n: opening * n,
         "open values": lambda n: value * n,
+        "sketches": lambda n: f"So {value} it is.\n" * 4 * n,
+        "damage": lambda n: (value + '" ?' + fmt.call.close + "\n") * 4 * n,
         "drafts": lambda n: "<think>" + (value + "x ") * n,
         "fences": lambda n: f"```\n{write_calls(fmt, [Invocation('ring', {})])}\n" * n,
         "thoughts": lambda n: "<think>" + "```\n</think> x\n" * n,
