@@ -16,6 +16,8 @@ from proxy.turn.steps import Count, Note, Read
 _ENOUGH_TO_TELL = 256  # characters
 _CHARS_IN_A_TOKEN = 3  # on average, and on the low side
 _MOST_CHARS_IN_A_TOKEN = 6
+_WITHHELD_SHARE = 1 / 3  # of the limit
+_ANSWER_OPENERS = ("{", "[", '"', "`")  # of JSON, or of a fence around it
 
 
 class Gate:
@@ -245,8 +247,20 @@ class Gate:
             return ()
         if self._turn.conversation.response_schema is not None:
             self._withheld.append(text)
+            if self._prose_starves_answer():
+                self._ending = StopCause.NO_CALL
             return ()
         return self._send(self._stops.feed(self._restore_text(text)))
+
+    def _prose_starves_answer(self) -> bool:
+        """Prose may lead up to a call, but it reaches nobody, and the answer needs the limit."""
+        limit = self._turn.conversation.max_tokens
+        if limit is None or self._calls.has_calls or self._turn.conversation.prefill:
+            return False
+        if len(self._withheld) < (limit - self._reasoning_pieces) * _WITHHELD_SHARE:
+            return False
+        start = next((piece.lstrip() for piece in self._withheld if piece.strip()), "")
+        return not start.startswith(_ANSWER_OPENERS)
 
     def _flush(self) -> Iterator[Item]:
         if not self._stops.matched:

@@ -171,3 +171,16 @@ def test_an_answer_that_leaves_its_prefill_is_an_error():
     fields = {"response_format": {"type": "json_object"}, "continue_final_message": True}
     with pytest.raises(GuaranteeError, match="prefill"):
         play("no", '{"b": 1}', messages=messages, tools=[], **fields)
+
+
+def test_withheld_prose_leaves_the_limit_to_the_answer(proxy):
+    client = proxy(Reply(tokens=["So "] * 80), FORMATTED.text)
+    assert client.chat(response_format=FORMAT, max_tokens=90) == FORMATTED
+    assert client.backend.seen[1].cap == 60
+
+
+def test_a_short_preamble_and_a_long_answer_are_left_alone():
+    fields = {"response_format": FORMAT, "max_tokens": 90}
+    assert play("Hmm." * 25 + hermes("ring"), **fields).calls == RUNG.calls
+    answer = json.dumps(MINT | {"tea": "mint" * 70})
+    assert play(f"\n{answer}", **fields).text == answer
