@@ -15,7 +15,7 @@ from proxy.cache.ledger import TAIL, Resumption
 from proxy.cache.splicing import SENTINEL
 from proxy.conversation import Conversation, Message
 from proxy.errors import RequestError
-from proxy.prompt.builder import Prompt, PromptBuilder, shared_size
+from proxy.prompt.builder import Prompt, PromptBuilder
 
 # All in characters.
 NEAR = 64  # to read this much again is not worth a checkpoint
@@ -59,16 +59,15 @@ async def find_user_messages(
 
 
 def _probe_header(builder: PromptBuilder) -> str:
-    """What stands before every user message. Empty unless a client's text cannot spell it."""
+    """The least that stands before user messages alone. With its marker, no client can spell it."""
     asked = Message("user", (SENTINEL,))
     try:
         text = builder.build(Conversation((asked, Message("assistant", ("Yes.",)), asked))).text
     except RequestError:
         return ""
-    first, _, rest = text.partition(SENTINEL)
-    later = rest.partition(SENTINEL)[0]
-    header = first[len(first) - shared_size(first[::-1], later[::-1]) :]
-    return header if builder.markers.search(header) else ""
+    before = text.rpartition(SENTINEL)[0]
+    endings = [before[marker.start() :] for marker in builder.markers.finditer(before)]
+    return next((ending for ending in reversed(endings) if text.count(ending) == 2), "")
 
 
 def _last_user_turn(messages: tuple[Message, ...]) -> tuple[Message | None, bool]:
@@ -85,7 +84,9 @@ def _clue(message: Message) -> str:
 
 def _head_size(prompt: Prompt, first: Message, start: int, media_marker: str) -> int:
     """Some templates put the system prompt or the tools into the first user message."""
-    size = max(prompt.text.find(_clue(first), start), start)
+    clue = _clue(first)
+    found = (prompt.text.find(clue, start), prompt.text.find(clue), start)
+    size = next(at for at in found if at >= 0)
     if prompt.media:
         return min(size, prompt.text.find(media_marker))
     return size
@@ -110,13 +111,16 @@ def before_parting(text: str, parting: int, markers: re.Pattern[str]) -> int:
 
 
 def wanted_checkpoints(users: UserMessages, branch_points: list[int]) -> list[int]:
-    """As sizes of prefixes. The first branch points serve most prompts, and the last save most."""
+    """As sizes of prefixes."""
     worthwhile = [size for size in branch_points if size >= users.head * _LEAST_SHARE]
-    branches = _spaced(sorted(worthwhile), 0, NEAR)
-    if len(branches) > _MOST_BRANCH_POINTS:
-        half = _MOST_BRANCH_POINTS // 2
-        branches = branches[:half] + branches[-half:]
-    return sorted({*branches, users.head, *_spaced(list(users.starts), 0, _FAR), users.last})
+    far_apart = _spaced(list(users.starts), 0, _FAR)
+    return sorted({*best_branch_points(worthwhile), users.head, *far_apart, users.last})
+
+
+def best_branch_points(sizes: list[int]) -> list[int]:
+    """The first serve most prompts, and the last save most."""
+    spaced, half = _spaced(sorted(sizes), 0, NEAR), _MOST_BRANCH_POINTS // 2
+    return sorted({*spaced[:half], *spaced[-half:]})
 
 
 def prefixes_to_send(wanted: list[int], text: str, resumption: Resumption) -> list[int]:

@@ -86,7 +86,9 @@ class PrefixPlanner:
         users = self._reading.users
         if self._anywhere or not users.is_unanswered:
             return []
-        return checkpoints.prefixes_to_send([users.last], self._sums.text, self.resumption)
+        later = [size for size, _ in self._partings() if 0 < users.last < size]
+        wanted = [users.last, *checkpoints.best_branch_points(later)]
+        return checkpoints.prefixes_to_send(wanted, self._sums.text, self.resumption)
 
     def _partings(self) -> list[tuple[int, HeldPrompt]]:
         """The prefix that this prompt has in common with each earlier one."""

@@ -1,13 +1,17 @@
 """On a model that resumes only at checkpoints, they are made where prompts will part."""
 
+import asyncio
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.cache.harness import new_store
+from proxy.cache.checkpoints import find_user_messages
+from proxy.conversation import Conversation, Message, ToolCall
+from tests.profiles import profile_of
+from tests.proxy.cache.harness import TOOLS, new_store
 from tests.proxy.cache.slots import REPLY, SlotServer, answered, chat, prose, system
-from tests.samples import user
+from tests.samples import SHARED_TEMPLATES, needs_shared, user
 from tests.serving import wait_for
 
 FEW = 64  # tokens
@@ -52,6 +56,14 @@ def test_a_replaced_last_message_is_read_alone(visitor_on):
     one.waits(history := chat(1, 900))
     one.waits(answered(history, prose(2, 900)))
     assert one.waits(answered(history, prose(3, 900))) < 900 + FEW
+
+
+def test_a_later_message_that_is_edited_twice_at_one_place_resumes_there(visitor_on):
+    one = visitor_on()
+    one.waits(history := chat(1))
+    endings = ["Be brief.", "Take your time.", "Use a table."]
+    waited = [one.waits(answered(history, f"{prose(2, 900)} {ending}")) for ending in endings]
+    assert waited[2] < FEW
 
 
 def test_a_turn_within_a_conversation_costs_no_second_request(visitor_on):
@@ -179,3 +191,25 @@ def test_a_prompt_that_is_too_long_is_refused_unread(visitor_on):
     one = visitor_on(context=2000)
     assert one.send(chat(1, 900)).status_code == 400
     assert one.server.prefixes == []
+
+
+@needs_shared
+@pytest.mark.parametrize("path", SHARED_TEMPLATES, ids=lambda path: path.stem)
+def test_the_user_messages_are_found_in_any_real_template(path):
+    """On some, a tool's result has a user's header."""
+    builder = profile_of(path.read_text()).builder
+    call = ToolCall("call00001", "brew", '{"tea": "mint", "cups": 2}')
+    messages = (
+        Message("system", ("Be kind. " * 40 + "That is all.",)),
+        Message("user", ("First question.",)),
+        Message("assistant", ("An answer.",)),
+        Message("user", ("Second question.",)),
+        Message("assistant", calls=(call,)),
+        Message("tool", ("Brewed.",), call_id=call.id),
+    )
+    conversation = Conversation(messages, tools=TOOLS)
+    prompt = builder.build(conversation)
+    users = asyncio.run(find_user_messages(builder, conversation, prompt))
+    assert prompt.text[users.head :].startswith("First question.")
+    assert 0 <= prompt.text.index("Second question.") - users.last < 16
+    assert not users.is_unanswered

@@ -3,8 +3,9 @@
 import time
 
 import pytest
+from starlette.responses import JSONResponse
 
-from tests.proxy.cache.slots import answered, chat, prose
+from tests.proxy.cache.slots import SlotServer, answered, chat, prose
 from tests.samples import user
 from tests.serving import wait_for
 
@@ -49,6 +50,41 @@ def test_a_model_that_sleeps_is_not_woken_for_it(visitor_on):
     assert one.server.wakings == 0
     one.waits([user("Hi.")])
     wait_for(lambda: "Today is" in one.server.text)
+
+
+class Swapped(SlotServer):
+    """Behind llama-swap, where any request for the model starts it, or keeps it running."""
+
+    is_running = True
+    requests_for_it = 0
+
+    async def __call__(self, scope, receive, send):
+        running = [{"model": "tiny", "state": "ready"}] * self.is_running
+        own = {
+            "/running": {"running": running},
+            "/v1/models": {"data": [{"id": "tiny", "owned_by": "llama-swap"}]},
+        }
+        path = scope["path"]
+        if path != "/completion" and not path.startswith("/upstream/"):
+            response = JSONResponse(own.get(path, {}), 200 if path in own else 404)
+            return await response(scope, receive, send)
+        self.is_running = True
+        self.requests_for_it += 1
+        inner = scope | {"path": path.removeprefix("/upstream/tiny")}
+        return await super().__call__(inner, receive, send)
+
+
+def test_behind_llama_swap_a_model_is_neither_started_nor_kept_running_for_it(visitor_on):
+    one = visitor_on(server := Swapped())
+    one.waits(chat(1))
+    asked = server.requests_for_it
+    time.sleep(A_WHILE)
+    server.is_running = False
+    server.restart()
+    time.sleep(A_WHILE)
+    assert server.requests_for_it == asked
+    server.is_running = True
+    wait_for(lambda: "Today is" in server.text)
 
 
 def test_what_another_client_has_sent_since_the_restart_is_not_evicted(visitor_on):
