@@ -29,7 +29,7 @@ class _Markup:
 
     once: Counter[str]  # around its reasoning and its answer
     of_calls: frozenset[str]  # in any of the format's variants
-    is_lost: bool  # the server leaves some out of a reply, although the model wrote them
+    text: str  # all of them
     has_ids: bool
 
 
@@ -42,7 +42,9 @@ def own_raw_reply(
     profile: Profile, prompt: str, prefill: str, reply: Message, raw: str | None
 ) -> RawReply | None:
     """`reply` begins with the prefill, and `raw` is what the model wrote after it."""
-    if raw is None or not prompt.endswith(prefill) or _markup(profile).is_lost:
+    if raw is None or not prompt.endswith(prefill):
+        return None
+    if _drops_any_of(profile.info, _markup(profile).text):
         return None
     ending = prompt[-ENDING_SIZE - len(prefill) :].removesuffix(prefill)
     raw = prefill + raw
@@ -108,13 +110,14 @@ def _markup(profile: Profile) -> _Markup:
         _MARKUP[builder] = _Markup(
             once=Counter(find("\n".join([reasoning, content.open, content.close, *fmt.noise]))),
             of_calls=frozenset(find(literal)).difference(find(reasoning)),
-            is_lost=_drops_any_of(profile.info, literal + reasoning),
+            text=literal + reasoning,
             has_ids=_SOME_ID in write_calls(fmt, [Invocation("f", {}, _SOME_ID)]),
         )
     return _MARKUP[builder]
 
 
 def _drops_any_of(info: ModelInfo, markup: str) -> bool:
+    """Whether the server leaves markers out of a reply, although the model wrote them."""
     if not info.drops_control_tokens:
         return False
     if not info.vocabulary_size:  # there is no telling which tokens those are
