@@ -46,7 +46,8 @@ def read_on(
             ends_section = bool(section_close) and damaged.text.endswith(section_close)
             reader.is_over = ends_section or damaged.abandoned or not damaged.text
         failure = yield from reader.next()
-    yield from skip_scraps(source)
+    if (yield from source.cursor.peek()):
+        yield from skip_scraps(source)
 
 
 def damaged_call(source: Source, failure: Failure) -> Reader[DamagedCall]:

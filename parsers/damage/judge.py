@@ -154,13 +154,24 @@ class Judge:
             return True
         if markdown.follows_a_space:
             return False
-        if marker in source.grammar.format.turn_headers:
-            return True
         rest = yield from self._cursor.line(MAX_HEADER)
-        if marker in source.grammar.format.stops:
-            is_last = not rest.strip() or bool(MARKER.match(rest.lstrip()))
-            return is_last or markdown.follows_a_sentence
-        return markdown.starts_line and not rest.startswith(" ")
+        if marker not in self._cursor.stops:  # it opens a result
+            return markdown.starts_line and not rest.startswith(" ")
+        if markdown.follows_a_sentence or not rest.strip() or MARKER.match(rest.lstrip()):
+            return True
+        is_header = marker in source.grammar.format.turn_headers
+        return is_header and (markdown.starts_line or (yield from self._call_comes()))
+
+    def _call_comes(self) -> Reader[bool]:
+        """Whether an opener and an offered name are still to come. Consumes nothing."""
+        source, start = self._source, self._cursor.tell()
+        if self._cursor.is_worn:
+            return True
+        rest = yield from extent.rest_of_reply(source, start)
+        self._cursor.go_back(start)
+        self._cursor.seek(start)
+        has_opener = any(shape.trigger in rest for shape in source.grammar.shapes[:1])
+        return has_opener and any(name in rest for name in source.names)
 
     # Examples and mentions
 

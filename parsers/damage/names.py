@@ -15,6 +15,7 @@ _LOOSE_NAMESPACE = r"(?:functions[._:/-]?)?"
 _SCRAPS = re.compile(
     r"""<[^<>\s]*|[^<>\n]{0,40}>|\[\w*|\w*\]|\w+["']?[:=]|```\w*|functions|\d+|"\w+["']|[\W_]"""
 )
+_LONE_SIGN = re.compile(r"""\s(?:[^\s\w<{\["'`]+|\d+[.)]) """)  # such as a bullet or an arrow
 _ARGUMENTS_BEGIN = re.compile(r"[<{]|(?<!\s)\(")
 _NAME_GOES_ON = re.compile(r"[\w.-]*[A-Za-z]", re.ASCII)
 _NAME_IN_JSON = re.compile(r"""name["']?\s*:\s*["']?([\w.:/-]+)""")
@@ -52,7 +53,7 @@ def names_in(text: str, names: Sequence[str]) -> Iterator[str]:
 
 def is_scraps(text: str, words: Iterable[str] = ()) -> bool:
     """Whether `text` holds nothing but markup and `words`: no prose, in whatever script."""
-    return set(_SCRAPS.sub(" ", text).split()) <= set(words)
+    return not _LONE_SIGN.search(text) and set(_SCRAPS.sub(" ", text).split()) <= set(words)
 
 
 def name_in_header(header: str, tools: Mapping[str, Any], words: Collection[str]) -> str:

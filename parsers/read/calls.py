@@ -64,6 +64,7 @@ class CallReader:
     def next(self) -> Reader[Failure | None]:
         """One more call, or else the end of the run."""
         cursor, shape = self._cursor, self.shape
+        self.is_over = self.is_over or not (yield from cursor.peek())
         if (yield from self._close_section()):
             return None
         end = cursor.tell()
@@ -143,8 +144,17 @@ class CallReader:
             following = yield from peek_call(source)
             if following and call.is_begun_again_by(following):
                 raise Mismatch("the call is never closed")
+        if not self.count and (yield from self._is_word_between_markers(call)):
+            raise Mismatch("the call names no tool")
         self._emit(call.finish(self._cursor.tell()))
         self.count += 1
+
+    def _is_word_between_markers(self, call: PartialCall) -> Reader[bool]:
+        """In prose, `<tool_call>and</tool_call>` is no call to a tool that nobody offered."""
+        source = self._source
+        if call.has_arguments or call.name in source.tools or not source.tools:
+            return False
+        return source.output.in_prose or (yield from self._cursor.line(1)) not in "<["
 
     def _header(self) -> Reader[_CallHeader]:
         """After a Mismatch the cursor is as far as any spelling was matched."""

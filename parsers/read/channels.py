@@ -21,7 +21,7 @@ from parsers.format import Channels, Code, Format, Json, Span
 from parsers.pattern import MARKER, NAMESPACE, follows
 from parsers.read.calls import Failure
 from parsers.read.cursor import Mismatch, Reader, Sink, markers
-from parsers.read.grammar import grammar_of, message_grammar
+from parsers.read.grammar import foreign_grammar, grammar_of, message_grammar
 from parsers.read.prose import AnswerReader
 from parsers.read.state import Source
 
@@ -173,6 +173,9 @@ class ChannelReader:
         self._output.end_reasoning(self._cursor.tell())
 
     def _text(self) -> Reader[None]:
+        # Plain JSON in an answer's own message is what the model chose to say.
+        if (yield from self._cursor.comes(*foreign_grammar().triggers)):
+            yield from self._answer.begin()
         yield from self._body(self._output.text, self._answer)
 
     def _body(self, sink: Sink, answer: AnswerReader | None) -> Reader[None]:

@@ -121,6 +121,9 @@ class Markdown:
     def _is_indented(self) -> bool:
         return self._may_indent and self._line.startswith(("\t", " " * _CODE_INDENT))
 
+    def _html_closers(self) -> list[str]:
+        return [closer for closer in ("</code>", "</pre>") if self.has_opened(closer)]
+
     def _is_row(self) -> bool:
         return self._line.lstrip().startswith("|") or (self._in_table and "|" in self._line)
 
@@ -164,11 +167,19 @@ class Markdown:
     @property
     def may_be_quoted(self) -> bool:
         in_span = bool(self._span) or self._line.endswith("`")
-        return in_span or self._in_table or self._is_row() or self.is_quoted
+        return (
+            in_span
+            or bool(self._html_closers())
+            or self._in_table
+            or self._is_row()
+            or self.is_quoted
+        )
 
     def quotes(self) -> Reader[bool]:
         """Whether the text from the place to the cursor is quoted. Consumes nothing."""
         if self.is_quoted or (yield from self.span_closes()):
+            return True
+        if (closers := self._html_closers()) and (yield from self._cursor.comes(*closers)):
             return True
         if self._in_table or self._is_row():
             return bool(_CELL_END.search((yield from self._cursor.line(_LOOK_AHEAD))))

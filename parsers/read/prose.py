@@ -276,8 +276,9 @@ class AnswerReader:
         start = self._cursor.tell()
         if (yield from self.judge.marked_calls()):
             self._markdown.pass_over()
-            yield from read_preamble(self._source, "")  # the model may reason again
-            yield from self.judge.whole_answer()  # more calls, which lack their opener
+            if (yield from self._cursor.peek()):
+                yield from read_preamble(self._source, "")  # the model may reason again
+                yield from self.judge.whole_answer()  # more calls, which lack their opener
             return True
         if self._cursor.tell() > start or not self._grammar.format.after_text:
             return False

@@ -1,6 +1,7 @@
 """Each kind of damage and its look-alikes, in every preset, against a model that can go on."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -186,3 +187,31 @@ def test_a_fence_that_holds_fences_quotes_to_its_own_end():
 )
 def test_a_call_beside_what_quotes_is_meant(prose):
     assert read_any_split("hermes", prose + hermes("ring")) == Reply(prose.strip(), [("ring", {})])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("glm-4.7", "<tool_call>和</tool_call>是标记"),
+        ("glm-4.7", "Wrap it in <tool_call>...</tool_call> tags."),
+        ("qwen3-coder", "So:\n<tool_call>\n<function=NAME>\n</function>\n</tool_call>"),
+        ("qwen3-coder", "Steps:\n1. <tool_call>\n2. <function=remove>\n3. <parameter=path>"),
+        ("qwen3-coder", "So <tool_call> → <function=remove> → <parameter=path>"),
+        ("hermes", f"So:\n<pre>\n{hermes(*REMOVE)}\n</pre>"),
+        ("hermes", f"So: <code>{hermes(*REMOVE)}</code>"),
+        ("hermes", "The marker is <tool_call>"),
+    ],
+)
+def test_an_outline_of_a_call_is_text(name, text):
+    assert outcome(PRESETS[name], text, written(PRESETS[name], REMOVE)) == (text, [], 1)
+
+
+def test_a_header_of_one_marker_amid_words_ends_the_reply_only_before_a_call():
+    fmt = replace(PRESETS["glm-4.7"], turn_headers=("<|user|>",))
+    assert read_any_split(fmt, "每轮以<|user|>开头") == Reply("每轮以<|user|>开头")
+    assert read_any_split(fmt, "好<|user|>响铃<tool_call>ring</tool_call>") == Reply("好")
+
+
+def test_another_familys_call_as_a_whole_final_message():
+    fmt = PRESETS["gpt-oss"]
+    assert outcome(fmt, intent.as_answer(fmt, hermes(*RUN))) == ("", [RUN], 1)
