@@ -15,6 +15,7 @@ _MAX_NOISE = 64
 # Markers, and a role that another marker or a line break ends.
 _HEADER = re.compile(rf"(?:{MARKER.pattern})+(?:[\w =\"]+(?:{MARKER.pattern}|\n))?")
 _HEADER_START = re.compile(rf"(?:{MARKER.pattern})\w*")
+_LAST_MARKER = re.compile(rf"(?:{MARKER.pattern})$")
 _ROLES = ("user", "system", "tool", "ipython")
 
 
@@ -69,7 +70,7 @@ def _before_result(renders: RenderedReplies) -> str:
 
 def _headers(before_user: str, markup: str) -> list[str]:
     """The header of a user's turn, and the same for each role that the format does not write."""
-    found = _HEADER.match(before_user)
+    found = _HEADER.match(before_user) or _LAST_MARKER.search(before_user)
     if not found or is_ordinary_markup(found.group().strip()):
         return []
     header = found.group()
