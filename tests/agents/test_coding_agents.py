@@ -53,9 +53,13 @@ def test_an_mcp_tool_is_shown_when_it_is_found_and_answers(agent, day):
     assert mcp_server.steeping_time(**habits.TEA) in answering.prompt
 
 
-def test_work_goes_on_from_a_summary_after_an_overflow(day):
+def test_work_goes_on_from_a_summary_after_an_overflow(agent, day):
     overflowing, last = day.turns[2], day.turns[-1]
-    assert overflowing.overflows > 0
+    if agent.name == "codex":  # its step is truncated before the server has to refuse it
+        prompt = overflowing.steps[-1].prompt
+        assert (session.FIRST_ANSWER in prompt, session.SUMMARY in prompt) == (False, False)
+    else:
+        assert overflowing.overflows > 0
     assert session.LAST_ANSWER in overflowing.printed, overflowing.logged
     assert session.SUMMARY in last.steps[-1].prompt
 
