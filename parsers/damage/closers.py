@@ -30,6 +30,8 @@ class Sequel(Enum):
 def skip_scraps(source: Source, awaited: str = "", until: tuple[str, ...] = ()) -> Reader[bool]:
     """Consume the closers that come next, up to the pattern `awaited`. True if there were any."""
     cursor = source.cursor
+    if cursor.is_used_up:
+        return False
     start = end = cursor.tell()
     while not (awaited.strip() and (yield from follows(cursor, awaited))):
         yield from cursor.spaces()

@@ -90,6 +90,11 @@ class Cursor:
         self._window = self._window[self._at :] + text
         self._at = 0
 
+    @property
+    def is_used_up(self) -> bool:
+        """Whether the input has ended, and all of it is read."""
+        return self.ended and self._at == len(self._window)
+
     def tell(self) -> int:
         return self._base + self._at
 
@@ -152,7 +157,8 @@ class Cursor:
 
     def take(self, *literals: str) -> Reader[str]:
         """Consume the first of `literals` that comes next, and return it."""
-        initial = self._window[self._at : self._at + 1]
+        if not (initial := self._window[self._at : self._at + 1]) and self.ended:
+            return ""
         for literal in literals:
             if literal and literal.startswith(initial) and (yield from self.sees(literal)):
                 self._at += len(literal)
@@ -182,7 +188,7 @@ class Cursor:
             yield
 
     def spaces(self) -> Reader[str]:
-        if self._window[self._at : self._at + 1] not in _WHITESPACE:
+        if self._window[self._at : self._at + 1] not in _WHITESPACE or self.is_used_up:
             return ""
         return (yield from self.run(_SPACES))
 
@@ -250,6 +256,8 @@ class Cursor:
 
     def at_end(self) -> Reader[bool]:
         """Whether nothing but whitespace is left of the model's turn. Consumes nothing."""
+        if self.is_used_up:
+            return True
         return (yield from self.comes(*self.stops)) or not (yield from self.look(self._next_char()))
 
     def at_input_end(self) -> Reader[bool]:

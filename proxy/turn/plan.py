@@ -67,10 +67,13 @@ def _reply(turn: Turn) -> Plan[Outcome]:
         prompt = replace(prompt, text=prompt.text.removesuffix(thought))
     elif budget == 0 and not conversation.prefill:
         prompt = continued(prompt, skip_reasoning(fmt, prompt.text))
-    thinks = not conversation.prefill and may_reason(fmt, prompt.text)
-    if turn.led and not thinks and (outcome := (yield from lead_into_calls(turn))):
+    if (
+        turn.led
+        and not _may_think(turn, prompt)
+        and (outcome := (yield from lead_into_calls(turn)))
+    ):
         return outcome
-    if _is_bound(turn) and not (thinks and budget != 0):
+    if _is_bound(turn) and (budget == 0 or not _may_think(turn, prompt)):
         begun = lead(fmt, prompt.text)
         return Outcome(prompt, begun, begun)
     step = Read(
@@ -85,6 +88,10 @@ def _reply(turn: Turn) -> Plan[Outcome]:
     if _is_bound(turn):
         return outcome
     return (yield from past_stall(turn, outcome))
+
+
+def _may_think(turn: Turn, prompt: Prompt) -> bool:
+    return not turn.conversation.prefill and may_reason(turn.format, prompt.text)
 
 
 def _resumed_reasoning(turn: Turn) -> str:
