@@ -120,3 +120,83 @@ def test_a_strict_call_whose_mending_is_cut_ends_in_length():
 def test_a_mended_call_is_remembered_in_its_final_form():
     played = play("Sure.\n" + hermes("brew", MANY), "2")
     assert played.ended.said.text.endswith("Sure.\n" + hermes("brew", MINT))
+
+
+# Its string is never closed, and no marker ends it, so it runs over the call after it.
+OVERRUN = '<tool_call>\n{"name": "brew", "arguments": {"tea": "mint\n' + hermes("ring")
+MENDED = json.dumps(MINT) + "}\n</tool_call>"
+
+
+def test_calls_that_a_damaged_one_ran_over_are_asked_for_once():
+    played = play(OVERRUN, MENDED, hermes("note", {"text": "x"}) + hermes("ring"), abilities=BARE)
+    assert played.calls == [("brew", MINT)]  # the first that it wrote was never named
+    played = play(OVERRUN, MENDED, f"\n{hermes('ring')}\n{hermes('ring')}", abilities=BARE)
+    assert played.calls == [("brew", MINT), ("ring", {})]
+    assert played.prompt(2).endswith(hermes("brew", MINT))
+
+
+def test_no_more_calls_are_asked_for_where_one_is_allowed():
+    played = play(OVERRUN, MENDED, abilities=BARE, parallel_tool_calls=False)
+    assert played.calls == [("brew", MINT)]
+
+
+def test_a_mended_call_that_is_written_once_more_arrives_once():
+    restarted = OVERRUN.replace(hermes("ring"), hermes("brew", MINT))
+    played = play(restarted, MENDED, hermes("brew", MINT), abilities=BARE)
+    assert played.calls == [("brew", MINT)]
+
+
+def test_a_name_in_the_mended_value_costs_no_completion():
+    tea = {"tea": "ring first", "cups": 2}
+    played = play(hermes("brew", tea).replace("2", "two"), " 2}}</tool_call>", abilities=BARE)
+    assert played.calls == [("brew", tea)]
+
+
+def test_a_name_that_only_the_second_try_shows_costs_no_completion():
+    garbled = '<tool_call>\n{"arguments": {"x": ?}, "nam": "ring"}\n</tool_call>'
+    assert play(garbled, 'ring", "arguments": {}}\n</tool_call>').calls == [("ring", {})]
+
+
+def test_a_damaged_call_to_an_unknown_tool_keeps_its_name():
+    played = play(hermes("boil", {"cups": 2}).replace("2", "two"), '{"cups": 2}}</tool_call>')
+    assert played.calls == [("boil", {"cups": 2})]
+
+
+def test_the_arguments_of_another_tool_mend_nothing():
+    broken = hermes("brew", MINT).replace('"mint"', "mint")
+    played = play(broken, hermes("ring", MINT), abilities=BARE, settings={"mend_attempts": 1})
+    assert (played.calls, played.text) == ([], broken)
+
+
+def test_a_key_of_the_models_own_gives_way_to_the_missing_one():
+    played = play(hermes("note", {"input": "x"}), '{"text": "x"}}</tool_call>', abilities=BARE)
+    assert played.calls == [("note", {"text": "x"})]
+
+
+def test_a_false_start_is_not_remembered():
+    played = play('<tool_call>\n{"name": "brew", "arguments": {"tea":\n' + hermes("brew", MINT))
+    assert (played.calls, played.ended.said) == ([("brew", MINT)], None)
+
+
+def test_one_call_is_enough_after_a_damaged_one_is_mended():
+    reply = hermes("brew", MINT).replace("2", "two") + hermes("ring")
+    played = play(reply, " 2}}</tool_call>", abilities=BARE, parallel_tool_calls=False)
+    assert played.calls == [("brew", MINT)]
+
+
+def test_the_prompt_for_a_second_faulty_call_holds_the_first_as_it_was_mended():
+    played = play(hermes("brew", MANY) + "\n" + hermes("brew", MANY), "2", "3")
+    up_to_cups = hermes("brew", MANY).partition(' "many"')[0]
+    assert played.prompt(2).endswith(hermes("brew", MINT) + "\n" + up_to_cups)
+
+
+def test_asking_for_more_calls_ends_where_the_models_turn_does():
+    step = play(OVERRUN, MENDED, "", abilities=BARE).steps[2]
+    assert step.is_parsed
+    assert step.until("\n<|im_start|>user\nMore.")
+
+
+def test_an_unreadable_call_is_no_part_of_a_formatted_answer():
+    broken, schema = hermes("brew", MINT).replace("2", "two"), {"type": "json_object"}
+    played = play(broken, '{"a": 1}', settings={"mend": False}, response_format=schema)
+    assert (played.calls, played.text) == ([], '{"a": 1}')
