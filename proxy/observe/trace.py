@@ -71,6 +71,7 @@ class Trace:
     route: str = ""
     id: str = field(default_factory=lambda: "req_" + secrets.token_hex(8))
     started: float = field(default_factory=time.monotonic)
+    keeps_output: bool = True  # of each step, which the log and the metrics do not need
     request: bytes = b""  # only for the inspector, like `reply`
     reply: bytearray | None = None  # as it went to the client; None if it grew too long
     conversation: Conversation | None = None
@@ -143,12 +144,15 @@ class Trace:
             self.reply = None
 
     def add_output(self, text: str) -> None:
+        if self.first_token is None:
+            self.first_token = self.elapsed()
+        if not self.keeps_output:
+            return
         step = self.steps[-1]
         step.output.add(text)
-        step.last_token = time.monotonic() - self.started
+        step.last_token = self.elapsed()
         if step.first_token is None:
             step.first_token = step.last_token
-            self.first_token = self.first_token or step.first_token
 
     @property
     def _choice(self) -> int:

@@ -112,7 +112,7 @@ class EventStream:
 
 class Responder:
     def __init__(self, dialect: Dialect, request: Request, send: Send) -> None:
-        self.trace = Trace(request.scope["path"])
+        self.trace = Trace(request.scope["path"], keeps_output=False)
         self._dialect = dialect
         self._request = request
         self._send = send
@@ -128,7 +128,7 @@ class Responder:
             trace.add_reply(message.get("body", b""))
             return send(message)
 
-        trace.request, trace.reply = request, bytearray()
+        trace.request, trace.reply, trace.keeps_output = request, bytearray(), True
         self._send = copy_and_send
 
     async def run(
