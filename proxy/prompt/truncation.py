@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from proxy.backends.base import estimate_tokens
 from proxy.conversation import Conversation, FoundTools, Message
+from proxy.prompt.pacing import safepoint
 
 RESULT_NOTE = "[This result is left out, because the context is full.]"
 
@@ -88,6 +89,7 @@ class _Window:
     def play(self) -> None:
         limit, spoken = self._room, Message("user")
         for at, message in enumerate(self._messages):
+            safepoint()
             if message.role == "user" and _is_answer(spoken):
                 self._task_start = at
             ends_a_request = message.role == "assistant" and spoken.role != "assistant"
