@@ -91,13 +91,14 @@ class ServerCaches:
         try:
             if await model.cache.check_process(slots):
                 await model.watcher.read_again(target, slots)
+            process = model.cache.process
+            if process and process.slots and not is_short:
+                return model, await _reading(turn, slots)
         except CallwrightError as error:
             log.debug("the backend's slots could not be looked at: %s", error.code)
-            return model, None
-        process = model.cache.process
-        if is_short or not (process and process.slots):
-            return model, None
-        return model, await _reading(turn, slots)
+        except Exception:
+            log.exception("looking at the backend's slots failed")
+        return model, None
 
     def _add_model(self, target: Target) -> _OnSlots:
         key = "ledger:1:" + digest(target.settings.backend or "", target.model)
