@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -107,6 +108,21 @@ def test_a_conversation_that_only_the_server_knows_is_not_cut_back(visitor_on):
     assert visitor_on(one.server).waits(answered(history, "And then?")) < FEW
 
 
+def test_conversations_that_begin_alike_do_not_cut_each_other_back(visitor_on):
+    """The ledger has one text for both, and the server may have each in a slot of its own."""
+    one = visitor_on(settings={"warm_cache": False})
+    one.waits(longer := answered(answered(chat(1), prose(2, 900)), prose(3, 900)))
+    other_slot = one.server.text, list(one.server.checkpoints)
+    one.waits(answered(chat(1), "Something else."))
+    one.server.text, one.server.checkpoints = other_slot
+    call = {"id": "a", "type": "function", "function": {"name": "brew", "arguments": "{}"}}
+    step = [
+        {"role": "assistant", "content": REPLY, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": "Done."},
+    ]
+    assert one.waits([*longer, *step]) < FEW
+
+
 def test_a_history_that_the_server_cannot_have_gets_a_checkpoint_after_its_head(visitor_on):
     one = visitor_on()
     one.waits(answered(chat(1, 900), "And then?"))
@@ -139,10 +155,25 @@ def test_another_size_of_batch_is_learnt(visitor_on):
 
 
 def test_warming_spends_few_checkpoints(visitor_on):
-    one = visitor_on(reply=f"<think>Hm.</think>{prose('reply', 3000)}")
-    one.waits(chat(1))
+    one = visitor_on()
+    one.waits(history := chat(1))
+    one.server.reply = f"<think>Hm.</think>{prose('reply', 3000)}"  # half a minute's reading
+    one.waits(answered(history, prose(2, 80)))
     wait_for(lambda: one.server.text.endswith("<|im_start|>user\n"))
-    assert 4 < len(one.server.checkpoints) <= 12
+    assert 8 < len(one.server.checkpoints) <= 16
+
+
+def test_with_one_slot_warming_does_not_risk_a_later_conversation(visitor_on, monkeypatch):
+    """The server may have no room to put it aside, as with `--cache-ram 0`."""
+    monkeypatch.setattr("proxy.cache.warming._SETTLE_SECONDS", 3600)
+    one = visitor_on(reply=f"<think>Hm.</think>{prose('reply', 100)}")
+    one.waits(chat(1))
+    one.server.reply = REPLY
+    one.waits(chat(2, head="other"))
+    held = one.server.text
+    monkeypatch.setattr("proxy.cache.warming._SETTLE_SECONDS", 0)
+    time.sleep(0.2)
+    assert one.server.text == held
 
 
 def with_picture(data, text):

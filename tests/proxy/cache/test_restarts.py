@@ -144,6 +144,12 @@ def test_a_head_is_not_saved_for_two_salts_nor_for_those_who_want_nothing_stored
     assert one.server.files == {}
 
 
+def test_a_head_that_was_read_with_an_adapter_is_not_saved(visitor_on):
+    one = visitor_on(files={})
+    two_chats(one, lora=[{"id": 0, "scale": 1}])
+    assert one.server.files == {}
+
+
 def test_one_salts_file_is_not_restored_for_another(visitor_on):
     one = visitor_on(files={}, settings=NO_WARMING)
     two_chats(one, cache_salt="mine")

@@ -198,6 +198,25 @@ def test_warming_goes_on_only_if_a_later_conversation_keeps_its_place(
     assert bool(agent.model.warmed) == goes_on
 
 
+def test_warming_gives_way_to_a_task_that_began_earlier_and_ends_later(agent_on):
+    agent = agent_on(abilities=PERSONAL)
+    other = agent.another(messages=[Message("user", ("Sage?",))])
+    agent.messages.append(Message("user", ("Tea?",)))
+    complete = agent.model.complete
+
+    async def overtaken(request):
+        agent.model.complete = complete
+        await agent.astep(thought("Mint.") + PAGE)
+        agent.model.script.append(brew("sage"))
+        async for piece in complete(request):
+            yield piece
+
+    agent.model.complete = overtaken
+    other.step()
+    agent.wait(seconds=10 * A_WHILE)  # the first plan probes the template
+    assert not agent.model.warmed
+
+
 def test_warming_does_not_take_the_only_cache_from_a_task_in_progress(agent_on):
     agent = agent_on(abilities=ONE_PROMPT)
     slices_begun = interrupt(agent)
