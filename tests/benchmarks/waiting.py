@@ -160,6 +160,7 @@ def two_conversations(one):
     shared = prose("both", 1000)
     older = [{"role": "system", "content": shared}, user(prose(10, 20))]
     older = one.send(None, older, calls=True, **fields)
+    older[-1]["reasoning_content"] = prose("thoughts", 2500)  # so that warming shortens it much
     call = older[-1]["tool_calls"][0]["id"]
     page = {"role": "tool", "tool_call_id": call, "content": prose("page", 300)}
     one.send(None, [*older, page], **fields)

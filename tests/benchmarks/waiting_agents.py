@@ -1,6 +1,6 @@
 """The tokens that the real Claude Code and opencode wait for, in six sessions in three projects.
 
-python -m tests.benchmarks.waiting_agents [--agent claude ...] [--template FILE]
+python -m tests.benchmarks.waiting_agents [--agent claude ...]
 
 Each agent runs in the sandbox, through callwright, on the hybrid toy model. The toy answers at
 once, so a session is its first request and any request for a title. The same requests then go to
@@ -65,11 +65,11 @@ def make_project(name):
     return folder
 
 
-def run_sessions(agent, program, model, flags):
+def run_sessions(agent, program, model):
     """In the sandbox. Gives each session's requests, and the tokens that were read for them."""
     folders = {name: make_project(name) for name in PROJECTS}
     requests, sessions = [], []
-    with ToyServer(model, *flags, program=program) as server:
+    with ToyServer(model, program=program) as server:
         settings = Settings(backend=server.url)
         with in_thread(recording(create_app(settings), requests), settings.port, lifespan="on"):
             for project, question in SESSIONS:
@@ -88,8 +88,8 @@ def run_sessions(agent, program, model, flags):
     return sessions
 
 
-def send_again(sessions, memory, route, flags):
-    with user_of(route, ToyServer(toys.toy_file(memory), *flags)) as one:
+def send_again(sessions, memory, route):
+    with user_of(route, ToyServer(toys.toy_file(memory))) as one:
         for requests, _ in sessions:
             before = one.server.tokens_read()
             for path, body in requests:
@@ -98,14 +98,14 @@ def send_again(sessions, memory, route, flags):
             yield one.server.tokens_read() - before
 
 
-def measure(agent, flags):
+def measure(agent):
     with tempfile.TemporaryDirectory() as folder:
         hybrid = toys.toy_file("hybrid")
-        sessions = sealed(Path(folder), run_sessions, agent, llama_cpp.server(), hybrid, flags)
+        sessions = sealed(Path(folder), run_sessions, agent, llama_cpp.server(), hybrid)
     return {
-        "Full attention, own route": list(send_again(sessions, "full", "own route", flags)),
-        "Full attention, callwright": list(send_again(sessions, "full", "callwright", flags)),
-        "Hybrid, own route": list(send_again(sessions, "hybrid", "own route", flags)),
+        "Full attention, own route": list(send_again(sessions, "full", "own route")),
+        "Full attention, callwright": list(send_again(sessions, "full", "callwright")),
+        "Hybrid, own route": list(send_again(sessions, "hybrid", "own route")),
         "Hybrid, callwright": [tokens for _, tokens in sessions],
     }
 
@@ -113,13 +113,11 @@ def measure(agent, flags):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agent", nargs="+", choices=AGENTS, default=AGENTS)
-    parser.add_argument("--template", type=Path, help="one in ChatML, in place of the toys' own")
     args = parser.parse_args()
-    flags = ["--chat-template-file", args.template.resolve()] if args.template else []
     programs.install()
     worst = 0
     for name in args.agent:
-        waited = measure(AGENTS[name], flags)
+        waited = measure(AGENTS[name])
         print(f"\n| {name} |", " | ".join(project for project, _ in SESSIONS), "|")
         print("|---" * (len(SESSIONS) + 1) + "|")
         for row, counts in waited.items():
