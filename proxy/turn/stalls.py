@@ -19,8 +19,8 @@ from proxy.turn.outcome import Outcome, StopCause
 from proxy.turn.steps import BuildPrompt, Note, Plan, Read, Send, continued
 
 _REMARK = (
-    "[You have made this call at least {times} times, and the result was the same each time."
-    " Unless you are waiting for a change, do something else, or tell the user what is in the way.]"
+    "[This call has given the same result at least {times} times."
+    " If you are waiting for it to change, call it again. If not, try something else.]"
 )
 
 
