@@ -68,12 +68,14 @@ class _Pairing:
         with_id = {at: result for at, result in results.items() if result.call_id}
         matcher.pair(with_id, lambda call_id, tool: (call_id, tool))
         matcher.pair(with_id, lambda call_id, tool: call_id)
-        # An id that names no call tells nothing if the calls have none. Else it is another call's.
+        # An id that names no call tells nothing if the calls have none, or if each call has one
+        # such result, as from a client with ids of its own. Else it is another call's.
         known = {call.id for call in calls}
+        ids_are_foreign = "" in known or (not matcher.answered and len(results) == len(calls))
         without_id = {
             at: result
             for at, result in results.items()
-            if not result.call_id or ("" in known and not self._is_known(result.call_id, known))
+            if not result.call_id or (ids_are_foreign and not self._is_known(result.call_id, known))
         }
         matcher.pair(without_id, lambda call_id, tool: tool)
         nameless = {at: result for at, result in without_id.items() if not result.name}

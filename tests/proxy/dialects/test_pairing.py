@@ -40,6 +40,7 @@ def pairs(*messages):
         [reply("1:f:a", "2:f:b"), result("B"), result("A", "1")],
         [reply(":f:a", ":f:b"), result("A"), result("B")],
         [reply(":f:a", ":f:b"), result("A", "x"), result("B", "y")],
+        [reply("1:f:a", "2:f:b"), result("A", "x"), result("B", "y")],
         [reply(":f:a", ":g:b"), result("B", name="g"), result("A", name="f")],
         [reply(":f:a", ":g:b"), result("B"), result("A", name="f")],
         [reply("0:f:a", "0:f:b"), result("A", "0"), result("B", "0")],
@@ -62,7 +63,8 @@ def test_a_missing_result_shifts_no_other():
     "history",
     [
         [result("X", "1")],
-        [reply("1:f:a"), result("X", "9")],
+        [reply("1:f:a", "2:f:b"), result("X", "9")],
+        [reply("1:f:a", "2:f:b"), result("A", "1"), result("X", "9")],
         [reply(":f:a"), result("X", name="g")],
         [reply("1:f:a", "2:f:b"), result("A", "1"), result("X", "1")],
         [reply("1:f:a"), ASK, reply(":f:b"), result("X", "1")],
