@@ -177,3 +177,14 @@ def schemas(draw, depth=2):
 @given(st.sampled_from(list(NOTATIONS)), schemas(), schemas())
 def test_no_schema_loses_anything(name, first, second):
     assert lost(partial(prompt_with, NOTATIONS[name]), fields(Wa=first, type=second)) == []
+
+
+def test_a_name_is_not_taken_for_shown_because_it_is_listed_as_required():
+    source = notation("{{ key if key != 'title' }}: {{ p.type }} {{ p.description }}")
+    assert '{"title": {"type": "string"}}' in prompt_with(source, fields(title=typed("string")))
+
+
+def test_short_names_that_are_shown_are_not_taken_for_hidden_by_their_blanks():
+    source = notation("{{ key if key | length < 8 else 'a' }}: {{ p.type }} {{ p.description }}")
+    schema = fields(a=typed("string"))
+    assert prompt_with(source, schema) == raw_prompt_with(source, schema)
