@@ -48,6 +48,11 @@ class EnvelopeReader:
             raise Mismatch("the call names no tool")
         if not (self._trusted or self._has_arguments):
             raise Mismatch("the call has no arguments")
+        call = self._call
+        is_schema = call.has("type") and call.has("properties") and not call.declares("properties")
+        if is_schema and not self._trusted:
+            call.is_data = True
+            raise Mismatch("the arguments are a schema")
         for key, value in self._beside.items():
             if self._may_be_argument(key, value):
                 self._call.blame(key)
@@ -81,10 +86,12 @@ class EnvelopeReader:
             yield from read_object(self._cursor, call)
         elif key in (syntax.name_key, "name"):
             yield from self._name()
-        elif self._trusted or call.name or self._is_bookkeeping(key):
+        elif self._trusted or self._is_bookkeeping(key):
             yield from self._other(key)
-        else:  # a JSON answer must not be held back to its end
-            raise Mismatch
+        else:
+            call.is_data = True
+            call.blame(key)
+            raise Mismatch(f"{key!r} stands outside the arguments")
 
     def _name(self) -> Reader[None]:
         call = self._call

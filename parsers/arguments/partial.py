@@ -37,6 +37,7 @@ class PartialCall(Listener):
         self.has_own_header = True  # the model can go on from `arguments_at` in the format's syntax
         self.begun = False  # the text has shown enough to be a call, whole or not
         self.announced = False
+        self.is_data = False  # it has what no call has, as the definition of a tool does
         self._emit = emit
         self._parts: list[str] = []
         self._sent = 0  # how many of the parts have gone out as fragments

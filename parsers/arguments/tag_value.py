@@ -140,8 +140,10 @@ class TagValue:
 
     def read(self, sink: Sink) -> Reader[None]:
         """Hand the value to `sink`, without exactly the format's padding."""
-        cursor, until = self._cursor, self._markers()
-        yield from cursor.take(_trailing_space(self._syntax.open))
+        cursor, padding = self._cursor, _trailing_space(self._syntax.open)
+        if "\r" in (yield from cursor.take(padding, padding.replace("\n", "\r\n"))):
+            self._padding = self._padding.replace("\n", "\r\n")
+        until = self._markers()
         start = self._sent = cursor.tell()
 
         def send(text: str) -> None:

@@ -13,7 +13,7 @@ that was only quoted.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parsers.damage.closers import skip_scraps
@@ -111,29 +111,42 @@ def _size(source: Source, failure: Failure, text: str) -> Reader[tuple[int | Non
     """The call's length in `text`, if it ends, and the whole call that it broke off for."""
     shape, call = failure.shape, failure.call
     read = failure.offset - call.start
-    size = call_end(text, shape, call.name)
+    size = _call_end(text, shape, call.name)
     if size is not None and read >= len(text) and call.open_string is not None:
         # A value is still open at the reply's end, so a call after `size` may be in it.
         return (None if any(names_in(text[size:], source.names)) else size), None
-    if size is not None and size > read:
-        return size, None
     for opener in source.grammar.triggers:
         at = text.find(opener, max(read - len(opener) + 1, 1), read + _MAX_STUMP)
-        is_one_call = len(list(names_in(text[:at], source.names))) <= 1
-        if at > 0 and is_one_call and (size is None or not text[size:at].strip()):
+        is_past_end = size is not None and read < size <= at
+        if at > 0 and not is_past_end and _may_break_off(text, at, size, source.names):
             source.cursor.seek(call.start + at)
             if following := (yield from peek_call(source)):
                 return at, following
-    return size or section_end(text, shape), None
+    return size or _section_end(text, shape), None
 
 
-def call_end(text: str, shape: Shape, name: str) -> int | None:
+def _may_break_off(text: str, at: int, size: int | None, names: Sequence[str]) -> bool:
+    """Whether the opener `at` interrupts a call that would end at `size`, as no part of it."""
+    if len(list(names_in(text[:at], names))) > 1:
+        return False
+    if size is None or size <= at:
+        return not text[size or at : at].strip()
+    # The brackets that would end it are the next call's.
+    return text[size - 1] in "})" and not re.search(r"[{(]", text[:at])
+
+
+def closed_at(text: str, shape: Shape, name: str) -> int | None:
+    """The end of the calls with which `text` begins."""
+    return _section_end(text, shape) or _call_end(text, shape, name)
+
+
+def _call_end(text: str, shape: Shape, name: str) -> int | None:
     """The end of the call with which `text` begins, by its own markers or else its brackets."""
     ends = (_matching_end(text, pair) for pair in _call_pairs(shape, name))
     return next(filter(None, ends), None)
 
 
-def section_end(text: str, shape: Shape) -> int | None:
+def _section_end(text: str, shape: Shape) -> int | None:
     closers = [piece.strip() for piece in shape.split(shape.section.close) if is_markup(piece)]
     return _matching_end(text, Span(trigger(shape.section.open), closers[-1])) if closers else None
 

@@ -102,6 +102,9 @@ class Judge:
             cursor.seek(failure.offset)
             cursor.go_back(start)
             return False
+        is_empty_section = not (failure or reader.count)
+        if is_empty_section and not is_scraps((yield from cursor.line(MAX_HEADER))):
+            return False
         held.release()
         yield from extent.read_on(self._source, reader, failure, emit)
         return True
@@ -135,9 +138,7 @@ class Judge:
         if not marker:
             return False
         is_stop = marker in source.grammar.format.stops
-        is_in_place = not (yield from self._markdown.quotes()) and (
-            yield from self._stands_as_boundary(marker)
-        )
+        is_in_place = yield from self._stands_as_boundary(marker)
         if not is_in_place and not (is_stop and (yield from cursor.at_input_end())):
             return False
         if not is_stop or (is_in_place and (yield from cursor.peek())):
@@ -148,19 +149,28 @@ class Judge:
     def _stands_as_boundary(self, marker: str) -> Reader[bool]:
         """Whether a marker stands as a template would write it, and not as a word."""
         source, markdown = self._source, self._markdown
-        is_after_call = source.output.called and not source.output.in_prose
-        is_whole_header = marker in self._cursor.stops and not MARKER.fullmatch(marker)
-        if is_after_call or is_whole_header:
-            return True
-        if markdown.follows_a_space:
+        is_header = marker in source.grammar.headers
+        # Templates set a header straight after the answer, though that may end in a block quote.
+        is_glued = is_header and markdown.is_glued and not markdown.in_fence
+        if (yield from (markdown.span_closes() if is_glued else markdown.quotes())):
             return False
+        is_after_call = source.output.called and not source.output.in_prose
+        if is_after_call or (marker in self._cursor.stops and not MARKER.fullmatch(marker)):
+            return True
         rest = yield from self._cursor.line(MAX_HEADER)
+        if markdown.follows_a_space:
+            return is_header and rest[:1].isalnum() and (yield from self._call_comes())
+        if (
+            markdown.starts_line
+            and not rest.startswith(" ")
+            and (is_header or source.output.called)
+        ):
+            return True
         if marker not in self._cursor.stops:  # it opens a result
-            return markdown.starts_line and not rest.startswith(" ")
+            return False
         if markdown.follows_a_sentence or not rest.strip() or MARKER.match(rest.lstrip()):
             return True
-        is_header = marker in source.grammar.format.turn_headers
-        return is_header and (markdown.starts_line or (yield from self._call_comes()))
+        return is_header and (yield from self._call_comes())
 
     def _call_comes(self) -> Reader[bool]:
         """Whether an opener and an offered name are still to come. Consumes nothing."""
@@ -191,13 +201,14 @@ class Judge:
                 break
             failure = yield from reader.next()
             end = end if failure else cursor.tell()
-        if not reader.count:
+        if failure and not reader.count:
             if not cursor.go_back(start):
                 return True
-            text = yield from self._paragraph(start)
-            size = extent.section_end(text, reader.shape) or extent.call_end(text, reader.shape, "")
-            unclosed = text[: end - start].partition("`")[0] if "```" not in text else text
-            end = start + (size or max(len(unclosed), len(reader.shape.trigger)))
+            text = markdown.within_span((yield from self._paragraph(start)))
+            size = None
+            if failure.call.begun or failure.call.has_arguments:
+                size = extent.closed_at(text, reader.shape, failure.call.name)
+            end = start + (size or max(len(text[: end - start]), len(reader.shape.trigger)))
         cursor.seek(end)
         if not (yield from markdown.quotes()):
             cursor.seek(start)
@@ -226,7 +237,7 @@ class Judge:
             cursor.go_back(start)
         else:
             text = yield from self._paragraph(start)
-        size = extent.section_end(text, shape) or extent.call_end(text, shape, call.name)
+        size = extent.closed_at(text, shape, call.name)
         if size is None:
             return (yield from self._is_left_open(failure, text))
         cursor.seek(start + size)
@@ -334,6 +345,8 @@ class Judge:
             failure = yield from reader.next()
         if failure:
             cursor.seek(failure.offset)
+            if failure.call.is_data and not (self._source.forced or held.released):
+                return False
             is_cut = (reader.count or failure.call.is_under_way) and (yield from cursor.at_cut())
             if is_cut and reader.count and reader.shape.section.close and not held.released:
                 # With no marker and no closing bracket, nothing shows that a list was one of calls.
@@ -357,7 +370,7 @@ class Judge:
             for wrapper in reversed(wrappers):
                 is_open = not (yield from self._close_wrapper(wrapper))
             if (yield from (cursor.at_end() if is_open else source.at_end())):
-                if is_open and cursor.cut and not held.has_cut:  # prose may have been to come
+                if cursor.cut and not held.has_cut:  # prose may have been to come
                     return False
                 held.release()
                 return True

@@ -152,9 +152,12 @@ class CallReader:
     def _is_word_between_markers(self, call: PartialCall) -> Reader[bool]:
         """In prose, `<tool_call>and</tool_call>` is no call to a tool that nobody offered."""
         source = self._source
-        if call.has_arguments or call.name in source.tools or not source.tools:
+        if call.name in source.tools or not source.tools:
             return False
-        return source.output.in_prose or (yield from self._cursor.line(1)) not in "<["
+        goes_on = (yield from self._cursor.line(1)) not in "<[],"
+        if call.has_arguments:
+            return goes_on and not source.markdown.starts_line
+        return goes_on or source.output.in_prose
 
     def _header(self) -> Reader[_CallHeader]:
         """After a Mismatch the cursor is as far as any spelling was matched."""

@@ -95,8 +95,13 @@ class Grammar:
         return _longest_first(set(self.format.noise) - set(self.idle_openers))
 
     @cached_property
+    def headers(self) -> tuple[str, ...]:
+        headers = self.format.turn_headers
+        return (*headers, *(header.replace("\n", "\r\n") for header in headers))
+
+    @cached_property
     def stops(self) -> tuple[str, ...]:
-        return _longest_first((*self.format.stops, *self.format.turn_headers))
+        return _longest_first((*self.format.stops, *self.headers))
 
     @cached_property
     def content(self) -> tuple[str, ...]:

@@ -14,9 +14,11 @@ _LOOK_AHEAD = 512  # for the end of a code span or of a table's cell
 _LINE_ENDS = 80  # characters at either end of a long line, which decide what kind of line it is
 _CODE_INDENT = 4
 _MARGIN = r"(?:[ \t>]|[-*+] |\d+[.)] )*"
-_LEADING_FENCE = re.compile(rf"({_MARGIN})(`{{3,}}|~{{3,}})(.*)")
+_LEADING_FENCE = re.compile(rf"({_MARGIN})(`{{3,}}|~{{3,}}(?![~^]))(.*)")
 _TRAILING_FENCE = re.compile(r"([^`])(`{3,})(\w*)\s*$")
 _QUOTED_LINE = re.compile(r"(?:[ \t]|[-*+] |\d+[.)] )*>")
+_LIST_ITEM = re.compile(r"[ \t]*(?:[-*+]|\d+[.)]) ")
+_INVISIBLE = re.compile("[\u061c\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff\xa0]")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ \t|:\r-]+")
 _CELL_END = re.compile(r"(?<!<)\|(?!>)")
 _BACKTICKS = re.compile(r"`+")
@@ -69,7 +71,8 @@ class Markdown:
         self._line = ""  # so far
         self._span = ""  # the backticks of the code span that is open
         self._in_table = False
-        self._has_prose = False
+        self._after_fence = False
+        self._may_lead_to_code = False  # the last line of text is no list item, which indents
         self._may_indent = False  # an indented line would be code here
         self._open_tags: dict[str, int] = {}
         self._offset = self._cursor.tell()
@@ -91,10 +94,10 @@ class Markdown:
     def pass_over(self) -> None:
         """What lies between the last offset reached and the cursor was markup, not text."""
         self._offset = self._cursor.tell()
-        self._line, self._may_indent = "", False
+        self._line, self._may_indent, self._after_fence = "", False, False
 
     def _extend_line(self, text: str) -> None:
-        line = self._line + text
+        line = self._line + _INVISIBLE.sub("", text)
         self._line = line[:_LINE_ENDS] + line[_LINE_ENDS:][-_LINE_ENDS:]
         if self._fences or self._fences_here():
             self._span = ""
@@ -106,13 +109,18 @@ class Markdown:
                 self._span = ""
 
     def _end_line(self) -> None:
-        line = self._line
+        line, was_fenced = self._line, bool(self._fences)
         self._fences = _fences_after(self._fences, line, whole=True)
         if not line.strip():
-            self._span, self._in_table, self._may_indent = "", False, self._has_prose
+            self._span, self._in_table, self._may_indent = "", False, self._may_lead_to_code
+            self._fences = tuple(fence for fence in self._fences if ">" not in fence.margin)
         else:
-            self._has_prose, self._may_indent = True, self._is_indented()
+            self._may_lead_to_code, self._may_indent = (
+                not _LIST_ITEM.match(line),
+                self._is_indented(),
+            )
             self._in_table |= bool(_TABLE_RULE.fullmatch(line))
+            self._after_fence = was_fenced and not self._fences
         self._line = ""
 
     def _fences_here(self) -> tuple[_Fence, ...]:
@@ -121,8 +129,11 @@ class Markdown:
     def _is_indented(self) -> bool:
         return self._may_indent and self._line.startswith(("\t", " " * _CODE_INDENT))
 
-    def _html_closers(self) -> list[str]:
-        return [closer for closer in ("</code>", "</pre>") if self.has_opened(closer)]
+    def _awaited(self) -> list[str]:
+        """What would show, right after a call, that it is enclosed."""
+        closers = list(filter(self.has_opened, ("</code>", "</pre>", "</blockquote>")))
+        # A bare fence inside another seems to close that, and its own closer to open a third.
+        return [*closers, "```\n", "```\r"] if self._after_fence else closers
 
     def _is_row(self) -> bool:
         return self._line.lstrip().startswith("|") or (self._in_table and "|" in self._line)
@@ -148,6 +159,10 @@ class Markdown:
         return self._line.endswith(" ") and not self.starts_line
 
     @property
+    def is_glued(self) -> bool:
+        return bool(self._line[-1:].strip(" \t>`|"))
+
+    @property
     def follows_a_word(self) -> bool:
         return self._line[-1:].isalnum()
 
@@ -168,18 +183,14 @@ class Markdown:
     def may_be_quoted(self) -> bool:
         in_span = bool(self._span) or self._line.endswith("`")
         return (
-            in_span
-            or bool(self._html_closers())
-            or self._in_table
-            or self._is_row()
-            or self.is_quoted
+            in_span or bool(self._awaited()) or self._in_table or self._is_row() or self.is_quoted
         )
 
     def quotes(self) -> Reader[bool]:
         """Whether the text from the place to the cursor is quoted. Consumes nothing."""
         if self.is_quoted or (yield from self.span_closes()):
             return True
-        if (closers := self._html_closers()) and (yield from self._cursor.comes(*closers)):
+        if (closers := self._awaited()) and (yield from self._cursor.comes(*closers)):
             return True
         if self._in_table or self._is_row():
             return bool(_CELL_END.search((yield from self._cursor.line(_LOOK_AHEAD))))
@@ -194,6 +205,11 @@ class Markdown:
             return False
         ahead = yield from cursor.preview(markers("\n\n"), _LOOK_AHEAD)
         return _BACKTICKS.findall(ahead).count(self._span) % 2 == 1
+
+    def within_span(self, text: str) -> str:
+        """As much of `text`, which begins at the place, as is in the code span that is open."""
+        ends = (run.start() for run in _BACKTICKS.finditer(text) if run.group() == self._span)
+        return text[: next(ends, None)]
 
     def has_opened(self, closer: str) -> bool:
         """Whether `closer` ends an element that the text itself began."""

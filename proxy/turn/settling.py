@@ -88,6 +88,10 @@ class Settling:
             if is_new and missing[call.name] > 0 and call.name in self._turn.tools:
                 missing[call.name] -= 1
                 yield from self._named(replace(call, arguments_at=0), instead_of=damaged)
+        if names := ", ".join(+missing):
+            yield from Note(
+                "dropped", f"a damaged call named {names}, which the model did not call"
+            )
 
     def _ask(self, opened: str, count: int = 1, retry: int = 0) -> Plan[list[Call | DamagedCall]]:
         """The next calls after `opened`, which holds those that have passed."""

@@ -1,5 +1,6 @@
 """Each kind of damage and its look-alikes, in every preset, against a model that can go on."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -183,7 +184,20 @@ def test_a_fence_that_holds_fences_quotes_to_its_own_end():
 
 
 @pytest.mark.parametrize(
-    "prose", ["Press ` once.", "Run `ls`", "| a | b |", "> Tea.\n", "a | b\n-|-\n"]
+    "prose",
+    [
+        "Press ` once.",
+        "Run `ls`",
+        "I use `<tool_call>` now.\n",
+        "> On <tool_call> tags\n",
+        "1. Ring:\n\n    ",
+        "> ```\n> ls\n\n",
+        "a / b\n  ~~~~^~~\n",
+        "```\nls\n```\n",
+        "| a | b |",
+        "> Tea.\n",
+        "a | b\n-|-\n",
+    ],
 )
 def test_a_call_beside_what_quotes_is_meant(prose):
     assert read_any_split("hermes", prose + hermes("ring")) == Reply(prose.strip(), [("ring", {})])
@@ -200,6 +214,10 @@ def test_a_call_beside_what_quotes_is_meant(prose):
         ("hermes", f"So:\n<pre>\n{hermes(*REMOVE)}\n</pre>"),
         ("hermes", f"So: <code>{hermes(*REMOVE)}</code>"),
         ("hermes", "The marker is <tool_call>"),
+        ("hermes", f"The shape is {hermes('NAME', {'KEY': 1})} with your own names."),
+        ("hermes", f"So:\n```markdown\n# Use\n\n```\n{hermes(*REMOVE)}\n```\n\nDone.\n```"),
+        ("hermes", f"مثال:\n\u200f> {hermes(*REMOVE)}"),
+        ("generic", "Calls go in <tool_call></tool_call> XML tags."),
     ],
 )
 def test_an_outline_of_a_call_is_text(name, text):
@@ -215,3 +233,49 @@ def test_a_header_of_one_marker_amid_words_ends_the_reply_only_before_a_call():
 def test_another_familys_call_as_a_whole_final_message():
     fmt = PRESETS["gpt-oss"]
     assert outcome(fmt, intent.as_answer(fmt, hermes(*RUN))) == ("", [RUN], 1)
+
+
+@pytest.mark.parametrize("name", ["hermes", "llama3", "glm-4.7"])
+@pytest.mark.parametrize("wrapper", ["{}", "```json\n{}\n```", "[{}]"])
+def test_json_that_only_describes_a_tool_or_a_call_is_text(name, wrapper):
+    function = OFFERED[1]["function"]
+    record = {"name": "remove", "arguments": REMOVE[1], "result": "ok"}
+    undescribed = {"name": "remove", "parameters": function["parameters"]}
+    for value in (OFFERED[1], function, record, undescribed):
+        text = wrapper.format(json.dumps(value))
+        assert outcome(PRESETS[name], text, written(PRESETS[name], REMOVE)) == (text, [], 1)
+
+
+def test_a_fenced_call_at_the_token_limit_may_have_been_an_example():
+    text = f"```\n{hermes('ring')}\n```"
+    assert read_any_split("hermes", text, reason="length") == Reply(text)
+
+
+@pytest.mark.parametrize(
+    ("said", "header"),
+    [
+        ("> note", "<|im_start|>user\n"),
+        ("Ready?", "\r\n<|im_start|>user\r\n"),
+        ("Ready?", " [INST]"),
+    ],
+)
+def test_a_made_up_turn_is_cut_however_it_is_set(said, header):
+    fmt = replace(PRESETS["hermes"], turn_headers=("<|im_start|>user\n", "[INST]"))
+    reply = read_any_split(fmt, f"{said}{header}Ring.\n{hermes('ring')}")
+    assert (reply.text.strip(), reply.calls) == (said, [])
+
+
+def test_a_result_that_follows_prose_ends_the_reply():
+    call = written(PRESETS["gemma-4"], ("ring", {}))
+    reply = read_any_split("gemma-4", f"{call}Waiting.\n<|tool_response>response:ring{{}}\n{call}")
+    assert reply == Reply("Waiting.", [("ring", {})])
+
+
+def test_a_call_that_is_begun_again_inside_its_name():
+    fmt = PRESETS["gemma-4"]
+    assert outcome(fmt, "<|tool_call>call:ru\n" + written(fmt, RUN)) == ("", [RUN], 1)
+
+
+def test_crlf_is_the_padding_where_the_markup_has_it():
+    fmt = PRESETS["qwen3-coder"]
+    assert outcome(fmt, written(fmt, RUN).replace("\n", "\r\n")) == ("", [RUN], 1)
