@@ -127,7 +127,7 @@ def _words(schema: SchemaObject, render: ToolRenderer) -> Counter[str]:
 
 
 def _marked(node: SchemaObject, numbers: Iterator[int]) -> SchemaObject:
-    """With a sentinel after its description, one type, and no list that shows a hidden name."""
+    """With a sentinel after its description, one type, and no marks that blanks would lose."""
     _retype(node, "string")
     if description := _description(node):
         node["description"] = f"{description[:_SAMPLE_SIZE]} Qz{next(numbers)}"

@@ -179,9 +179,11 @@ def test_no_schema_loses_anything(name, first, second):
     assert lost(partial(prompt_with, NOTATIONS[name]), fields(Wa=first, type=second)) == []
 
 
-def test_a_name_is_not_taken_for_shown_because_it_is_listed_as_required():
-    source = notation("{{ key if key != 'title' }}: {{ p.type }} {{ p.description }}")
-    assert '{"title": {"type": "string"}}' in prompt_with(source, fields(title=typed("string")))
+def test_a_name_is_not_taken_for_shown_because_others_are_marked_with_it():
+    mark = "{{ 'required' if key in schema.required }}"
+    source = notation("{{ key if key != 'required' }}: {{ p.type }} {{ p.description }} " + mark)
+    schema = fields(tea=typed("string"), required=typed("boolean"))
+    assert '{"required": {"type": "boolean"}}' in prompt_with(source, schema)
 
 
 def test_short_names_that_are_shown_are_not_taken_for_hidden_by_their_blanks():
