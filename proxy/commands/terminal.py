@@ -37,13 +37,24 @@ def tell(text: str) -> None:
     print("callwright:", visible(text), file=sys.stderr)
 
 
+def has_user() -> bool:
+    """Whether somebody is at a terminal, to read a question and answer it."""
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def wait_for_enter(purpose: str) -> None:
+    if has_user():
+        tell(f"press Enter to {purpose}")
+        sys.stdin.readline()
+
+
 def choose(subject: str, choices: Mapping[str, T]) -> T:
     """Each choice is under the flags that pick it. With nobody to ask, the error lists those."""
     if len(choices) == 1:
         return next(iter(choices.values()))
     listed = "".join(f"\n  {flags}" for flags in choices)
     undecided = ConfigError(f"there are several {subject}. Choose one by adding:{listed}")
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if not has_user():
         raise undecided
     numbered = {str(number): flags for number, flags in enumerate(choices, 1)}
     menu = "".join(f"\n  {number}. {flags}" for number, flags in numbered.items())

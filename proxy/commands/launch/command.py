@@ -9,19 +9,31 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from proxy.commands.launch.agents import AGENTS, Agent, AgentConnection, AgentSetup
-from proxy.commands.launch.proxy_client import address, ask_connection, find_proxy
-from proxy.commands.terminal import show, tell
+from proxy.commands.launch.proxy_client import (
+    RunningProxy,
+    address,
+    ask_connection,
+    find_proxy,
+    inspector_address,
+)
+from proxy.commands.terminal import has_user, show, tell, wait_for_enter
 from proxy.errors import ConfigError
 from proxy.settings import Settings
 from proxy.settings.values import AUTO_BACKEND
 
 _KEY_IN_A_SHELL = '"$CALLWRIGHT_API_KEY"'
 _KILLED_BY_SIGNAL = 128  # a shell adds the signal's number to this
+
+
+@dataclass(frozen=True)
+class _AgentExit:
+    status: int
+    was_signalled: bool  # the launcher was told to end, so it must not wait for anybody
 
 
 def run(
@@ -48,10 +60,25 @@ def run(
         flags = list(setup.flags)
         if chosen.local_flags:
             flags += chosen.local_flags(program, connection, Path(folder))
-        status = _run_agent([program, *flags, *arguments], setup)
+        page = inspector_address(proxy, connection.key) if settings.inspector else None
+        if page:
+            password = ", and its password is the API key" if settings.api_key else ""
+            tell(f"the inspector is at {page}{password}")
+            wait_for_enter(f"start {chosen.title}, which may clear the screen")
+        ended = _run_agent([program, *flags, *arguments], setup)
         if proxy.child:
-            proxy.child.keeps_log = status != 0
-        return status
+            proxy.child.keeps_log = ended.status != 0
+        if has_user() and not ended.was_signalled:
+            _take_leave(chosen, proxy, page)
+        return ended.status
+
+
+def _take_leave(agent: Agent, proxy: RunningProxy, page: str | None) -> None:
+    # Agents end by printing a command to resume with, which leads to their usual provider.
+    tell(f"to resume on this model, use `callwright launch {agent.command}`, not the bare command")
+    if page and proxy.child:
+        tell(f"the inspector is still at {page}")
+        wait_for_enter("end the proxy, which forgets its turns")
 
 
 def _setup(agent: Agent, connection: AgentConnection, arguments: list[str]) -> AgentSetup:
@@ -103,7 +130,7 @@ def _print_settings(
     show(" \\\n  ".join(lines))
 
 
-def _run_agent(command: list[str], setup: AgentSetup) -> int:
+def _run_agent(command: list[str], setup: AgentSetup) -> _AgentExit:
     inherited = {name: value for name, value in os.environ.items() if name not in setup.unset}
     with ExitStack() as handlers:
         # The terminal sends Ctrl-C to the agent too, where it often ends only the current step.
@@ -112,11 +139,17 @@ def _run_agent(command: list[str], setup: AgentSetup) -> int:
             process = subprocess.Popen(command, env=inherited | setup.variables)
         except OSError as error:
             raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from error
+        passed_on: list[int] = []
+
+        def pass_on(number: int) -> None:
+            passed_on.append(number)
+            process.send_signal(number)
+
         for ending in signal.Signals:
             if ending.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the latter
-                _handle(handlers, ending, process.send_signal)
+                _handle(handlers, ending, pass_on)
         status = process.wait()
-    return status if status >= 0 else _KILLED_BY_SIGNAL - status
+    return _AgentExit(status if status >= 0 else _KILLED_BY_SIGNAL - status, bool(passed_on))
 
 
 def _handle(handlers: ExitStack, number: int, action: Callable[[int], None]) -> None:

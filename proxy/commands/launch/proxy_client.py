@@ -16,6 +16,7 @@ from proxy.commands.launch.agents import AgentConnection
 from proxy.commands.launch.child_proxy import ChildProxy
 from proxy.commands.terminal import choose, tell
 from proxy.errors import ConfigError, NotFoundError, NotReadyError
+from proxy.server.access import INSPECTOR
 from proxy.settings import Settings, server_root
 from proxy.settings.values import reachable_host
 
@@ -119,6 +120,15 @@ def ask_connection(proxy: RunningProxy, settings: Settings) -> AgentConnection:
     sizes = [size for size in (model.get("context_length"), settings.context_size) if size]
     sees = "vision" in model.get("capabilities", ())
     return AgentConnection(proxy.url, key, model["id"], min(sizes, default=None), sees)
+
+
+def inspector_address(proxy: RunningProxy, key: str) -> str | None:
+    """None if it is off, as it may be on a proxy that was already running."""
+    try:
+        with _client(proxy.url, key, _PROBE_SECONDS) as client:
+            return proxy.url + INSPECTOR if client.get(INSPECTOR).is_success else None
+    except httpx.HTTPError as error:
+        raise _explained(error, proxy.url) from error
 
 
 def _await_model(client: httpx.Client, proxy: RunningProxy, settings: Settings) -> dict[str, Any]:

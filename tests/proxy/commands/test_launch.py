@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import re
 import shlex
 import signal
@@ -119,6 +120,49 @@ def test_a_port_that_another_program_holds_is_named(programs, stack, capsys):
     taken = backend.rpartition(":")[2]
     assert status("launch", "claude", "--backend", backend, "--port", taken) == 2
     assert f"port {taken}: Address already in use" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_running_proxy_s_inspector_is_named_if_it_is_on(proxy, launch, capsys, is_on):
+    url = proxy(inspector=is_on, api_key="secret").url
+    launch("claude", "--url", url, "--api-key", "secret", "--inspector")
+    assert (f"the inspector is at {url}/inspector" in capsys.readouterr().err) == is_on
+
+
+@pytest.mark.parametrize("is_terminated", [False, True])
+def test_at_a_terminal_the_inspector_waits_for_its_user(programs, stack, is_terminated):
+    programs("echo started; kill $PPID; read line" if is_terminated else "echo started")
+    backend = stack.enter_context(in_thread(FakeServer()))
+    ours, theirs = pty.openpty()
+    launcher = subprocess.Popen(
+        [sys.executable, "-m", "proxy", "launch", "--inspector", "claude", "--backend", backend],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        cwd=ROOT,
+    )
+    stack.callback(launcher.kill)
+    os.close(theirs)
+    terminal = stack.enter_context(os.fdopen(ours))
+
+    def shown_until(words):
+        text = ""
+        while words not in text:
+            text += next(terminal)
+        return text
+
+    page = re.search(r"inspector is at (\S+)", shown_until("press Enter to start"))[1]
+    assert answers(page)
+    os.write(ours, b"\n")
+    if is_terminated:
+        assert launcher.wait(30) == 128 + signal.SIGTERM
+        return
+    shown = shown_until("press Enter to end")
+    assert shown.index("started") < shown.index("callwright launch claude") < shown.index(page)
+    assert answers(page)
+    os.write(ours, b"\n")
+    assert launcher.wait(30) == 0
+    assert not answers(page)
 
 
 def test_its_own_proxy_outlives_ctrl_c_but_not_the_launcher(programs, stack, tmp_path):
