@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from pydantic import (
     AliasChoices,
@@ -148,7 +148,7 @@ class SharedFields(Fields):
     safety_identifier: Any = ""
     metadata: Any = None
     store: bool = True
-    reasoning_format: Literal["none", "auto", "deepseek", "deepseek-legacy"] | None = None
+    reasoning_format: Any = None  # hosted services have words of their own, such as `parsed`
 
     def shared(self, messages: Iterable[Message], effort: str, notes: Notes) -> Conversation:
         """What every dialect says alike. `effort` is the level that its own field names."""

@@ -52,8 +52,9 @@ def test_reasoning_may_stay_in_the_text_and_comes_back_as_reasoning(proxy, strea
     assert prompts[0] == prompts[1]
 
 
-def test_other_reasoning_formats_keep_it_apart(proxy):
-    answer = proxy(THOUGHT, server=THINKER).chat(reasoning_format="deepseek")
+@pytest.mark.parametrize("word", ["deepseek", "parsed", "hidden"])
+def test_other_reasoning_formats_keep_it_apart(proxy, word):
+    answer = proxy(THOUGHT, server=THINKER).chat(reasoning_format=word)
     assert answer == Answer("Hello.", finish="stop", reasoning="Hm.")
 
 
