@@ -198,7 +198,14 @@ class _Driver:
             options = {**dict(request.abilities.no_empty_reply), **request.options}
             request = replace(request, options=options)
         first_step, tokens_before = len(self._trace.steps), self.meter.tokens
-        cut = await self._complete(step.purpose, request, self.meter, consume, gate.written)
+        chars_before = self.meter.chars
+        try:
+            cut = await self._complete(step.purpose, request, self.meter, consume, gate.written)
+        except CallwrightError as error:
+            if step.fallback is None or self.meter.chars > chars_before:
+                raise
+            self._trace.note("rejected", f"the model could not go on: {error.message}")
+            return step.fallback
         await self._deliver(gate.finish(cut=cut))
         for record in self._trace.steps[first_step : first_step + 1]:
             record.spans = gate.spans()

@@ -10,7 +10,7 @@ from dataclasses import replace
 from parsers import Call, Reasoning, Text
 from parsers.phases import enter_answer
 from proxy.conversation import Conversation
-from proxy.errors import CallwrightError
+from proxy.errors import CallwrightError, RefusedError
 from proxy.events import ScoredText
 from proxy.turn.job import Turn
 from proxy.turn.logprobs import scored
@@ -32,7 +32,10 @@ def past_stall(turn: Turn, outcome: Outcome) -> Plan[Outcome]:
         return outcome
     start = outcome.after_reasoning(turn.format)
     step = Read(turn, "go on", start, reasoning_budget=0, after_reasoning=True, must_write=True)
-    outcome = yield from step
+    try:
+        outcome = yield from step
+    except RefusedError:  # the server may be set up so that it cannot hold back the end
+        outcome = yield from replace(step, must_write=False)
     if outcome.ending is not StopCause.REASONING_CUT:
         return outcome
     start = continued(start, enter_answer(turn.format, start.text))  # it began to reason again
@@ -74,6 +77,7 @@ def _break_silence(turn: Turn, silent: Outcome) -> Plan[Outcome]:
             after_reasoning=True,
             must_write=True,
             retry=int(would_end_again),
+            fallback=silent,
         )
     )
 

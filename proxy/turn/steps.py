@@ -46,6 +46,7 @@ class Read(Step[Outcome]):
     until_answer: bool = False  # only the reasoning is wanted
     must_write: bool = False  # the server is to hold back the end of the turn, if it can
     retry: int = 0  # above 0 it is sampled anew, to come out differently
+    fallback: Outcome | None = None  # what stands if the server fails before its first token
 
 
 @dataclass(frozen=True)

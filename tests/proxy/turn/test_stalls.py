@@ -60,6 +60,22 @@ def test_the_server_holds_back_the_end_only_in_the_continuation(proxy, kind, opt
     assert 'kind="empty_reply_continued"} 1.0' in client.get("/metrics").text
 
 
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_continuation_that_fails_leaves_what_the_server_gave(proxy, status, stream):
+    client = proxy("<think>Hm.</think>", Reply("no", status=status))
+    answer = client.chat(stream=stream)
+    assert (answer.reasoning, answer.text, answer.finish) == ("Hm.", "", "stop")
+    assert len(client.backend.seen) == 2
+
+
+def test_cut_reasoning_gets_its_answer_from_a_server_that_will_not_hold_back_the_end(proxy):
+    refusal = Reply("min_tokens is not supported", status=400)
+    thought = "<think>" + "Hm, tea. " * 50
+    client = proxy(thought, refusal, "Tea.", kind="vllm", server={"template": THINKING_TEMPLATE})
+    assert client.chat(thinking_token_budget=5).text == "Tea."
+    assert ["min_tokens" in seen.body for seen in client.backend.seen] == [False, True, False]
+
+
 @pytest.mark.parametrize("name", [name for name, fmt in PRESETS.items() if fmt.reasoning])
 def test_after_closed_reasoning_the_model_may_still_call(name):
     fmt = PRESETS[name]
