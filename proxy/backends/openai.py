@@ -1,5 +1,6 @@
 """Servers with `POST /v1/completions`: any such server, KoboldCpp and TabbyAPI."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePath
@@ -60,7 +61,10 @@ class OpenAiCompletions(RemoteBackend):
         listed = await self.listed()
         # llama-cpp-python has no switch to keep control tokens.
         drops = entry_of(model, listed).get("owned_by") == _LLAMA_CPP_PYTHON
-        return ModelInfo(context=context_of(model, listed), drops_control_tokens=drops)
+        # It and mlx_lm.server call a model by its path, which has the template on the same host.
+        location = model if PurePath(model).is_absolute() and os.access(model, os.R_OK) else ""
+        context = context_of(model, listed)
+        return ModelInfo(context=context, drops_control_tokens=drops, location=location)
 
     async def abilities(self, model: str) -> Abilities:
         return await self.abilities_of(entry_of(model, await self.listed()) or {"id": model})

@@ -90,6 +90,10 @@ def test_mlx_names_its_folder_and_keeps_the_model_that_it_was_started_with(start
     assert (body["model"], body["top_k"]) == ("default_model", 0)
 
 
+def test_an_unknown_server_that_names_its_model_by_a_path_needs_no_template(start, folder):
+    assert start("openai", models=(folder,)).chat().calls == [("brew", MINT)]
+
+
 def test_a_call_that_mlx_took_out_is_an_error_that_names_the_flag(start, folder, stream):
     assert "--chat-template plain" in start("mlx", models=(folder,)).chat(stream=stream).error
 
