@@ -43,6 +43,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
 }
 _RANDOM_SEED = -1
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
 _IGNORED_FIELDS = BACKEND_FIELDS - {"format"}
 
 
@@ -164,6 +165,13 @@ class OllamaRequest(SharedFields):
             return self.think
         return "medium" if self.think else "none"
 
+    def template_variables(self) -> JsonObject:
+        """`think` is this API's own switch, so it wins over the template's."""
+        if self.think == "":
+            return self.chat_template_kwargs
+        given = self.chat_template_kwargs.items()
+        return {name: value for name, value in given if name not in _THINKING_SWITCHES}
+
     def server_options(self) -> JsonObject:
         options = self.options.sampling()
         if own := self.options.for_ollama():
@@ -216,6 +224,7 @@ def read_chat(body: JsonObject, defaults: ModelDefaults) -> Conversation:
         tools=tuple(_tool(entry, f"tools.{at}") for at, entry in enumerate(request.tools)),
         response_schema=_schema(request.format),
         max_tokens=_limit(request.options.num_predict, defaults),
+        template_kwargs=request.template_variables(),
         stop=(stop,) if isinstance(stop, str) else tuple(stop),
         options={**shared.options, **request.server_options()},
         logprobs=request.top_logprobs if request.logprobs else None,

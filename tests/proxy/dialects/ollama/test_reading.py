@@ -140,6 +140,14 @@ def test_a_bad_field_is_named(fields, cause):
         read(**fields)
 
 
+@pytest.mark.parametrize(("think", "effort"), [(True, "medium"), (False, "none")])
+def test_think_wins_over_the_templates_own_switch(think, effort):
+    variables = {"enable_thinking": not think, "mood": "calm"}
+    conversation = read(think=think, chat_template_kwargs=variables)
+    assert conversation.reasoning_effort == effort
+    assert conversation.template_kwargs == {"mood": "calm"}
+
+
 def test_the_fields_of_every_dialect_work_here():
     conversation = read(
         chat_template_kwargs={"enable_thinking": False},
