@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 from starlette.responses import Response
@@ -13,6 +13,11 @@ def dumps(value: Any) -> bytes:
         return orjson.dumps(value)
     except TypeError:  # an integer past 64 bits, or half of a surrogate pair
         return json.dumps(value, default=lambda part: json.loads(orjson.dumps(part))).encode()
+
+
+def refuse_constant(name: str) -> NoReturn:
+    """For `json.loads`, which would otherwise take NaN and Infinity."""
+    raise ValueError(f"{name} is no JSON value")
 
 
 def json_response(

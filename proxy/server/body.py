@@ -6,10 +6,11 @@ import io
 import json
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 
+from proxy.dialects.wire import refuse_constant
 from proxy.errors import EncodingError, RequestError, RequestTimeoutError, TooLargeError
 from proxy.server.limits import Claim
 from proxy.settings import Settings
@@ -108,7 +109,7 @@ def _count_containers(raw: bytes) -> int:
 def _parse(raw: bytes, settings: Settings) -> dict[str, Any]:
     """With the standard library, since orjson would turn a very large integer into a float."""
     try:
-        value = json.loads(raw, parse_constant=_refuse_constant)
+        value = json.loads(raw, parse_constant=refuse_constant)
     except RecursionError as error:
         raise _too_deep(settings) from error
     except ValueError as error:
@@ -119,10 +120,6 @@ def _parse(raw: bytes, settings: Settings) -> dict[str, Any]:
     if may_be_deep and _is_deeper(value, settings.max_nesting):
         raise _too_deep(settings)
     return value
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is no JSON value")
 
 
 def _is_deeper(value: dict[str, Any], depth: int) -> bool:

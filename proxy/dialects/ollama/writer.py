@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import NoReturn
 
 import orjson
 
@@ -12,7 +11,7 @@ from proxy.backends.base import Logprob
 from proxy.conversation import Conversation
 from proxy.dialects.base import Block, Writer
 from proxy.dialects.fields import JsonObject, quoted
-from proxy.dialects.wire import dumps
+from proxy.dialects.wire import dumps, refuse_constant
 from proxy.errors import CallwrightError, GuaranteeError
 from proxy.events import Done, ScoredText
 
@@ -140,14 +139,10 @@ def _arguments(block: Block) -> orjson.Fragment:
 
 def _is_object(text: str) -> bool:
     try:
-        value = json.loads(text, parse_int=str, parse_constant=_refuse_constant)
+        value = json.loads(text, parse_int=str, parse_constant=refuse_constant)
     except (ValueError, RecursionError):
         return False
     return isinstance(value, dict)
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(name)
 
 
 def _scores(logprobs: Iterable[Logprob]) -> list[JsonObject]:
