@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+INSTRUCTING_ROLES = ("system", "developer")
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 MediaKind = Literal["image", "audio"]
 
@@ -49,6 +50,10 @@ class Message:
     call_id: str = ""  # the call that a tool message answers
     stray: bool = False  # a tool message that answers no open call of the reply before it
     redacted: bool = False  # the client has blanked out its reasoning, and not merely left it out
+
+    @property
+    def is_instruction(self) -> bool:
+        return self.role in INSTRUCTING_ROLES
 
     @property
     def texts(self) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ async def find_user_messages(
     header, text = _headers[builder], prompt.text
     starts = tuple(found.end() for found in re.finditer(re.escape(header), text)) if header else ()
     messages = conversation.messages
-    first = next((each for each in messages if each.role not in ("system", "developer")), None)
+    first = next((each for each in messages if not each.is_instruction), None)
     last, is_unanswered = _last_user_turn(messages)
     if first is None or last is None:
         return UserMessages(0, (), 0, False)

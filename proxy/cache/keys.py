@@ -81,7 +81,6 @@ def _is_default(value: Any, schema: Any) -> bool:
 
 
 _ENCODER = json.JSONEncoder(default=str)
-_INSTRUCTING = ("system", "developer")
 
 
 @dataclass(frozen=True)
@@ -213,6 +212,6 @@ def _task_start(messages: Sequence[Message]) -> int:
 
 def _leading(messages: Sequence[Message]) -> Iterator[Message]:
     for message in messages:
-        if message.role not in _INSTRUCTING:
+        if not message.is_instruction:
             return
         yield message

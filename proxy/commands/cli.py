@@ -37,7 +37,7 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
-class _Parser(argparse.ArgumentParser):
+class _FlagParser(argparse.ArgumentParser):
     """Names the flag that the user is likely to have meant."""
 
     def error(self, message: str) -> NoReturn:
@@ -54,7 +54,7 @@ class _Parser(argparse.ArgumentParser):
         return meant and f"--{meant}"
 
 
-class _MainParser(_Parser):
+class _MainParser(_FlagParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         first = args[0].partition("=")[0] if args else ""
         is_own = any(flag.startswith(first) for flag in self._option_string_actions)
@@ -64,7 +64,7 @@ class _MainParser(_Parser):
         return super().parse_known_args(args, namespace)
 
 
-class _CommandParser(_Parser):
+class _CommandParser(_FlagParser):
     passes_on = False  # whether an agent gets the first argument that is not ours, and all after it
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:

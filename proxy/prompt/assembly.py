@@ -14,7 +14,7 @@ from parsers.values import from_json, tojson
 from proxy.conversation import Media, Message, Part, ToolCall
 from proxy.errors import RenderError
 from proxy.prompt import wording
-from proxy.prompt.history import ExchangeAdapter, RoleAdapter, before_calls, instructs
+from proxy.prompt.history import ExchangeAdapter, RoleAdapter, before_calls
 from proxy.prompt.pacing import safepoint
 from proxy.prompt.quirks import MediaSupport, Quirk, QuirksMet, ToolsField
 from proxy.prompt.template import ChatTemplate
@@ -54,13 +54,13 @@ def assemble(
 ) -> AssembledPrompt:
     messages, tools = content.messages, content.tools
     in_a_field = bool(tools) and needs.meets(Quirk.TOOLS_IN_A_FIELD)
-    if in_a_field and not any(map(instructs, messages[:1])):
+    if in_a_field and not any(first.is_instruction for first in messages[:1]):
         messages = [Message("system", (wording.HAS_TOOLS,)), *messages]
     exchanged = ExchangeAdapter(needs, fmt, media_support).adapt(messages)
     messages = RoleAdapter(needs).adapt(exchanged, content.instructions, generate=content.generate)
 
-    slots = _Slots(media_support)
-    writer = _MessageWriter(needs, fmt, media_support, slots)
+    placeholders = _Placeholders(media_support)
+    writer = _MessageWriter(needs, fmt, media_support, placeholders)
     entries = [writer.of(message) for message in messages]
     if tools and needs.quirks.tools_field:
         entries[0] |= _tools_in_field(needs.quirks.tools_field, tools)
@@ -72,7 +72,7 @@ def assemble(
 
     shows_every_message = _shows(text, last_words)
     _check_placeholders(text, writer.media_parts, media_support)
-    text, marked = slots.fill(text)
+    text, marked = placeholders.fill(text)
     return AssembledPrompt(text, (*marked, *writer.media_parts), shows_every_message)
 
 
@@ -106,17 +106,17 @@ def _check_placeholders(prompt: str, media: Sequence[Media], media_support: Medi
 
 @dataclass(frozen=True)
 class _TextBeforeCall:
-    """Text that belongs before the last `opener` that precedes its slot."""
+    """Text that belongs before the last `opener` that precedes its placeholder."""
 
     text: str
     opener: str
 
 
-class _Slots:
+class _Placeholders:
     """Things that are put into a prompt after the template has rendered it.
 
-    The template gets a slot in their place: a number between two copies of a random run of digits,
-    which no escaping, trimming or change of case can alter and no client can guess.
+    The template gets a placeholder in their place: a number between two copies of a random run of
+    digits, which no escaping, trimming or change of case can alter and no client can guess.
     """
 
     def __init__(self, media_support: MediaSupport) -> None:
@@ -168,19 +168,23 @@ def _tools_in_field(field: ToolsField, tools: Sequence[JsonObject]) -> JsonObjec
 
 class _MessageWriter:
     def __init__(
-        self, needs: QuirksMet, fmt: Format, media_support: MediaSupport, slots: _Slots
+        self,
+        needs: QuirksMet,
+        fmt: Format,
+        media_support: MediaSupport,
+        placeholders: _Placeholders,
     ) -> None:
         self._needs = needs
         self._quirks = needs.quirks
         self._format = fmt
         self._media_support = media_support
-        self._slots = slots
+        self._placeholders = placeholders
         self.media_parts: list[Media] = []  # those that the template is to write placeholders for
 
     def of(self, message: Message) -> JsonObject:
         safepoint()
         if message.calls and self._quirks.beside == "spliced":
-            message = self._with_text_in_a_slot(message)
+            message = self._with_text_in_a_placeholder(message)
         entry: JsonObject = {"role": message.role, **self._content(message)}
         if message.calls:
             entry["tool_calls"] = [self._call(call) for call in message.calls]
@@ -194,21 +198,23 @@ class _MessageWriter:
             entry |= dict.fromkeys(_REASONING_KEYS, "")
         return entry
 
-    def _with_text_in_a_slot(self, message: Message) -> Message:
-        """The slot goes into the first call's name, from where the call's opener can be found."""
+    def _with_text_in_a_placeholder(self, message: Message) -> Message:
+        """It stands in the first call's name, from where the call's opener can be found."""
         if not message.text.strip():
             return replace(message, parts=())
         self._needs.meets(Quirk.NO_TEXT_BESIDE_CALLS)
         text = before_calls(self._format, message.text)
-        slot = self._slots.add(_TextBeforeCall(text, call_opener(self._format)))
+        placeholder = self._placeholders.add(_TextBeforeCall(text, call_opener(self._format)))
         first, *rest = message.calls
-        return replace(message, parts=(), calls=(replace(first, name=slot + first.name), *rest))
+        return replace(
+            message, parts=(), calls=(replace(first, name=placeholder + first.name), *rest)
+        )
 
     def _content(self, message: Message) -> JsonObject:
         if not message.media:
             text = message.text
         elif self._media_support.marker:
-            text = "".join(map(self._text_or_slot, _joined(message.parts)))
+            text = "".join(map(self._text_or_placeholder, _joined(message.parts)))
         else:
             self.media_parts += message.media
             return {"content": [_content_part(part) for part in _joined(message.parts)]}
@@ -216,8 +222,8 @@ class _MessageWriter:
             return self._blank(message)
         return self._text_content(text)
 
-    def _text_or_slot(self, part: Part) -> str:
-        return self._slots.add(part) if isinstance(part, Media) else str(part)
+    def _text_or_placeholder(self, part: Part) -> str:
+        return self._placeholders.add(part) if isinstance(part, Media) else str(part)
 
     def _text_content(self, text: str) -> JsonObject:
         if self._needs.meets(Quirk.CONTENT_AS_PARTS):

@@ -223,7 +223,7 @@ class RoleAdapter:
     def _with_known_role(self, message: Message, no_system_here: Quirk) -> Message:
         if message.role == "developer" and self._needs.meets(Quirk.NO_DEVELOPER):
             message = replace(message, role="system")
-        if instructs(message) and self._needs.meets(no_system_here):
+        if message.is_instruction and self._needs.meets(no_system_here):
             return _FoldedSystem("user", message.parts)
         return message
 
@@ -299,11 +299,7 @@ def _with_name_in_text(message: Message) -> Message:
 
 
 def _system_prompt(messages: Iterable[Message]) -> list[Message]:
-    return list(takewhile(instructs, messages))
-
-
-def instructs(message: Message) -> bool:
-    return message.role in ("system", "developer")
+    return list(takewhile(lambda message: message.is_instruction, messages))
 
 
 def _has_text_beside_calls(message: Message) -> bool:

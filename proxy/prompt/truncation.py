@@ -99,7 +99,7 @@ class _Window:
                 limit = max(self._room, self.tokens * 9 // 8)
             self.kept[at] = message
             self.tokens += self._sizes[at]
-            if not _is_instruction(message):
+            if not message.is_instruction:
                 spoken = message
         if self.tokens > self._room:
             self._cut()
@@ -150,7 +150,7 @@ class _Window:
         exchanges: list[list[int]] = []
         spoken = Message("assistant")
         for at, message in self.kept.items():
-            if at >= self._task_start or _is_instruction(message):
+            if at >= self._task_start or message.is_instruction:
                 continue
             if not exchanges or (message.role == "user" and _is_answer(spoken)):
                 exchanges.append([])
@@ -183,10 +183,6 @@ class _Window:
         for at in group:
             if self.kept.pop(at, None):
                 self.tokens -= self._sizes[at]
-
-
-def _is_instruction(message: Message) -> bool:
-    return message.role in ("system", "developer")
 
 
 def _is_answer(message: Message) -> bool:

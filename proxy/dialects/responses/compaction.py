@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 
-from proxy.conversation import Conversation, Message
+from proxy.conversation import INSTRUCTING_ROLES, Conversation, Message
 from proxy.dialects.base import new_id
 from proxy.dialects.content import as_list, type_of
 from proxy.dialects.fields import JsonObject
@@ -21,7 +21,6 @@ _ASK_FOR_SUMMARY = (
 # With no limit, an eighth of the context would be kept free, and agents compact later than that.
 _SUMMARY_TOKENS = 2048
 _REASONING_TOKENS = 512
-_INSTRUCTING = ("system", "developer")
 # The user's latest messages stay word for word, within this share of the input, or these bytes.
 _KEPT_SHARE = 1 / 4
 _KEPT_BYTES = 2048
@@ -56,7 +55,7 @@ def kept_messages(items: list[JsonObject]) -> list[JsonObject]:
             continue
         if role == "user":
             room -= len(dumps(item))
-        if role in _INSTRUCTING or room >= 0:
+        if role in INSTRUCTING_ROLES or room >= 0:
             kept.append(_output_message(role, item.get("content") or []))
     return kept[::-1]
 

@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 
 from proxy.conversation import Message
 
-_INSTRUCTIONS = ("system", "developer")
-
 
 def marks(messages: Sequence[Message], replies: Sequence[Message]) -> set[int]:
     found = {mark for reply in replies for mark in _reply_marks(messages[-1:], reply)}
@@ -38,7 +36,7 @@ def _histories(messages: Sequence[Message]) -> Iterator[tuple[int, int]]:
     for message in messages:
         meaning = _meaning(message)
         exact = hash((exact, meaning))
-        if message.role not in _INSTRUCTIONS:
+        if not message.is_instruction:
             without_instructions = hash((without_instructions, meaning))
         yield exact, without_instructions
 
