@@ -15,6 +15,7 @@ from proxy.observe.no_call import TOOL_CHOICE_IGNORED, listed, tool_states
 from proxy.observe.notes import NoteKind
 from proxy.observe.trace import StepRecord, Trace
 
+_LEADING_ELEMENTS = re.compile(r"(?:\s*<([\w-]+)>.*?</\1>)+", re.DOTALL)
 _EXCERPT_CHARS = 160
 _NAME_CHARS = 80
 _CALLS_IN_A_ROW = 16
@@ -169,7 +170,9 @@ class Report:
     def _last_message(self, conversation: Conversation) -> JsonObject | None:
         if not conversation.messages:
             return None
-        last = conversation.messages[-1]
+        # An agent may add a system message after what its user or a tool said.
+        said = (each for each in reversed(conversation.messages) if not each.is_instruction)
+        last = next(said, conversation.messages[-1])
         calls = (call for message in reversed(conversation.messages) for call in message.calls)
         tool = next((call.name for call in calls if call.id == last.call_id), "")
         name = self._excerpt(tool, _NAME_CHARS) if last.role == "tool" else ""
@@ -179,7 +182,7 @@ class Report:
         """Agents put their reminders first, and the user's own words in the last part."""
         texts = [text for text in message.texts if text.strip()]
         media = [f"[{each.kind}]" for each in message.media[:1]]
-        return self._excerpt(" ".join(media + texts[-1:]))
+        return self._excerpt(" ".join(media + [_after_reminders(text) for text in texts[-1:]]))
 
     def _excerpt(self, text: str, chars: int = _EXCERPT_CHARS) -> str:
         """It is masked first, or the cut could leave half of a key."""
@@ -219,6 +222,13 @@ def main_step(trace: Trace) -> int | None:
         if not (step.given_up or step.purpose in _ASIDES):
             return number
     return None
+
+
+def _after_reminders(text: str) -> str:
+    """A dialect may have joined the parts, but each reminder is still an element of its own."""
+    reminders = _LEADING_ELEMENTS.match(text)
+    rest = text[reminders.end() :].strip() if reminders else ""
+    return rest or text
 
 
 def _plain(call: ToolCall) -> SentCall:

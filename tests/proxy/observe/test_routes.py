@@ -61,6 +61,23 @@ def test_what_is_not_kept_is_a_404_and_never_another_turn(inspected):
         assert client.get(f"/inspector/{path}").status_code == 404
 
 
+@pytest.mark.parametrize(
+    ("parts", "shown"),
+    [
+        (["<note>A\nrule.</note>", "<note>Another.</note>", "List them."], "List them."),
+        (["<task>List them.</task>"], "<task>List them.</task>"),
+        (["Why is <b>this</b> bold?"], "Why is <b>this</b> bold?"),
+    ],
+)
+def test_a_row_shows_the_users_words_among_an_agents_reminders(inspected, parts, shown):
+    client = inspected()
+    asked = user([{"type": "text", "text": text} for text in parts])
+    messages = [asked, {"role": "system", "content": "Today is Monday."}]
+    client.post("/v1/messages", json={"model": "tiny", "max_tokens": 99, "messages": messages})
+    (row,) = rows(client)
+    assert (row["topic"], row["last"]["text"]) == (shown, shown)
+
+
 def test_a_cursor_leaves_out_the_rows_that_the_page_has(inspected):
     client = inspected()
     client.chat()
