@@ -129,13 +129,15 @@ def spinning_calls(messages: Sequence[Message], times: int) -> frozenset[Hashabl
 def _latest_rounds(messages: Sequence[Message]) -> Iterator[_Round]:
     """From the last one back to the model's last answer in words."""
     results: list[tuple[Part, ...]] = []
+    leads_to_calls = False  # some clients send a reply's words and its calls as two messages
     for message in reversed(messages):
         if message.role != "assistant":
             results.append(message.parts)
+            leads_to_calls = False
         elif message.calls:
             yield _Round(message, tuple(results))
-            results = []
-        else:
+            results, leads_to_calls = [], True
+        elif not leads_to_calls:
             return
 
 

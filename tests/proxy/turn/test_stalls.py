@@ -236,6 +236,14 @@ def test_any_arguments_in_the_history_can_be_compared(arguments):
     assert len(spinning_calls([call, Message("tool", ("No.",))] * 5, 5)) == 1
 
 
+def test_words_that_lead_to_a_call_are_no_answer_even_in_a_message_of_their_own():
+    words = Message("assistant", ("Once more.",))
+    step = [Message("assistant", calls=(ToolCall("c", "ring", "{}"),)), Message("tool", ("No.",))]
+    assert len(spinning_calls([words, *step] * 5, 5)) == 1
+    assert not spinning_calls([words, Message("user", ("Again.",)), *step] * 5, 5)
+    assert not spinning_calls([*step * 5, words], 5)
+
+
 def test_a_damaged_call_beside_a_repeat_is_mended_and_not_lost():
     damaged = '<tool_call>{"name": "note", "arguments": {"text": oops oops}}</tool_call>'
     played = play(hermes(*BREW) + damaged, '{"text": "a"}}</tool_call>', messages=SPINNING)
