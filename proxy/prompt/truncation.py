@@ -186,7 +186,8 @@ class _Window:
 
 
 def _is_answer(message: Message) -> bool:
-    return message.role == "assistant" and not message.calls
+    """After a reply with no words, the task is still open."""
+    return message.role == "assistant" and not message.calls and bool(message.text.strip())
 
 
 def _size(message: Message) -> int:

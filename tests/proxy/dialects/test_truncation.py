@@ -129,6 +129,12 @@ def test_in_every_dialect_the_task_stays_or_the_request_fails(roomy, stream):
         assert send(roomy, address, document, **fields).status_code == 400
 
 
+def test_an_empty_reply_does_not_end_the_task(roomy):
+    stalled = [user("lala" * 5000), assistant(""), user("Go on.")]
+    for address, fields in ASKS:
+        assert send(roomy, address, stalled, **fields).status_code == 400, address
+
+
 @pytest.mark.parametrize(
     ("address", "fields"),
     [
