@@ -124,6 +124,8 @@ class Registry:
                 _, models = await server.current()
                 if _listed(models, name):
                     return server, name
+        if table := self._catalogue.find(name.removesuffix(":latest")):  # Ollama's default tag
+            return await self.relay_destination(table)
         return self.relay_server, name
 
     @property

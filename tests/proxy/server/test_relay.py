@@ -26,7 +26,7 @@ def bodies(fake):
 
 
 @pytest.mark.parametrize("path", ["/v1/embeddings", "/v1/completions", "/api/embed", "/rerank"])
-@pytest.mark.parametrize("name", ["embedder", "Text-Embedding-3-Small", "nomic"])
+@pytest.mark.parametrize("name", ["embedder", "Text-Embedding-3-Small", "nomic", "embedder:latest"])
 def test_a_request_reaches_its_models_server_under_that_servers_name(client, fakes, path, name):
     client.post(path, json={"input": "Hi.", "model": name})
     assert bodies(fakes[0]) == []
