@@ -25,7 +25,7 @@ from parsers.damage.names import is_rest_of_header, is_scraps
 from parsers.damage.shapes import CALL_WORD, Shape
 from parsers.events import Call, DamagedCall, Emit, Event, Fragment
 from parsers.pattern import HOLE, MARKER, NAMESPACE, follows, is_markup, skip, take_tag
-from parsers.read.calls import Failure, first_call, shapes_here
+from parsers.read.calls import Failure, first_call, peek_call, shapes_here
 from parsers.read.cursor import Reader, discard, markers
 from parsers.read.grammar import foreign_grammar
 from parsers.read.state import Source
@@ -250,6 +250,11 @@ class Judge:
         source, shape = self._source, failure.shape
         if not is_markup(shape.trigger) and failure.call.name not in source.tools:
             return False  # a word such as `Action:` proves nothing by itself
+        self._cursor.seek(start + len(shape.trigger))
+        if not self._markdown.starts_line and (yield from self._cursor.sees("\n")):
+            following = yield from peek_call(source)
+            if following and not following.repairs:  # it is a whole call without this opener
+                return False
         self._cursor.seek(start)
         lead = HOLE.split(shape.section.open + shape.heads[0])[0].strip()
         has_next_marker = lead not in (shape.opener, shape.trigger)

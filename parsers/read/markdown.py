@@ -110,6 +110,9 @@ class Markdown:
 
     def _end_line(self) -> None:
         line, was_fenced = self._line, bool(self._fences)
+        if _LIST_ITEM.match(line):  # which ends a fence that the item before it left open
+            indent = len(line) - len(line.lstrip())
+            self._fences = tuple(fence for fence in self._fences if len(fence.margin) <= indent)
         self._fences = _fences_after(self._fences, line, whole=True)
         if not line.strip():
             self._span, self._in_table, self._may_indent = "", False, self._may_lead_to_code
@@ -132,6 +135,7 @@ class Markdown:
     def _awaited(self) -> list[str]:
         """What would show, right after a call, that it is enclosed."""
         closers = list(filter(self.has_opened, ("</code>", "</pre>", "</blockquote>")))
+        closers += ["-->"] if "<!--" in self._line else []
         # A bare fence inside another seems to close that, and its own closer to open a third.
         return [*closers, "```\n", "```\r"] if self._after_fence else closers
 

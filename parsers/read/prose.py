@@ -293,7 +293,8 @@ class AnswerReader:
             return True
         opener = yield from cursor.take(*filter(MARKER.fullmatch, self._grammar.triggers))
         is_spare = opener or CALL_WORD.search((yield from take_tag(cursor)).partition("/")[0])
-        if is_spare and (yield from source.call_follows()):
+        ends_sentence = not self._markdown.starts_line and (yield from cursor.sees("\n"))
+        if is_spare and not (opener and ends_sentence) and (yield from source.call_follows()):
             is_first = not (opener or source.output.in_prose)
             if is_first or (yield from peek_call(source)):
                 return True

@@ -188,6 +188,8 @@ def test_a_fence_that_holds_fences_quotes_to_its_own_end():
     [
         "Press ` once.",
         "Run `ls`",
+        "I look for <tool_call>\n\n",
+        "1. Run:\n   ```sh\n   ls\n2. Ring.\n",
         "I use `<tool_call>` now.\n",
         "> On <tool_call> tags\n",
         "1. Ring:\n\n    ",
@@ -217,6 +219,7 @@ def test_a_call_beside_what_quotes_is_meant(prose):
         ("hermes", f"The shape is {hermes('NAME', {'KEY': 1})} with your own names."),
         ("hermes", f"So:\n```markdown\n# Use\n\n```\n{hermes(*REMOVE)}\n```\n\nDone.\n```"),
         ("hermes", f"مثال:\n\u200f> {hermes(*REMOVE)}"),
+        ("hermes", f"So:\n<!-- {hermes(*REMOVE)} -->"),
         ("generic", "Calls go in <tool_call></tool_call> XML tags."),
     ],
 )
