@@ -16,7 +16,7 @@ _CODE_INDENT = 4
 _MARGIN = r"(?:[ \t>]|[-*+] |\d+[.)] )*"
 _LEADING_FENCE = re.compile(rf"({_MARGIN})(`{{3,}}|~{{3,}}(?![~^]))(.*)")
 _TRAILING_FENCE = re.compile(r"([^`])(`{3,})(\w*)\s*$")
-_QUOTED_LINE = re.compile(r"(?:[ \t]|[-*+] |\d+[.)] )*>")
+_QUOTED_LINE = re.compile(r"(?:[ \t]|[-*+] |\d+[.)] )*>(?!=)")
 _LIST_ITEM = re.compile(r"[ \t]*(?:[-*+]|\d+[.)]) ")
 _INVISIBLE = re.compile("[\u061c\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff\xa0]")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*-)[ \t|:\r-]+")
@@ -54,8 +54,9 @@ def _fences_after(fences: tuple[_Fence, ...], line: str, *, whole: bool) -> tupl
     before, run, language = trailing.groups()
     if not fences:
         return (_Fence(run, ""),)
-    closes = run.startswith(fences[-1].run) and not (language or before.isspace())
-    return fences[:-1] if closes else fences
+    if before.isspace() or not run.startswith(fences[-1].run):
+        return fences
+    return (*fences, _Fence(run, "")) if language else fences[:-1]
 
 
 class Markdown:
@@ -72,6 +73,7 @@ class Markdown:
         self._span = ""  # the backticks of the code span that is open
         self._in_table = False
         self._after_fence = False
+        self._last_width = 0  # of the line before, which as many tildes would underline
         self._may_lead_to_code = False  # the last line of text is no list item, which indents
         self._may_indent = False  # an indented line would be code here
         self._open_tags: dict[str, int] = {}
@@ -113,7 +115,10 @@ class Markdown:
         if _LIST_ITEM.match(line):  # which ends a fence that the item before it left open
             indent = len(line) - len(line.lstrip())
             self._fences = tuple(fence for fence in self._fences if len(fence.margin) <= indent)
-        self._fences = _fences_after(self._fences, line, whole=True)
+        is_underline = line.rstrip() == "~" * self._last_width and not self._fences
+        if not is_underline:
+            self._fences = _fences_after(self._fences, line, whole=True)
+        self._last_width = len(line.rstrip()) if len(line) > len("~~~~") else 0
         if not line.strip():
             self._span, self._in_table, self._may_indent = "", False, self._may_lead_to_code
             self._fences = tuple(fence for fence in self._fences if ">" not in fence.margin)
@@ -179,7 +184,8 @@ class Markdown:
         """Whether the place is quoted, whatever may follow it."""
         line = self._line
         opens_span = bool(self._span) and line.endswith(("`", "`` "))
-        in_cell = self._is_row() and not line.endswith("|")
+        is_row = self._is_row() and (self._in_table or line.lstrip().startswith("| "))
+        in_cell = is_row and not line.endswith("|")
         in_block = self._is_indented() or bool(_QUOTED_LINE.match(line))
         return self.in_fence or opens_span or in_cell or in_block
 

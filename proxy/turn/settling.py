@@ -88,10 +88,9 @@ class Settling:
             if is_new and missing[call.name] > 0 and call.name in self._turn.tools:
                 missing[call.name] -= 1
                 yield from self._named(replace(call, arguments_at=0), instead_of=damaged)
-        if names := ", ".join(+missing):
-            yield from Note(
-                "dropped", f"a damaged call named {names}, which the model did not call"
-            )
+        if names := ", ".join(name for name in +missing if name != mended.name):
+            # It may have been a call or a part of a value, so it neither runs nor vanishes.
+            yield from self._send_as_text(damaged, f"it may have held a call to {names}")
 
     def _ask(self, opened: str, count: int = 1, retry: int = 0) -> Plan[list[Call | DamagedCall]]:
         """The next calls after `opened`, which holds those that have passed."""
@@ -168,6 +167,10 @@ class Settling:
             return
         if strict or turn.forced or isinstance(call, Call):
             raise GuaranteeError(f"the model's call to tool {call.name!r} cannot be used: {why}")
+        yield from self._send_as_text(call, why)
+
+    def _send_as_text(self, call: DamagedCall, why: str) -> Plan[None]:
+        turn = self._turn
         if turn.conversation.response_schema is not None:
             yield from Note("dropped", f"a call could not be mended: {why}")
             return

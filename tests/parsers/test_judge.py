@@ -188,6 +188,9 @@ def test_a_fence_that_holds_fences_quotes_to_its_own_end():
     [
         "Press ` once.",
         "Run `ls`",
+        ">= 3 is due. ",
+        "|x| is small. ",
+        "Title\n~~~~~\n\n",
         "I look for <tool_call>\n\n",
         "1. Run:\n   ```sh\n   ls\n2. Ring.\n",
         "I use `<tool_call>` now.\n",
@@ -282,3 +285,10 @@ def test_a_call_that_is_begun_again_inside_its_name():
 def test_crlf_is_the_padding_where_the_markup_has_it():
     fmt = PRESETS["qwen3-coder"]
     assert outcome(fmt, written(fmt, RUN).replace("\n", "\r\n")) == ("", [RUN], 1)
+
+
+def test_a_fence_in_an_examples_value_does_not_end_the_example():
+    fmt = PRESETS["glm-4.7"]
+    first = written(fmt, ("write_file", {"path": "a.md", "text": "```sh\nls\n```"}))
+    text = f"So:\n```\n{first}\n{written(fmt, REMOVE)}\n```"
+    assert outcome(fmt, text) == (text, [], 1)

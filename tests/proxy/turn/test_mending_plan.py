@@ -130,6 +130,7 @@ MENDED = json.dumps(MINT) + "}\n</tool_call>"
 def test_calls_that_a_damaged_one_ran_over_are_asked_for_once():
     played = play(OVERRUN, MENDED, hermes("note", {"text": "x"}) + hermes("ring"), abilities=BARE)
     assert played.calls == [("brew", MINT)]  # the first that it wrote was never named
+    assert played.text == OVERRUN
     played = play(OVERRUN, MENDED, f"\n{hermes('ring')}\n{hermes('ring')}", abilities=BARE)
     assert played.calls == [("brew", MINT), ("ring", {})]
     assert played.prompt(2).endswith(hermes("brew", MINT))
