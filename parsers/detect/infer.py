@@ -137,7 +137,8 @@ def _with_channels(fmt: Format) -> Format:
     ):
         return fmt
     ends = (fmt.reasoning.close.strip(),)
-    turn_ends = {*fmt.stops, fmt.content.close.strip()} - {"", *ends}
+    closers = filter(MARKER.fullmatch, (fmt.content.close.strip(), fmt.call.close.strip()))
+    turn_ends = {*fmt.stops, *closers} - {*ends}
     return replace(
         fmt,
         channels=Channels(start, channel, body, ends, recipient[1], author, name),
