@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
 
-from parsers import Format, Reasoning, Text
-from parsers.format import Span
+from parsers import Format, Reasoning, Span, Text
 from parsers.phases import reasoning_pairs
 from proxy.backends.base import PromptProgress
 from proxy.conversation import Conversation, Message
