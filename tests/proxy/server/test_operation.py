@@ -101,7 +101,7 @@ def test_observers_see_a_turn_while_it_runs_and_cannot_break_it(proxy, monkeypat
     monkeypatch.setattr("proxy.server.app.Observers", lambda **_: observers)
     client = proxy(Reply("Some words", ending="hang"))
     with client.open_request(stream=True):
-        wait_for(lambda: begun and begun[0].steps and "Some" in str(begun[0].steps[0].output))
+        wait_for(lambda: begun and begun[0].steps and begun[0].first_token)
         assert ended == []
     wait_for(lambda: ended)
     assert (ended[0] is begun[0], ended[0].status) == (True, 499)
