@@ -178,6 +178,11 @@ class Registry:
         """Build the profile ahead of a turn, unless that would load the model."""
         if deployment.served.loads_to_describe or self._profiles.peek(deployment):
             return
+        server = self._server(deployment.settings)
+        server.recheck()  # its list may be from before a swap
+        _, models = await server.current()
+        if models.get(deployment.model, deployment.served).loads_to_describe:
+            return
         if deployment.served.upstream and not await self._is_loaded(deployment):
             return
         await self._profiles.get(await self._on_own_server(deployment), may_generate=False)
