@@ -46,6 +46,8 @@ def both_routes(url):
 @pytest.fixture(scope="module")
 def routes(granite_server):
     with both_routes(granite_server) as clients:
+        # The first long prompt shows callwright that this model needs no checkpoints.
+        clients[1].chat(messages=ASKED, tools=TOOLS, max_tokens=1)
         yield clients
 
 

@@ -75,7 +75,7 @@ def test_a_body_that_is_not_json_is_shown(inspected, visit):
     client.post("/v1/chat/completions", content=body)
     page = visit(client)
     expect(page.locator(".reason")).to_contain_text("not valid JSON")
-    expect(page.locator("#request .body")).to_be_visible()
+    expect(page.locator("#request .body")).to_contain_text("two words")
     assert page.text_content("#request .body") == body
 
 

@@ -48,7 +48,8 @@ def test_the_page_agrees_with_the_server_and_the_client(granite_server, stack, s
         turn = page.locator(f"article[data-turn={response.headers['x-request-id']}]")
         expect(turn.locator(".finish")).to_have_text(finish)
         assert whole_prompts(page, 1) == [request["prompt"]]
-        assert page.text_content(".output") == "".join(record["content"] for record in records)
+        written = "".join(record["content"] for record in records)
+        assert page.text_content(".output") == written.removesuffix("<|end_of_text|>")
         assert shown_calls(page) == calls_of(message)
         assert "".join(page.locator("#reply .text").all_text_contents()) == (
             message["content"] or ""
