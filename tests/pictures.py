@@ -45,10 +45,11 @@ class Chat:
         """A call, and its result with a picture in it."""
         return [called(("k", "photo", {})), result("k", [self.part(colour)])]
 
-    def answer(self, client, history):
+    def answer(self, client, history, **fields):
         """The first few tokens of the reply."""
         model = client.get("/v1/models").json()["data"][0]["id"]
-        response = client.post(self.path, json={"model": model, **self.request(history, 8)})
+        request = {"model": model, **self.request(history, 8), **fields}
+        response = client.post(self.path, json=request)
         assert response.status_code == 200, response.text
         return self.text(response.json())
 

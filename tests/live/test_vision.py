@@ -11,6 +11,14 @@ from tests.samples import called, result, tool, user
 
 GIVEN = os.environ.get("LIVE_VISION_BACKEND")
 ASKED = Chat().asking(QUESTION, "red")
+_SCHEMA = {"enum": list(COLOURS)}
+_FORMAT = {"type": "json_schema", "name": "colour", "schema": _SCHEMA}
+ONLY_A_COLOUR = {
+    "/v1/chat/completions": {"response_format": {"type": "json_schema", "json_schema": _FORMAT}},
+    "/v1/responses": {"text": {"format": _FORMAT}},
+    "/v1/messages": {"output_config": {"format": _FORMAT}},
+    "/api/chat": {"format": _SCHEMA},
+}
 SHORT = {"tools": [], "max_tokens": 2}
 
 every_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.path)
@@ -61,9 +69,11 @@ def test_the_servers_marker_in_a_users_text_stays_text(client, kind):
 
 
 @every_dialect
-def test_a_picture_in_a_tools_result_is_seen(client, dialect):
-    history = [user("Take a photo."), *dialect.photographing("blue"), user(QUESTION)]
-    assert "blue" in dialect.answer(client, history).lower()
+@pytest.mark.parametrize("colour", COLOURS)
+def test_a_picture_in_a_tools_result_is_seen(client, dialect, colour):
+    """Left free, so small a model finds "white" about as likely, and the CPU's rounding decides."""
+    history = [user("Take a photo."), *dialect.photographing(colour), user(QUESTION)]
+    assert colour in dialect.answer(client, history, **ONLY_A_COLOUR[dialect.path])
 
 
 def test_a_damaged_picture_in_a_result_does_not_end_the_conversation(client):
