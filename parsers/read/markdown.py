@@ -192,9 +192,8 @@ class Markdown:
     @property
     def may_be_quoted(self) -> bool:
         in_span = bool(self._span) or self._line.endswith("`")
-        return (
-            in_span or bool(self._awaited()) or self._in_table or self._is_row() or self.is_quoted
-        )
+        may_be_a_row = self._in_table or bool(_CELL_END.search(self._line))
+        return in_span or may_be_a_row or bool(self._awaited()) or self.is_quoted
 
     def quotes(self) -> Reader[bool]:
         """Whether the text from the place to the cursor is quoted. Consumes nothing."""
@@ -204,7 +203,11 @@ class Markdown:
             return True
         if self._in_table or self._is_row():
             return bool(_CELL_END.search((yield from self._cursor.line(_LOOK_AHEAD))))
-        return False
+        if not _CELL_END.search(self._line):
+            return False
+        # Only the rule below it shows that a line is a table's head.
+        lines = (yield from self._cursor.preview(markers("\n\n"), _LOOK_AHEAD)).split("\n")
+        return any(map(_TABLE_RULE.fullmatch, lines[1:2]))
 
     def span_closes(self) -> Reader[bool]:
         """Whether the text from the place to the cursor is in a code span that ends."""

@@ -292,3 +292,10 @@ def test_a_fence_in_an_examples_value_does_not_end_the_example():
     first = written(fmt, ("write_file", {"path": "a.md", "text": "```sh\nls\n```"}))
     text = f"So:\n```\n{first}\n{written(fmt, REMOVE)}\n```"
     assert outcome(fmt, text) == (text, [], 1)
+
+
+@pytest.mark.parametrize(("below", "is_called"), [("\n---|---\nx | y", False), ("", True)])
+def test_the_rule_below_makes_a_line_with_a_pipe_the_head_of_a_table(below, is_called):
+    call = '<tool_call>{"name": "remove", "arguments": {"path": "build"}}</tool_call>'
+    _, calls, completions = outcome(PRESETS["hermes"], f"Call | {call}{below}")
+    assert (calls, completions) == ([REMOVE] * is_called, 1)
