@@ -25,7 +25,7 @@ from parsers.damage.names import is_rest_of_header, is_scraps
 from parsers.damage.shapes import CALL_WORD, Shape
 from parsers.events import Call, DamagedCall, Emit, Event, Fragment
 from parsers.pattern import HOLE, MARKER, NAMESPACE, follows, is_markup, skip, take_tag
-from parsers.read.calls import Failure, first_call, peek_call, shapes_here
+from parsers.read.calls import CallReader, Failure, first_call, peek_call, shapes_here
 from parsers.read.cursor import Reader, discard, markers
 from parsers.read.grammar import foreign_grammar
 from parsers.read.state import Source
@@ -157,14 +157,16 @@ class Judge:
         is_after_call = source.output.called and not source.output.in_prose
         if is_after_call or (marker in self._cursor.stops and not MARKER.fullmatch(marker)):
             return True
+        return (yield from self._breaks_off_prose(marker, is_header=is_header))
+
+    def _breaks_off_prose(self, marker: str, *, is_header: bool) -> Reader[bool]:
+        """For a lone marker in unquoted prose, which only its line can tell from a mention."""
+        markdown = self._markdown
         rest = yield from self._cursor.line(MAX_HEADER)
         if markdown.follows_a_space:
             return is_header and rest[:1].isalnum() and (yield from self._call_comes())
-        if (
-            markdown.starts_line
-            and not rest.startswith(" ")
-            and (is_header or source.output.called)
-        ):
+        opens_line = markdown.starts_line and not rest.startswith(" ")
+        if opens_line and (is_header or self._source.output.called):
             return True
         if marker not in self._cursor.stops:  # it opens a result
             return False
@@ -344,26 +346,36 @@ class Judge:
 
     def _run_in(self, shape: Shape, held: HeldEvents) -> Reader[bool]:
         """Read calls to offered tools into `held`. False if the text is something else."""
-        cursor, start = self._cursor, self._cursor.tell()
+        start = self._cursor.tell()
         reader, failure = yield from first_call(self._source, [shape], held.add)
         while not (failure or reader.is_over):
             failure = yield from reader.next()
-        if failure:
-            cursor.seek(failure.offset)
-            if failure.call.is_data and not (self._source.forced or held.released):
-                return False
-            is_cut = (reader.count or failure.call.is_under_way) and (yield from cursor.at_cut())
-            if is_cut and reader.count and reader.shape.section.close and not held.released:
-                # With no marker and no closing bracket, nothing shows that a list was one of calls.
-                held.forget()
-                held.add(DamagedCall(cursor.slice(start, cursor.tell()), start=start, cut=True))
-                return True
-            if not (is_cut or failure.call.is_under_way):
-                cursor.seek(failure.call.start if held.released else failure.offset)
-                return held.released
+        if failure is None:
+            yield from extent.read_on(self._source, reader, None, held.add)
+            return bool(reader.count)
+        return (yield from self._is_damaged_run(reader, failure, held, start))
+
+    def _is_damaged_run(
+        self, reader: CallReader, failure: Failure, held: HeldEvents, start: int
+    ) -> Reader[bool]:
+        """Whether a run with no opener, which broke off at `failure`, is one of calls."""
+        cursor, call = self._cursor, failure.call
+        cursor.seek(failure.offset)
+        if call.is_data and not (self._source.forced or held.released):
+            return False
+        is_cut = (reader.count or call.is_under_way) and (yield from cursor.at_cut())
+        is_open_list = reader.count and reader.shape.section.close
+        if is_cut and is_open_list and not held.released:
+            # With no marker and no closing bracket, nothing shows that a list was one of calls.
+            held.forget()
+            held.add(DamagedCall(cursor.slice(start, cursor.tell()), start=start, cut=True))
+            return True
+        if not (is_cut or call.is_under_way):
+            cursor.seek(call.start if held.released else failure.offset)
+            return held.released
         yield from extent.read_on(self._source, reader, failure, held.add)
-        if not failure or held.released or cursor.cut or cursor.tell() <= failure.offset:
-            return bool(reader.count or failure)
+        if held.released or cursor.cut or cursor.tell() <= failure.offset:
+            return True
         return cursor.behind(cursor.tell(), MAX_HEADER).rstrip().endswith(_CODE_ENDINGS)
 
     def _wrapped_calls(self) -> Reader[bool]:
