@@ -1,6 +1,7 @@
 """A request as every dialect reads it, and as the rest of the service sees it."""
 
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -12,6 +13,7 @@ MediaKind = Literal["image", "audio"]
 
 # The id that callwright gives a call. It may carry the one that the model wrote.
 OUR_CALL_ID = re.compile(r"call_[0-9a-f]{16}(?:-(\w+))?")
+_LONGEST_CARRIED_ID = 16
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,15 @@ class ToolCall:
     id: str
     name: str
     arguments: str  # as the client sent them: JSON, if all went well
+
+
+def new_call_id(written_id: str) -> str:
+    """It is always unique. It carries the model's own, so the next prompt can repeat that."""
+    unique = f"call_{secrets.token_hex(8)}"
+    is_plain = written_id.isascii() and written_id.isalnum()
+    if is_plain and len(written_id) <= _LONGEST_CARRIED_ID:
+        return f"{unique}-{written_id}"
+    return unique
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """The part of a gate that decides whether the client gets a call now, later or never."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 
 from parsers import Call, CallStart, DamagedCall, Fragment
+from proxy.conversation import new_call_id
 from proxy.errors import GuaranteeError
 from proxy.events import CallEnd, TurnEvent
 from proxy.prompt.guard import Restorer
@@ -15,8 +15,6 @@ from proxy.turn.steps import Count, Note
 
 # What a gate hands its driver: an event for the client, or something for the trace.
 Item = TurnEvent | Note | Count
-
-_LONGEST_CARRIED_ID = 16
 
 
 class Admission:
@@ -166,12 +164,7 @@ class Admission:
 
 
 def call_start(name: str, written_id: str) -> CallStart:
-    """Its id is always unique. It carries the model's own, so the next prompt can repeat that."""
-    unique = f"call_{secrets.token_hex(8)}"
-    is_plain = written_id.isascii() and written_id.isalnum()
-    if is_plain and len(written_id) <= _LONGEST_CARRIED_ID:
-        return CallStart(name, f"{unique}-{written_id}")
-    return CallStart(name, unique)
+    return CallStart(name, new_call_id(written_id))
 
 
 def whole_call(name: str, arguments: str, found: Call | DamagedCall) -> tuple[TurnEvent, ...]:
