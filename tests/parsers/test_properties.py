@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from parsers import PRESETS, Invocation, Literal, write_calls
@@ -41,11 +41,13 @@ def split(text, cuts):
     return [text[start:end] for start, end in zip([0, *at], [*at, len(text)], strict=True)]
 
 
-@formats
+@settings(max_examples=100)
 @given(calls=invocations, cuts=st.lists(st.integers(0, 999)))
-def test_what_the_writer_writes_the_parser_reads(fmt, calls, cuts):
-    reply = read(fmt, split(write_calls(fmt, calls), cuts), schemas(calls))
-    assert reply == Reply(calls=[(call.name, call.arguments) for call in calls])
+def test_what_the_writer_writes_the_parser_reads(calls, cuts):
+    """Drawing the calls costs more than reading them, so every format gets the same ones."""
+    for name, fmt in PRESETS.items():
+        reply = read(fmt, split(write_calls(fmt, calls), cuts), schemas(calls))
+        assert reply == Reply(calls=[(call.name, call.arguments) for call in calls]), name
 
 
 @formats
@@ -128,7 +130,16 @@ def growing_outputs(fmt):
     }
 
 
-@formats
+def one_of_each_build():
+    """Presets that differ only in the spelling of their markers run the same readers."""
+    builds = {}
+    for fmt in PRESETS.values():
+        parts = (fmt.call.open, fmt.section, fmt.channels, fmt.after_text)
+        builds.setdefault((type(fmt.arguments), *map(bool, parts)), fmt)
+    return list(builds.values())
+
+
+@pytest.mark.parametrize("fmt", one_of_each_build(), ids=lambda fmt: fmt.name)
 def test_the_work_grows_in_step_with_the_output(fmt):
     """Six times the output would be 36 times the work, if that were quadratic."""
     for kind, make in growing_outputs(fmt).items():
