@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from proxy.dialects.chat import read
+from proxy.dialects.chat.dialect import CHAT
 from proxy.models.info import ModelInfo
 from proxy.models.profile import build_profile
 from proxy.settings import ModelSettings
@@ -31,6 +31,6 @@ def _profile(template, format, facts):
 
 
 def prompt_of(template, messages, tools=(), generate=True, **fields):
-    conversation, _ = read({"messages": messages, "tools": list(tools), **fields})
+    conversation, _ = CHAT.read({"messages": messages, "tools": list(tools), **fields})
     builder = profile_of(template).builder_for(conversation)
     return builder.build(conversation, add_generation_prompt=generate)

@@ -13,7 +13,7 @@ from proxy.commands.discovery import resolve_backend
 from proxy.commands.in_process import InProcessTurn, find_target
 from proxy.commands.terminal import show
 from proxy.conversation import Conversation, Message, Tool
-from proxy.dialects.chat import read_tool
+from proxy.dialects.chat.request import read_tool
 from proxy.errors import CallwrightError, ConfigError, RequestError
 from proxy.events import TurnEvent
 from proxy.models.registry import Registry

@@ -205,6 +205,11 @@ def validate(model: type[F], value: object, where: str = "") -> F:
         raise RequestError(f"{where}: {problems}" if where else problems) from error
 
 
+def model_name(body: JsonObject) -> str:
+    name = body.get("model")
+    return name if isinstance(name, str) else ""
+
+
 def read_effort(word: str, notes: Notes) -> Effort | None:
     """Hosted services add levels, and a client that knows a new one sends it every time."""
     if not word:

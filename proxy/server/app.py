@@ -13,10 +13,10 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from proxy.backends.link import open_client
-from proxy.dialects.chat import CHAT
-from proxy.dialects.messages import MESSAGES
-from proxy.dialects.ollama import OllamaChat
-from proxy.dialects.responses import Compaction, Responses
+from proxy.dialects.chat.dialect import CHAT
+from proxy.dialects.messages.dialect import MESSAGES
+from proxy.dialects.ollama.dialect import OllamaChat
+from proxy.dialects.responses.dialect import Compaction, Responses
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, NotReadyError
 from proxy.models.registry import ClientFactory, Registry

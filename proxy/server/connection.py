@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.dialect import CHAT
 from proxy.dialects.wire import dumps
 from proxy.errors import CallwrightError, HeadersTooLargeError, RequestTimeoutError
 from proxy.settings import Settings

@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.conversation import Conversation
 from proxy.dialects import media
 from proxy.dialects.base import Dialect, ParsedRequest
-from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.dialect import CHAT
 from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, InternalError, NotReadyError

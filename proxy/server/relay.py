@@ -16,8 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from proxy.backends.link import Link
 from proxy.backends.ollama import as_for_a_turn
 from proxy.backends.server import Server
-from proxy.dialects.fields import JsonObject
-from proxy.dialects.ollama import model_name
+from proxy.dialects.fields import JsonObject, model_name
 from proxy.errors import CallwrightError, NotFoundError, RequestError
 from proxy.models.registry import Registry, Target, is_named
 from proxy.server.body import Body, read_body

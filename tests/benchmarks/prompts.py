@@ -11,7 +11,7 @@ from pathlib import Path
 
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from proxy.dialects.chat import read
+from proxy.dialects.chat.dialect import CHAT
 from tests.profiles import BOS, EOS, profile_of
 from tests.samples import BREW, called, result, user
 
@@ -57,7 +57,7 @@ def least_seconds(work, rounds):
 def measure(path, count, rounds):
     source = path.read_text()
     messages = agent_messages(count)
-    conversation, _ = read({"messages": messages, "tools": [BREW]})
+    conversation, _ = CHAT.read({"messages": messages, "tools": [BREW]})
     parsed = json.loads(json.dumps(messages))
     for call in (call for message in parsed for call in message.get("tool_calls", ())):
         call["function"]["arguments"] = json.loads(call["function"]["arguments"])

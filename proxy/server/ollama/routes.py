@@ -5,8 +5,8 @@ import json
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from proxy.dialects.fields import JsonObject
-from proxy.dialects.ollama import OllamaChat, model_name
+from proxy.dialects.fields import JsonObject, model_name
+from proxy.dialects.ollama.dialect import OllamaChat
 from proxy.dialects.ollama.request import uses_rare_features
 from proxy.dialects.ollama.writer import record
 from proxy.dialects.wire import json_response

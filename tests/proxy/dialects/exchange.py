@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from parsers import CallStart, Fragment
 from proxy.backends.base import Usage
 from proxy.dialects import media
-from proxy.dialects.responses import Responses
+from proxy.dialects.responses.dialect import Responses
 from proxy.dialects.wire import dumps
 from proxy.events import CallEnd, Done, Heading
 from proxy.settings import Settings

@@ -5,9 +5,9 @@ from anthropic.types.beta.message_create_params import MessageCreateParamsBase
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 from openai.types.responses.response_create_params import ResponseCreateParamsBase
 
-from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.dialect import CHAT
 from proxy.dialects.chat.request import ChatRequest
-from proxy.dialects.messages import MESSAGES
+from proxy.dialects.messages.dialect import MESSAGES
 from proxy.dialects.messages.request import MessagesRequest
 from proxy.dialects.responses.request import ResponsesRequest
 from proxy.errors import RequestError

@@ -8,8 +8,8 @@ from anthropic.types.beta import BetaContentBlockParam
 from openai.types.responses import ResponseInputItemParam
 
 from proxy.conversation import ToolCall
-from proxy.dialects.chat import CHAT
-from proxy.dialects.messages import MESSAGES
+from proxy.dialects.chat.dialect import CHAT
+from proxy.dialects.messages.dialect import MESSAGES
 from tests.proxy.dialects.exchange import (
     STATELESS,
     assistant,

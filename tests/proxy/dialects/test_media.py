@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.conversation import Media
-from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.dialect import CHAT
 from proxy.dialects.media import Unusable, inline
-from proxy.dialects.messages import MESSAGES
+from proxy.dialects.messages.dialect import MESSAGES
 from proxy.errors import RequestError
 from proxy.settings import Settings
 from tests.proxy.dialects.exchange import (

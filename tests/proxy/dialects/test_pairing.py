@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.conversation import Message, ToolCall
-from proxy.dialects.chat import CHAT
-from proxy.dialects.messages import MESSAGES
+from proxy.dialects.chat.dialect import CHAT
+from proxy.dialects.messages.dialect import MESSAGES
 from proxy.dialects.pairing import pair_results
 
 ASK = Message("user", ("Go.",))

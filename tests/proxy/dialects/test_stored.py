@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from parsers import Reasoning, Text
-from proxy.dialects.responses import Responses
+from proxy.dialects.responses.dialect import Responses
 from proxy.errors import CallwrightError, TooLargeError
 from proxy.server.app import create_app
 from proxy.settings import Settings

@@ -9,8 +9,8 @@ from openai.types.responses import Response
 from pydantic import TypeAdapter
 
 from proxy.conversation import FoundTools, ToolCall
-from proxy.dialects.chat import CHAT
-from proxy.dialects.messages import MESSAGES
+from proxy.dialects.chat.dialect import CHAT
+from proxy.dialects.messages.dialect import MESSAGES
 from proxy.errors import RequestError
 from tests.proxy.dialects.exchange import (
     STATELESS,

@@ -7,7 +7,7 @@ from openai.types.responses import Response
 
 from parsers import Reasoning, Text
 from proxy.backends.base import Logprob
-from proxy.dialects.chat import CHAT
+from proxy.dialects.chat.dialect import CHAT
 from proxy.events import ChoiceEnd, Done, ScoredText
 from tests.proxy.dialects.exchange import STATELESS, USAGE, call, check_responses_events, play, read
 from tests.samples import user

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.dialects.chat import read
+from proxy.dialects.chat.dialect import CHAT
 from proxy.errors import ConfigError
 from proxy.models.families import FAMILIES, guess_family
 from proxy.models.info import ModelInfo
@@ -98,7 +98,7 @@ LOOP = [
 
 
 def loop_prompt(found):
-    conversation, _ = read({"messages": LOOP, "tools": [BREW]})
+    conversation, _ = CHAT.read({"messages": LOOP, "tools": [BREW]})
     return found.builder_for(conversation).build(conversation).text
 
 

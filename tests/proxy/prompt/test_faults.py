@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.dialects.chat import read
+from proxy.dialects.chat.dialect import CHAT
 from proxy.prompt.guard import BREAK
 from tests.profiles import BOS, profile_of, prompt_of
 from tests.samples import (
@@ -107,7 +107,7 @@ def test_ids_take_the_familys_form(template, shape):
         "~ message.content ~ '</", "~ message.tool_call_id ~ ' ' ~ message.content ~ '</"
     )
     messages = [ASK, called(("tea-order/7", "brew", MINT)), result("tea-order/7", "Hot.")]
-    prompt = profile_of(template, "hermes").builder.build(read({"messages": messages})[0])
+    prompt = profile_of(template, "hermes").builder.build(CHAT.read({"messages": messages})[0])
     assert re.search(f"<tool_response>{shape} Hot", prompt.text)
 
 

@@ -8,9 +8,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from proxy.dialects.chat import CHAT
-from proxy.dialects.messages import MESSAGES
-from proxy.dialects.responses import Responses
+from proxy.dialects.chat.dialect import CHAT
+from proxy.dialects.messages.dialect import MESSAGES
+from proxy.dialects.responses.dialect import Responses
 from proxy.errors import RenderAbandonedError
 from proxy.prompt.guard import Guard, marker_pattern
 from proxy.prompt.pacing import safepoint, supervised

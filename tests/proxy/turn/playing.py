@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from parsers import Invocation, write_calls
 from proxy.backends.base import Token
-from proxy.dialects.chat import read
+from proxy.dialects.chat.dialect import CHAT
 from proxy.errors import CallwrightError
 from proxy.events import Received
 from proxy.models.info import Abilities, ModelInfo
@@ -96,7 +96,7 @@ def play(
         info = ModelInfo("a test", {"default": template}, BOS, EOS)
         _profiles[key] = build_profile(info, ModelSettings(format=format), 30, abilities)
     profile = _profiles[key]
-    conversation, _ = read({"messages": [user("Hi.")], "tools": TOOLS} | fields)
+    conversation, _ = CHAT.read({"messages": [user("Hi.")], "tools": TOOLS} | fields)
     prompt = profile.builder_for(conversation).build(conversation)
     turn = Turn(conversation, prompt, profile, Settings(**dict(settings)), led)
     return _Player(turn, list(script), model).run()
