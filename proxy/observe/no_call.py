@@ -1,6 +1,7 @@
 """Why a turn made no call. The log and the metrics name the cause that the inspector explains."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from proxy.conversation import Conversation, FoundTools, Tool
@@ -12,6 +13,7 @@ ToolState = Literal["offered", "deferred", "ruled out"]
 TOOL_CHOICE_IGNORED = "tool_choice was ignored, because Ollama's API has no such field"
 
 _MOST_NAMES = 4
+_WORD = re.compile(r"[\w-]+")
 
 # Notes that settle the matter, the most telling first. Each sentence takes the note's text.
 _TRIED: dict[NoteKind, str] = {
@@ -44,12 +46,8 @@ def why_no_call(trace: Trace) -> tuple[NoCall, ...]:
     if offered:
         causes += [*_noted(trace, _STEERED), *_unfinished(trace)]
         causes += _of_the_prompt(trace, conversation)
-    causes += _of_the_tools(conversation, states)
-    if causes:
-        return tuple(causes)
-    noun = "tool" if len(offered) == 1 else "tools"
-    chose = f"The model was offered {len(offered)} {noun}, and chose to answer in text."
-    return (NoCall("answered", chose),)
+    causes += _of_the_tools(trace, conversation, states)
+    return tuple(causes) or (_answered(states),)
 
 
 def tool_states(conversation: Conversation) -> dict[str, ToolState]:
@@ -71,6 +69,11 @@ def listed(names: Sequence[str]) -> str:
     if len(names) <= _MOST_NAMES:
         return ", ".join(names)
     return f"{', '.join(names[:_MOST_NAMES])} and {len(names) - _MOST_NAMES} more"
+
+
+def mentioned(names: Iterable[str], texts: Iterable[str]) -> list[str]:
+    words = {word for text in texts for word in _WORD.findall(text)}
+    return [name for name in names if name in words]
 
 
 def _noted(trace: Trace, sentences: dict[NoteKind, str]) -> Iterator[NoCall]:
@@ -102,16 +105,39 @@ def _of_the_prompt(trace: Trace, conversation: Conversation) -> Iterator[NoCall]
         yield NoCall("truncated", f"The model saw a truncated history: {account}.")
 
 
-def _of_the_tools(conversation: Conversation, states: dict[str, ToolState]) -> Iterator[NoCall]:
+def _of_the_tools(
+    trace: Trace, conversation: Conversation, states: dict[str, ToolState]
+) -> Iterator[NoCall]:
     if names := _named(states, "ruled out"):
         sentence = f"The model was not allowed to call {listed(names)}: ruled out by tool_choice."
         yield NoCall("tools_ruled_out", sentence)
-    if names := _named(states, "deferred"):
+    if names := _missed(trace, states):
         sentence = f"The model was not shown {listed(names)}: deferred until a tool search."
         yield NoCall("tools_deferred", sentence)
     if hosted := conversation.hosted_tools:
         why = "a hosted tool runs only on its provider's servers, so it is left out"
         yield NoCall("hosted_tool", f"The model was not told of {listed(hosted)}: {why}.")
+
+
+def _missed(trace: Trace, states: dict[str, ToolState]) -> list[str]:
+    """The deferred tools that the model lacked: all if it had only the search, else those it names.
+
+    An agent defers some tools in every request, so that alone explains nothing.
+    """
+    deferred = _named(states, "deferred")
+    if not deferred or len(_named(states, "offered")) <= 1:
+        return deferred
+    replies = [each.message() for each in trace.received]
+    return mentioned(deferred, (f"{reply.reasoning} {reply.text}" for reply in replies))
+
+
+def _answered(states: dict[str, ToolState]) -> NoCall:
+    count = len(_named(states, "offered"))
+    had = f"The model was offered {count} {'tool' if count == 1 else 'tools'}"
+    if names := _named(states, "deferred"):
+        unseen = f"It did not search for the deferred {listed(names)}, and named none of them."
+        return NoCall("answered", f"{had}, and answered in text. {unseen}")
+    return NoCall("answered", f"{had}, and chose to answer in text.")
 
 
 def _named(states: dict[str, ToolState], state: ToolState) -> list[str]:

@@ -11,7 +11,7 @@ from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import dumps
 from proxy.events import SentCall
 from proxy.observe.inspector.masking import Mask
-from proxy.observe.no_call import TOOL_CHOICE_IGNORED, listed, tool_states
+from proxy.observe.no_call import TOOL_CHOICE_IGNORED, listed, mentioned, tool_states
 from proxy.observe.notes import NoteKind
 from proxy.observe.trace import StepRecord, Trace
 
@@ -21,7 +21,6 @@ _NAME_CHARS = 80
 _CALLS_IN_A_ROW = 16
 _CLIENT_LEFT = 499
 _LONG_SILENCE_SECONDS = 3
-_WORD = re.compile(r"[\w-]+")
 _ASIDES = ("label the message", "weigh a tool")  # steps whose prompt is not the conversation's
 # The notes that a row shows, the gravest first.
 _FLAGGED: tuple[NoteKind, ...] = (
@@ -268,8 +267,8 @@ def _mentions(trace: Trace, replies: Sequence[Message]) -> Iterator[str]:
     """A hint for a model that calls tools in a way of its own."""
     if trace.conversation is None or any(each.cause != "answered" for each in trace.no_call):
         return
-    words = {word for reply in replies for word in _WORD.findall(reply.text)}
-    if named := [tool.name for tool in trace.conversation.tools if tool.name in words]:
+    names = (tool.name for tool in trace.conversation.tools)
+    if named := mentioned(names, (reply.text for reply in replies)):
         yield f"That text names {listed(named)}, but holds no call in the format {trace.format}."
 
 

@@ -9,8 +9,10 @@ NO_TOOLS_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+RESPONSES = "/v1/responses"
 FUNCTION = {"type": "function", "name": "brew", "parameters": BREW["function"]["parameters"]}
 SEARCH = {"type": "tool_search", "execution": "client"}
+DEFERRING = {"tools": [FUNCTION | {"defer_loading": True}, FUNCTION | {"name": "ring"}, SEARCH]}
 ONLY_RING = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "ring"}}]}
 LONG_RUN = [user("Brew.")]
 for step in range(14):
@@ -36,7 +38,7 @@ class Case:
         script = self.written if isinstance(self.written, list) else [self.written]
         client = proxy(*script, server=server, **settings)
         body = {"model": "tiny", "messages": [user("Hi.")], "tools": [BREW, tool("ring", {})]}
-        if self.path == "/v1/responses":
+        if self.path == RESPONSES:
             body = {"input": "Hi."}
         assert client.post(self.path, json=body | self.fields | {"stream": stream}).is_success
         return client
@@ -56,13 +58,15 @@ CASES = [
         "tools_deferred",
         "not shown brew: deferred",
         fields={"tools": [FUNCTION | {"defer_loading": True}, SEARCH]},
-        path="/v1/responses",
+        path=RESPONSES,
     ),
+    Case("tools_deferred", "not shown brew", "<think>No brew.</think>No.", DEFERRING, RESPONSES),
+    Case("answered", "did not search for the deferred brew", "Hello.", DEFERRING, RESPONSES),
     Case(
         "hosted_tool",
         "not told of web_search: a hosted tool",
         fields={"tools": [FUNCTION, {"type": "web_search"}]},
-        path="/v1/responses",
+        path=RESPONSES,
     ),
     Case(
         "tool_choice_ignored",

@@ -24,7 +24,7 @@ def test_each_cause_is_told_alike_everywhere(proxy, caplog, case):
     turn = latest(client)
     assert (turn["title"], turn["no_call"][0]) == ("No tool was called", case.cause)
     assert case.words in turn["reason"]
-    assert ("chose to answer" in turn["reason"]) == (case.cause == "answered")
+    assert ("in text." in turn["reason"]) == (case.cause == "answered")
     assert logged(caplog)["no_call"] == case.cause
     assert f'without_call_total{{cause="{case.cause}"}} 1.0' in client.get("/metrics").text
 
