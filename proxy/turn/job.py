@@ -53,7 +53,7 @@ class Turn:
     profile: Profile
     settings: Settings
     led: bool = False
-    # What a gate keeps in its outcome, for the plan to send if it takes this reply.
+    # What is kept from the client, for the plan to send if it takes this reply.
     holds_back: Literal["calls", "everything"] | None = None
 
     @property

@@ -44,18 +44,17 @@ class Ended:
 def plan_turn(turn: Turn) -> Plan[Ended]:
     if turn.led:
         turn = yield from after_results(turn)
-    turn, outcome = yield from without_spinning(turn, _attempt)
-    settled = yield from Settling(turn, outcome).run()
+    turn, outcome, settled = yield from without_spinning(turn, _attempt)
     if settled.calls or settled.as_text or settled.cut or turn.forced:
         return _ended(turn, outcome, settled)
     return (yield from _answer(turn, replace(outcome, held=(), left_out=_lost_any(outcome))))
 
 
-def _attempt(turn: Turn) -> Plan[Outcome]:
+def _attempt(turn: Turn) -> Plan[tuple[Outcome, Settled]]:
     outcome = yield from _reply(turn)
     if turn.forced:
-        return (yield from _force(turn, outcome))
-    return outcome
+        outcome = yield from _force(turn, outcome)
+    return outcome, (yield from Settling(turn, outcome).run())
 
 
 def _reply(turn: Turn) -> Plan[Outcome]:

@@ -7,6 +7,7 @@ from parsers import Call, DamagedCall
 from parsers.values import canonical, exact_value
 from proxy.conversation import Tool
 from proxy.errors import CallwrightError, GuaranteeError
+from proxy.events import TurnEvent
 from proxy.prompt.guard import Restorer
 from proxy.turn.admission import explain, whole_call
 from proxy.turn.job import Turn
@@ -22,6 +23,7 @@ class Settled:
     calls: tuple[Passed, ...]  # all that the client has, from the gate or from here
     as_text: bool = False  # a damaged call went out as text
     cut: bool = False  # a call was lost to a limit
+    held_back: tuple[TurnEvent, ...] = ()  # by the gate and from here: see `Turn.holds_back`
 
 
 class Settling:
@@ -32,6 +34,7 @@ class Settling:
         self._passed = list(outcome.passed)
         self._as_text = False
         self._cut = False
+        self._held_back = outcome.held_back
 
     def run(self) -> Plan[Settled]:
         while self._waiting and not self._has_enough():
@@ -42,7 +45,13 @@ class Settling:
                 yield from self._named(call)
         if self._waiting:
             yield from Note("dropped", "the model wrote a second call, and the request allows one")
-        return Settled(tuple(self._passed), self._as_text, self._cut)
+        return Settled(tuple(self._passed), self._as_text, self._cut, self._held_back)
+
+    def _send(self, *events: TurnEvent) -> Plan[None]:
+        if self._turn.holds_back:
+            self._held_back += events
+        else:
+            yield from Send(events)
 
     def _has_enough(self) -> bool:
         return bool(self._passed) and not self._turn.conversation.parallel_calls
@@ -177,7 +186,7 @@ class Settling:
         self._as_text = True
         yield from Note("as_text", f"a call went out as text: {why}")
         text = Restorer(turn.prompt.guarded)(call.text)
-        yield from Send((scored(text, (), turn.conversation.logprobs is not None),))
+        yield from self._send(scored(text, (), turn.conversation.logprobs is not None))
 
     def _release(
         self, tool: Tool, found: Call | DamagedCall, draft: Draft, rewritten: bool
@@ -185,7 +194,7 @@ class Settling:
         arguments = draft.json or "{}"
         yield from explain(tool.name, draft.changes, offered=tool.name in self._turn.tools)
         self._passed.append(Passed(tool.name, arguments, found, rewritten))
-        yield from Send(whole_call(tool.name, arguments, found))
+        yield from self._send(*whole_call(tool.name, arguments, found))
 
 
 def _is_repeat(call: Call, passed: Passed) -> bool:

@@ -7,7 +7,7 @@ gets what the server alone would have given it.
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 
-from parsers import Call, Reasoning, Text
+from parsers import Reasoning, Text
 from parsers.phases import enter_answer
 from proxy.conversation import Conversation
 from proxy.errors import CallwrightError, RefusedError
@@ -16,6 +16,7 @@ from proxy.turn.job import Turn
 from proxy.turn.logprobs import scored
 from proxy.turn.loops import identity, spinning_calls
 from proxy.turn.outcome import Outcome, StopCause
+from proxy.turn.settling import Settled
 from proxy.turn.steps import BuildPrompt, Note, Plan, Read, Send, continued
 
 _REMARK = (
@@ -83,37 +84,40 @@ def _break_silence(turn: Turn, silent: Outcome) -> Plan[Outcome]:
 
 
 def without_spinning(
-    turn: Turn, attempt: Callable[[Turn], Plan[Outcome]]
-) -> Plan[tuple[Turn, Outcome]]:
-    """The outcome of `attempt`, or of a second one if the first only repeats the last steps."""
+    turn: Turn, attempt: Callable[[Turn], Plan[tuple[Outcome, Settled]]]
+) -> Plan[tuple[Turn, Outcome, Settled]]:
+    """What comes of `attempt`, or of a second one if the first only repeats the last steps."""
     settings, messages = turn.settings, turn.conversation.messages
     spinning = spinning_calls(messages, settings.max_repeats) if settings.loop_guard else ()
     if not spinning:
-        return turn, (yield from attempt(turn))
-    outcome = yield from attempt(replace(turn, holds_back="calls"))
-    if _only_repeats(turn, outcome, spinning):
+        return turn, *(yield from attempt(turn))
+    outcome, settled = yield from attempt(replace(turn, holds_back="calls"))
+    if _only_repeats(settled, spinning):
         yield from Note("told_of_repeat", "the model repeated a call whose result does not change")
         try:
             told = yield from _told_of_repeat(turn)
-            second = yield from attempt(replace(told, holds_back="everything"))
+            second, chosen = yield from attempt(replace(told, holds_back="everything"))
         except CallwrightError as error:
             yield from Note("rejected", f"the model could not be asked again: {error.message}")
         else:
-            if not (second.cut or second.is_blank or _only_repeats(told, second, spinning)):
-                yield from _send_after(turn, outcome, second)
-                return told, second
+            if _is_usable(second, chosen) and not _only_repeats(chosen, spinning):
+                yield from _send_after(turn, outcome, chosen)
+                return told, second, chosen
             yield from Note("rejected", "the model chose nothing else, so its call goes out")
-    yield from Send(outcome.held_back)
-    return turn, outcome
+    yield from Send(settled.held_back)
+    return turn, outcome, settled
 
 
-def _only_repeats(turn: Turn, outcome: Outcome, spinning: Collection[Hashable]) -> bool:
-    calls = [identity(call.name, call.arguments) for call in outcome.passed]
-    for call in outcome.held:
-        if not isinstance(call, Call):
-            return False
-        calls.append(identity(call.name, turn.restored(call.arguments)))
-    return bool(calls) and all(call in spinning for call in calls)
+def _only_repeats(settled: Settled, spinning: Collection[Hashable]) -> bool:
+    """Calls count as they go out, after any mending, since that is how the history has them."""
+    calls = [identity(call.name, call.arguments) for call in settled.calls]
+    return bool(calls) and not settled.as_text and all(call in spinning for call in calls)
+
+
+def _is_usable(outcome: Outcome, settled: Settled) -> bool:
+    if outcome.cut or settled.cut:
+        return False
+    return bool(settled.calls) or not (outcome.is_blank or outcome.has_calls)
 
 
 def _told_of_repeat(turn: Turn) -> Plan[Turn]:
@@ -129,7 +133,7 @@ def _with_remark(conversation: Conversation, remark: str) -> Conversation:
     return replace(conversation, messages=(*earlier, last))
 
 
-def _send_after(turn: Turn, first: Outcome, second: Outcome) -> Plan[None]:
+def _send_after(turn: Turn, first: Outcome, second: Settled) -> Plan[None]:
     """The client has had the reasoning of the first reply, and its prose up to the call."""
     events = [event for event in second.held_back if not isinstance(event, Reasoning)]
     if first.has_text and any(isinstance(event, Text | ScoredText) for event in events):

@@ -138,6 +138,30 @@ def test_a_repeat_is_known_by_its_values(again):
     assert play(again, hermes(*RING), messages=SPINNING).calls == [RING]
 
 
+FAULTY = (hermes("brew", MINT | {"cups": "two"}), "2")
+
+
+def test_a_call_that_is_mended_into_a_repeat_is_one():
+    played = play(*FAULTY, hermes(*RING), messages=SPINNING)
+    assert played.calls == [RING]
+    assert REMARK in played.prompt(2)
+
+
+def test_a_model_that_insists_on_a_faulty_repeat_gets_it_mended_and_sent_once():
+    assert play(*FAULTY, *FAULTY, messages=SPINNING).calls == [BREW]
+
+
+def test_a_call_that_is_mended_into_another_is_no_repeat():
+    played = play(FAULTY[0], "3", messages=SPINNING)
+    assert played.calls == [("brew", MINT | {"cups": 3})]
+
+
+def test_a_second_reply_that_cannot_be_read_does_not_replace_the_call():
+    damaged = '<tool_call>{"name": "note", "arguments": {"text": oops oops}}</tool_call>'
+    played = play(hermes(*BREW), damaged, messages=SPINNING, settings={"mend": False})
+    assert (played.text, played.calls) == ("", [BREW])
+
+
 def test_a_long_call_is_a_repeat_too():
     note = ("note", {"text": "Tea is good. " * 100})
     assert play(hermes(*note), "Stuck.", messages=history(*[[(note, "Full.")]] * 5)).calls == []
