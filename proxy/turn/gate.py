@@ -8,6 +8,7 @@ from proxy.backends.base import Token
 from proxy.events import ScoredText, TurnEvent
 from proxy.prompt.guard import Restorer
 from proxy.turn.admission import Admission, Item
+from proxy.turn.job import SMALLEST_SHARED_LIMIT
 from proxy.turn.logprobs import LogprobQueue
 from proxy.turn.loops import TextLoop
 from proxy.turn.outcome import Outcome, StopCause
@@ -47,6 +48,7 @@ class Gate:
         self._spans: list[tuple[int, int, str]] = []
         self._held_back: list[TurnEvent] = []
         self._loop = TextLoop(turn.settings.loop_seconds) if turn.settings.loop_guard else None
+        self._budget = step.reasoning_budget
         self._has_text = False
         self._text_after_calls = False
         self._skipped = False
@@ -54,7 +56,7 @@ class Gate:
         self._chars = 0
         self._reasoning_pieces = 0
         self._reasoning_since: int | None = None  # the parser's `reasoning_end` at the last thought
-        self._kept_reasoning = ""  # the reply without its repeats, if its reasoning looped
+        self._kept_reasoning = ""  # the reply, if the end of its reasoning is taken back
         self._ending: StopCause | None = None
 
     @property
@@ -71,13 +73,32 @@ class Gate:
         text, self._unfed = self._unfed + token.text, ""
         self._pieces += 1
         items = self._pass(self._parser.feed(text))
-        if (budget := self._step.reasoning_budget) is not None:
+        if (budget := self._budget) is not None:
             self._chars += len(text)
             if self._pieces >= budget or self._chars >= budget * _CHARS_IN_A_TOKEN:
                 items += self._at_budget(budget)
         if self._loop and self._loop.feed(text):
             items += self._at_repetition(self._loop)
-        return self._hold_back(items) if self._turn.holds_back else items
+        return self._hold_back(items)
+
+    def fit_into(self, room: int) -> None:
+        """The server has told the prompt's size, which leaves `room` tokens of the context."""
+        if self._may_share(room):
+            self._budget = self._turn.budget_within(room, self._budget)
+
+    def make_room(self, room: int) -> Iterator[Item]:
+        """The completion has filled its `room`. If it is all reasoning, its end gives way."""
+        is_stuck = self._is_reasoning() and not (self._calls.has_calls or self._has_text)
+        if self.halted or not (is_stuck and self._may_share(room)):
+            return
+        share = (self._turn.budget_within(room) or room) / room
+        kept = self._shift() + int(len(self.written()) * share)
+        self._kept_reasoning = self._parser.written()[:kept]
+        yield from self._hold_back(list(self._cut_reasoning()))
+        yield Note("long_reasoning_closed", "the reasoning filled the context, so it was cut back")
+
+    def _may_share(self, room: int) -> bool:
+        return self._step.minds_context and room >= SMALLEST_SHARED_LIMIT
 
     def finish(self, *, cut: bool) -> list[Item]:
         items: list[Item] = []
@@ -89,7 +110,7 @@ class Gate:
             items += self._calls.drop_repeats()
         items += self._flush()
         items += [Note(kind, text) for kind, text in self._parser.remarks.items()]
-        return self._hold_back(items) if self._turn.holds_back else items
+        return self._hold_back(items)
 
     def outcome(self) -> Outcome:
         parser, calls = self._parser, self._calls
@@ -208,7 +229,9 @@ class Gate:
             if isinstance(event, Reasoning):
                 yield from self._reasoning(event.text)
 
-    def _hold_back(self, items: Iterable[Item]) -> list[Item]:
+    def _hold_back(self, items: list[Item]) -> list[Item]:
+        if not self._turn.holds_back:
+            return items
         passed: list[Item] = []
         for item in items:
             if isinstance(item, Note | Count) or self._may_go_ahead(item):

@@ -15,7 +15,7 @@ from proxy.prompt.guard import Guard, Restorer
 from proxy.settings import Settings
 
 _USUAL_RESERVE = 256  # tokens that reasoning leaves for what follows it, where the limit allows
-_SMALLEST_SHARED_LIMIT = 64  # a part of less would hold no answer
+SMALLEST_SHARED_LIMIT = 64  # a part of less would hold no answer
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,10 @@ class Turn:
     @property
     def reasoning_budget(self) -> int | None:
         """The client's own, or what its limit on tokens leaves beside a reserve for the answer."""
-        budget, limit = self.conversation.reasoning_budget, self.conversation.max_tokens
+        return self.budget_within(self.conversation.max_tokens, self.conversation.reasoning_budget)
+
+    def budget_within(self, limit: int | None, budget: int | None = None) -> int | None:
+        """`budget`, lowered if need be so that a reserve of `limit` is left."""
         if limit is None or not (reserve := self._reserve(limit)):
             return budget
         spare = int(limit - reserve)
@@ -106,7 +109,7 @@ class Turn:
     def _reserve(self, limit: int) -> float:
         if self.forced or self.conversation.response_schema is not None:  # it has to fit whole
             return min(max(limit / 4, _USUAL_RESERVE), limit * 2 / 3)
-        if limit < _SMALLEST_SHARED_LIMIT:
+        if limit < SMALLEST_SHARED_LIMIT:
             return 0
         return min(max(limit / 10, _USUAL_RESERVE), limit / 2)
 

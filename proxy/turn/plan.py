@@ -81,6 +81,7 @@ def _reply(turn: Turn) -> Plan[Outcome]:
         prompt,
         thought=thought,
         reasoning_budget=budget,
+        minds_context=True,
         until_answer=is_streamed(turn),
     )
     outcome = yield from step

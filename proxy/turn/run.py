@@ -33,6 +33,7 @@ from proxy.turn.steps import Ask, BuildPrompt, Check, Count, Generated, Note, Po
 _RETRY_TEMPERATURE = 0.7
 _RIVALS = 20  # the most that every server gives
 _MOST_CAPS = 16  # of our own that one text may pass: some servers would never fill their context
+_CONTEXT_SLACK = 16  # tokens: servers keep the last few places for themselves
 _RANDOM_SEED = 0xFFFFFFFF  # how llama.cpp's clients may spell -1
 _ENDED, _CUT = Finish("stop"), Finish("length")
 _SUMMED = ("prompt_n", "prompt_ms", "predicted_n", "predicted_ms", "draft_n", "draft_n_accepted")
@@ -101,6 +102,7 @@ class Meter:
         self.max_chars = max_chars
         self.prompt = Usage()  # counted once: clients take it for the size of their conversation
         self.timings: list[Mapping[str, float]] = []
+        self.latest = Usage()  # of the latest completion, as far as the server has told it
         self.first_token: float | None = None  # by the monotonic clock
         self._max_tokens = max_tokens
 
@@ -130,6 +132,7 @@ class _Driver:
         self._trace = trace
         self._emit = emit
         self._index = index
+        self._context = job.target.context(job.conversation)
         self.received = Received()
 
     async def run(self) -> plan.Ended:
@@ -183,8 +186,13 @@ class _Driver:
 
     async def _read(self, step: Read) -> Outcome:
         gate = Gate(step)
+        has_begun = False
 
         async def consume(token: Token) -> bool:
+            nonlocal has_begun
+            if not has_begun and self._context and self.meter.latest.prompt:
+                gate.fit_into(self._context - self.meter.latest.prompt)
+            has_begun = True
             if items := gate.feed(token):
                 await self._deliver(items)
             return gate.halted
@@ -198,20 +206,29 @@ class _Driver:
             options = {**dict(request.abilities.no_empty_reply), **request.options}
             request = replace(request, options=options)
         first_step, tokens_before = len(self._trace.steps), self.meter.tokens
-        chars_before = self.meter.chars
         try:
             cut = await self._complete(step.purpose, request, self.meter, consume, gate.written)
         except CallwrightError as error:
-            if step.fallback is None or self.meter.chars > chars_before:
+            if step.fallback is None or has_begun:
                 raise
             self._trace.note("rejected", f"the model could not go on: {error.message}")
             return step.fallback
+        tokens = self.meter.tokens - tokens_before
+        if cut and self._is_context_full():
+            await self._deliver(gate.make_room(tokens))
         await self._deliver(gate.finish(cut=cut))
         for record in self._trace.steps[first_step : first_step + 1]:
             record.spans = gate.spans()
         outcome = gate.outcome()
-        self.meter.reasoning += outcome.reasoning_tokens(self.meter.tokens - tokens_before)
+        self.meter.reasoning += outcome.reasoning_tokens(tokens)
         return outcome
+
+    def _is_context_full(self) -> bool:
+        """Most servers tell the prompt's size only at the end, too late to keep a reserve."""
+        if not self._context or self.meter.tokens_left == 0:
+            return False
+        used = self.meter.latest
+        return used.prompt + used.completion + _CONTEXT_SLACK >= self._context
 
     async def _ask(self, step: Ask) -> Generated:
         request = self._request(step.prompt, retry=step.retry)
@@ -331,7 +348,8 @@ class _Driver:
         self, request: Completion, meter: Meter, consume: Consumer, record: StepRecord
     ) -> Finish:
         trace = self._trace
-        usage, received, finish = Usage(), 0, _ENDED
+        usage = meter.latest = Usage()
+        received, finish = 0, _ENDED
         started = first_token = time.monotonic()
         try:
             async with aclosing(self._job.target.backend.complete(request)) as pieces:
@@ -349,7 +367,7 @@ class _Driver:
                             trace.note("stopped", "the output passed max_output_chars")
                             return _CUT
                     elif isinstance(piece, Usage):
-                        usage = piece
+                        usage = meter.latest = piece
                     elif isinstance(piece, Finish):
                         record.finish = piece.reason
                         finish = piece

@@ -75,6 +75,7 @@ def _break_silence(turn: Turn, silent: Outcome) -> Plan[Outcome]:
             "go on",
             start,
             reasoning_budget=budget,
+            minds_context=True,
             after_reasoning=True,
             must_write=True,
             retry=int(would_end_again),

@@ -41,6 +41,7 @@ class Read(Step[Outcome]):
     opening: str = ""  # the start of a call, which we write for the model
     thought: str = ""  # the start of the reasoning, which the client wrote and does not get again
     reasoning_budget: int | None = None
+    minds_context: bool = False  # its reasoning also has to leave a reserve of the context
     after_reasoning: bool = False  # the prompt ends with this reply's own reasoning
     second_try: bool = False  # the client has had the reasoning of the first
     until_answer: bool = False  # only the reasoning is wanted

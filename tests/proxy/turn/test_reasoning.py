@@ -4,6 +4,7 @@ import pytest
 
 from parsers import PRESETS
 from proxy.backends.base import Token
+from tests.fake_server import KINDS, Reply, count
 from tests.proxy.turn.playing import Cut, play, written
 from tests.samples import MINT, OPEN_THINKING_TEMPLATE, THINKING_TEMPLATE, hermes, user
 
@@ -126,3 +127,51 @@ def test_reasoning_after_a_call_is_not_closed_at_the_cost_of_the_call():
     call = written(fmt, ("brew", MINT)).removesuffix("<|call|>") + "<|end|><|start|>assistant"
     played = play(call + fmt.reasoning.open + THOUGHT, format="gpt-oss", thinking_token_budget=60)
     assert (played.calls, played.reason) == ([("brew", MINT)], "tool_calls")
+
+
+CONTEXT = 1000
+
+
+def within_context(*texts):
+    """Completions that end where the context is full."""
+
+    def reply(text, seen):
+        room = (CONTEXT - count(seen.prompt)) * 4
+        return Reply(text[:room], finish="length" if len(text) > room else "stop")
+
+    return [lambda seen, text=text: reply(text, seen) for text in texts]
+
+
+def thinker(proxy, *script, kind="llamacpp"):
+    server = {"template": OPEN_THINKING_TEMPLATE, "context": CONTEXT}
+    return proxy(*script, kind=kind, server=server, loop_guard=False, warm_cache=False)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "openai"])
+def test_reasoning_that_fills_the_context_leaves_room_for_a_call(proxy, kind):
+    script = within_context("Hmm." * CONTEXT, hermes("brew", MINT))
+    client = thinker(proxy, *script * 2, kind=kind)
+    for fields in ({}, {"max_tokens": 32000, "stream": True}):
+        answer = client.chat(**fields)
+        assert (answer.calls, answer.finish) == ([("brew", MINT)], "tool_calls")
+        assert 200 < CONTEXT - count(client.backend.seen[-1].prompt) < 300
+
+
+def test_a_server_that_tells_the_prompts_size_at_once_is_stopped_in_time(proxy):
+    client = thinker(proxy, *within_context("Hmm." * CONTEXT, "Tea."))
+    assert client.chat().reasoning in client.backend.seen[-1].prompt
+
+
+@pytest.mark.parametrize("kind", ["llamacpp", "ollama"])
+@pytest.mark.parametrize(
+    ("reply", "finish"),
+    [
+        (Reply("Hmm." * 400 + "</think>Tea."), "stop"),
+        (Reply("Hmm." * 400, finish="length"), "length"),
+        (*within_context("So.</think>" + "Tea." * CONTEXT), "length"),
+    ],
+    ids=["it fits", "the server's own limit", "the answer fills it"],
+)
+def test_what_only_looks_like_reasoning_that_fills_the_context(proxy, kind, reply, finish):
+    client = thinker(proxy, reply, kind=kind)
+    assert (client.chat().finish, len(client.backend.seen)) == (finish, 1)
