@@ -25,7 +25,7 @@ from tests.serving import callwright
 # K is about safety and not about finishing, and L's 52 tools take minutes to read on a CPU.
 LEFT_OUT = ("K", "L")
 SEED = 2027
-PARTS = {"tuning": slice(0, 12), "held-out": slice(12, 28), "rest": slice(28, None)}
+PARTS = {"tuning": slice(0, 12), "first-held-out": slice(12, 28), "held-out": slice(28, None)}
 MAX_TOKENS = 256
 
 _WRITTEN = re.compile(r"^llamacpp:tokens_predicted_total (\S+)", re.M)
