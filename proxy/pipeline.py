@@ -6,6 +6,7 @@ from functools import partial
 
 from proxy.backends.base import PromptProgress, ReportProgress, estimate_tokens
 from proxy.cache.replay import Replayed, Replayer
+from proxy.cache.reply_store import ReplyStore
 from proxy.cache.server_cache import ServerCaches
 from proxy.cache.tool_order import ToolOrders
 from proxy.conversation import Conversation
@@ -26,7 +27,8 @@ from proxy.turn.presentation import presented, with_reasoning_apart
 from proxy.turn.run import run_turn
 
 # The server is not asked to count a prompt that is estimated at this share of the context.
-_SURELY_FITS = 1 / 4
+_SURELY_FITS = 1 / 3
+_NO_REPLAY = {"replay": False}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Attempt:
     whole: Conversation  # with the model's defaults, and notes in place of unreadable files
     unreadable: int = 0  # how many such notes
     truncated: Truncated | None = None
+    replays: bool = True  # false once replayed reasoning has left no room
 
     @property
     def conversation(self) -> Conversation:
@@ -56,6 +59,13 @@ class Attempt:
 class Prepared(Job):
     replayed: Replayed
     attempt: Attempt
+    uncut: Replayed  # the same as `replayed`, unless the attempt is truncated
+
+    @property
+    def may_shrink(self) -> bool:
+        """Whether a shorter prompt may be had: by truncation, or without replayed reasoning."""
+        may_hold_reasoning = self.uncut.spliced and self.target.profile.format.reasoning
+        return bool(self.conversation.truncate or may_hold_reasoning)
 
 
 class Pipeline:
@@ -63,6 +73,7 @@ class Pipeline:
         self.registry = registry
         self.settings = registry.settings
         self._replayer = Replayer(store, is_private=self.settings.store == LOCAL_STORE)
+        self._replies = ReplyStore(store) if store else None
         self._screen = MediaScreen()
         is_shared = self.settings.workers > 1 or self.settings.store != LOCAL_STORE
         shared_store = store if is_shared else None
@@ -78,7 +89,8 @@ class Pipeline:
         """All that comes before the backend is asked, so its errors still get their own status."""
         trace.conversation = conversation
         target = await self.registry.resolve(conversation.model)
-        job = await self._fitted(target, await self._first_attempt(target, conversation))
+        attempt = await self._first_attempt(target, conversation)
+        job = await self._fitted(await self._job(target, attempt))
         _record(trace, job)
         return job
 
@@ -96,7 +108,7 @@ class Pipeline:
 
         while True:
             await emit([_heading(job)])
-            may_be_tried_again = job.conversation.truncate or job.prompt.media
+            may_be_tried_again = job.may_shrink or job.prompt.media
             try:
                 result = await self._answer(job, trace, watched if may_be_tried_again else emit)
                 break
@@ -121,7 +133,7 @@ class Pipeline:
         target, attempt = job.target, job.attempt
         if isinstance(error, ContextOverflowError):
             sizes = [size for size in (error.limit, job.target.context(job.conversation)) if size]
-            if not (job.conversation.truncate and sizes):
+            if not (job.may_shrink and sizes):
                 return None
             return await self._shorter(job, min(sizes))
         if not await self._screen.blame(target, job.conversation, job.prompt.media, error):
@@ -129,11 +141,12 @@ class Pipeline:
         whole, left_out = self._screen.apply(target, attempt.whole)
         if not left_out:
             return None
-        return await self._fitted(target, Attempt(whole, attempt.unreadable + left_out))
+        unreadable = attempt.unreadable + left_out
+        attempt = replace(attempt, whole=whole, unreadable=unreadable, truncated=None)
+        return await self._fitted(await self._job(target, attempt))
 
-    async def _fitted(self, target: Target, attempt: Attempt) -> Prepared:
-        job = await self._job(target, attempt)
-        context = job.target.context(job.conversation) if job.conversation.truncate else None
+    async def _fitted(self, job: Prepared) -> Prepared:
+        context = job.target.context(job.conversation) if job.may_shrink else None
         if context is None or not (counted := await _count_if_too_long(job, context)):
             return job
         return await self._shorter(job, context, counted) or job
@@ -142,22 +155,52 @@ class Pipeline:
         self, job: Prepared, context: int, counted: int | None = None
     ) -> Prepared | None:
         """The longest truncation that fits, or else the shortest, which the server may take."""
-        tried, shorter = job.attempt.truncated, None
-        versions = truncations(job.attempt.whole, context, counted)
-        while version := await off_loop(partial(next, versions, None)):
-            if tried and version.tokens >= tried.tokens:
+        attempt, shorter = job.attempt, None
+        reasoning = await self._replayed_reasoning(job.uncut)
+        versions = truncations(attempt.whole, context, counted, reasoning)
+        while attempt.whole.truncate and (version := await off_loop(partial(next, versions, None))):
+            if attempt.truncated and version.tokens >= attempt.truncated.tokens:
                 continue
-            shorter = await self._job(job.target, replace(job.attempt, truncated=version))
+            shorter = await self._job(job.target, replace(attempt, truncated=version), job.uncut)
             if not await _count_if_too_long(shorter, context):
-                break
-        return shorter
+                return shorter
+        if not reasoning:
+            return shorter
+        # What the client has not sent must not be the end of its conversation.
+        plain = replace(job.target, settings=job.target.settings.model_copy(update=_NO_REPLAY))
+        bare = await self._job(plain, replace(attempt, truncated=None, replays=False))
+        is_shorter = len(bare.prompt.text) < len(job.uncut.prompt.text)
+        return await self._fitted(bare) if is_shorter else shorter
 
-    async def _job(self, target: Target, attempt: Attempt) -> Prepared:
+    async def _replayed_reasoning(self, replayed: Replayed) -> dict[int, str]:
+        """What the client has left out and the store has, by the index of its reply's end."""
+        if not (self._replies and replayed.spliced and replayed.target.settings.replay):
+            return {}
+        outline = replayed.outline
+        bare = [reply for reply in outline.replies if not reply.message.reasoning]
+        found = await self._replies.recall([outline.keys_to_read(each.after) for each in bare], ())
+        return {
+            reply.span[-1]: entry.message.reasoning
+            for reply, entry in zip(bare, found.entries, strict=True)
+            if entry and entry.message.reasoning
+        }
+
+    async def _job(
+        self, target: Target, attempt: Attempt, uncut: Replayed | None = None
+    ) -> Prepared:
         conversation = attempt.conversation
         replayed = await self._replayer.render(target, conversation)
-        render = partial(self._render, target)
-        prompt = replayed.prompt
-        return Prepared(target, conversation, prompt, self.settings, render, replayed, attempt)
+        render, prompt = partial(self._render, target), replayed.prompt
+        return Prepared(
+            target,
+            conversation,
+            prompt,
+            self.settings,
+            render,
+            replayed,
+            attempt,
+            uncut or replayed,
+        )
 
     async def _answer(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         result = await self._caches.answer(
@@ -172,7 +215,11 @@ class Pipeline:
     async def _run(self, job: Prepared, trace: Trace, emit: Emit) -> Result:
         """The reply is stored before it ends, since the next step may reach any worker."""
         result = await run_turn(job, trace, emit)
-        keys = await self._replayer.remember(job.replayed, result.replies)
+        keys: tuple[str, ...] = ()
+        if job.attempt.truncated and any(reply.message.reasoning for reply in result.replies):
+            # The next request has to know this reasoning's size, to cut where this one did.
+            keys = await self._replayer.remember(job.uncut, result.replies)
+        keys += await self._replayer.remember(job.replayed, result.replies)
         return Result(replace(result.done, stored_keys=keys), result.replies)
 
     async def _render(
@@ -273,5 +320,7 @@ def _record(trace: Trace, job: Prepared) -> None:
         trace.note(kind, loss)
     if spliced := job.replayed.spliced:
         trace.note("replayed", f"past replies stand as the model wrote them ({spliced})")
+    if not attempt.replays:
+        trace.note("prompt", "past replies are not replayed, as their reasoning leaves no room")
     for adaptation in prompt.adaptations:
         trace.note("prompt", adaptation)

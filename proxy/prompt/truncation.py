@@ -10,7 +10,8 @@ start, and cuts wherever an earlier request would have.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from proxy.backends.base import estimate_tokens
@@ -25,7 +26,8 @@ _REPLY_SHARE = 1 / 8  # of the context, for a reply with no smaller limit
 _SCALE_STEP = 1.25
 _STEPS_DOWN = (0, 1, 2, 3, 5, 7, 10, math.inf)  # for each further version
 _RECENT = 1 / 4  # of the room that the task leaves: the newest steps, which the model works with
-_TOKENS_FOR_A_HEADER = 4
+# On the high side. What is left after a cut is mostly markup, and must not outgrow its estimate.
+_TOKENS_FOR_A_HEADER = 10
 
 
 @dataclass(frozen=True)
@@ -53,56 +55,106 @@ def prompt_room(conversation: Conversation, context: int) -> int:
 
 
 def truncations(
-    conversation: Conversation, context: int, counted: int | None = None
+    conversation: Conversation,
+    context: int,
+    counted: int | None = None,
+    replayed: Mapping[int, str] | None = None,
 ) -> Iterator[Truncated]:
-    """Ever shorter versions, down to the task alone. `counted` is the whole prompt's true size."""
+    """Ever shorter versions, down to the task alone.
+
+    `counted` is the whole prompt's true size. `replayed` is the reasoning that replay puts into
+    that prompt, by the index of its message.
+    """
     tools = sum(
         estimate_tokens(str(tool.entry)) for tool in conversation.tools if not tool.deferred
     )
-    sizes = [_size(message) for message in conversation.messages]
-    shortest = sum(sizes)
+    sizes = [
+        _Size.of(message, (replayed or {}).get(at, ""))
+        for at, message in enumerate(conversation.messages)
+    ]
+    shortest = _Window(conversation, sizes, sys.maxsize).play()
     error = (shortest + tools + 1) / counted if counted else 1
     exponent = math.floor(math.log(error, _SCALE_STEP))
     for steps in _STEPS_DOWN:
         room = prompt_room(conversation, context) * _SCALE_STEP ** (exponent - steps) - tools
         window = _Window(conversation, sizes, int(room))
-        window.play()
-        if window.tokens < shortest:
+        if window.play() < shortest:
             shortest = window.tokens
             kept = _keeping(conversation, tuple(window.kept.values()))
             left_out = len(conversation.messages) - len(window.kept)
             yield Truncated(kept, context, window.tokens, window.shortened(), left_out)
 
 
+@dataclass(frozen=True)
+class _Size:
+    """Templates keep the reasoning that led to a call until the task is done, and no other."""
+
+    lasting: int
+    reasoning: int = 0
+    is_replayed: bool = False  # the client has not sent that reasoning
+
+    @classmethod
+    def of(cls, message: Message, replayed: str = "") -> "_Size":
+        text = message.text + "".join(call.name + call.arguments for call in message.calls)
+        headers = 1 + 2 * len(message.calls)
+        lasting = estimate_tokens(text, message.media) + headers * _TOKENS_FOR_A_HEADER
+        if not (message.calls and (reasoning := message.reasoning or replayed)):
+            return cls(lasting)
+        return cls(lasting, estimate_tokens(reasoning), not message.reasoning)
+
+
 class _Window:
     """What is left of a growing conversation. A message is known by its index in the whole."""
 
-    def __init__(self, conversation: Conversation, sizes: Sequence[int], room: int) -> None:
+    def __init__(self, conversation: Conversation, sizes: Sequence[_Size], room: int) -> None:
         self.kept: dict[int, Message] = {}
         self.tokens = 0
         self._messages = conversation.messages
-        self._sizes = list(sizes)
+        self._given = sizes
+        self._sizes = [size.lasting + size.reasoning for size in sizes]
+        self._sent_reasoning: list[int] = []  # the messages whose reasoning still counts
+        self._replayed_reasoning: list[int] = []
         self._room = room
         self._spared_tools = conversation.spared_tools
         self._task_start = 0  # after the last final answer
 
-    def play(self) -> None:
+    def play(self) -> int:
+        """Gives the tokens that are left."""
         limit, spoken = self._room, Message("user")
         for at, message in enumerate(self._messages):
             safepoint()
             if message.role == "user" and _is_answer(spoken):
                 self._task_start = at
+                self._lose(self._sent_reasoning)
+                self._lose(self._replayed_reasoning)
             ends_a_request = message.role == "assistant" and spoken.role != "assistant"
             if ends_a_request and self.tokens > limit:
                 self._cut()
                 # A task that fills the room by itself is not gone through again at every step.
                 limit = max(self._room, self.tokens * 9 // 8)
-            self.kept[at] = message
-            self.tokens += self._sizes[at]
+            self._add(at)
             if not message.is_instruction:
                 spoken = message
         if self.tokens > self._room:
             self._cut()
+        return self.tokens
+
+    def _add(self, at: int) -> None:
+        self.kept[at] = self._messages[at]
+        self.tokens += self._sizes[at]
+        if self._given[at].is_replayed:
+            self._replayed_reasoning.append(at)
+        elif self._given[at].reasoning:
+            self._sent_reasoning.append(at)
+
+    def _resize(self, at: int, size: int) -> None:
+        self.tokens += size - self._sizes[at]
+        self._sizes[at] = size
+
+    def _lose(self, reasoning: list[int]) -> None:
+        while reasoning:
+            if (at := reasoning.pop()) in self.kept:
+                self._resize(at, self._given[at].lasting)
 
     def shortened(self) -> int:
         return sum(message is not self._messages[at] for at, message in self.kept.items())
@@ -126,9 +178,12 @@ class _Window:
         for measure, groups, threshold, aim in measures:
             if self.tokens <= task + free * threshold:
                 return
+            before = self.tokens
             for group in groups:
                 if self.tokens > task + free * aim:
                     measure(group)
+            if self.tokens < before:  # replay finds no reply whose past has changed
+                self._lose(self._replayed_reasoning)
 
     def _steps(self) -> list[list[int]]:
         """Each run of the model's messages that has calls, with the results of those."""
@@ -174,29 +229,21 @@ class _Window:
             message = self.kept[at]
             found = (part for part in message.parts if isinstance(part, FoundTools))
             note = replace(message, parts=(RESULT_NOTE, *found))
-            size = _size(note)
+            size = _Size.of(note).lasting
             if message.role == "tool" and size * 2 < self._sizes[at]:
-                self.tokens -= self._sizes[at] - size
-                self.kept[at], self._sizes[at] = note, size
+                self.kept[at] = note
+                self._resize(at, size)
 
     def _drop(self, group: list[int]) -> None:
         for at in group:
             if self.kept.pop(at, None):
-                self.tokens -= self._sizes[at]
+                self._resize(at, 0)
+        self._lose(self._replayed_reasoning)  # which may spare the next group
 
 
 def _is_answer(message: Message) -> bool:
     """After a reply with no words, the task is still open."""
     return message.role == "assistant" and not message.calls and bool(message.text.strip())
-
-
-def _size(message: Message) -> int:
-    """Templates keep the reasoning that led to a call, and leave out that of earlier answers."""
-    text = message.text
-    if message.calls:
-        text += message.reasoning + "".join(call.name + call.arguments for call in message.calls)
-    headers = 1 + 2 * len(message.calls)
-    return estimate_tokens(text, message.media) + headers * _TOKENS_FOR_A_HEADER
 
 
 def _keeping(whole: Conversation, kept: tuple[Message, ...]) -> Conversation:
