@@ -28,7 +28,7 @@ from proxy.backends.options import AS_REPEAT_PENALTY, EXOTIC, USUAL, Options
 from proxy.backends.remote import RecordReader, RemoteBackend, by_id, entry_of
 from proxy.backends.slots import Slots
 from proxy.conversation import MediaKind
-from proxy.errors import RefusedError
+from proxy.errors import ContextOverflowError, RefusedError
 from proxy.models.families import FAMILIES, family_name
 from proxy.models.info import Abilities, ModelInfo, ReasoningTags, ServerDefaults
 
@@ -52,6 +52,10 @@ _TEMPLATES = {"default": "chat_template", "tool_use": "chat_template_tool_use"}
 _STAND_IN_SIZE = 300  # the ChatML that it reports for a model with no template is shorter
 _OTHER_FAMILIES = ("<|eot_id|>", "<|END_OF_TURN_TOKEN|>")
 _ANY_TOKENS = "(<[0]> | !<[0]>)*"
+_FILLER = "~"
+_OVERWHELMING = 10_000  # as a bias on a logit
+_PROBE_BUDGET = 16  # more than any opening of reasoning takes
+_LONGEST_MESSAGE = 512  # tokens
 
 
 class LlamaCpp(RemoteBackend):
@@ -137,7 +141,7 @@ class LlamaCpp(RemoteBackend):
         told = await self.link.maybe_json("/apply-template", {**request, "model": model})
         return fields.text(told, "prompt") or None
 
-    async def reasoning_flags(self, model: str) -> ServerDefaults:
+    async def reasoning_flags(self, model: str, tags: ReasoningTags) -> ServerDefaults:
         """Asked once for each process, since it takes a slot from whatever is cached there."""
         props = await self._props(model)
         defaults = fields.table(fields.table(props, "default_generation_settings"), "params")
@@ -145,10 +149,10 @@ class LlamaCpp(RemoteBackend):
             return ServerDefaults()
         process = model, _marker(props)
         if process not in self._reasoning_flags:
-            self._reasoning_flags[process] = await self._probe_reasoning(model)
+            self._reasoning_flags[process] = await self._probe_reasoning(model, tags)
         return self._reasoning_flags[process]
 
-    async def _probe_reasoning(self, model: str) -> ServerDefaults:
+    async def _probe_reasoning(self, model: str, tags: ReasoningTags) -> ServerDefaults:
         """No route tells of `--reasoning-budget`, but a budget turns `backend_sampling` off.
 
         The reply repeats that setting. With `n_probs`, it never takes effect.
@@ -160,10 +164,39 @@ class LlamaCpp(RemoteBackend):
         except RefusedError:
             return ServerDefaults()
         used = fields.table(reply, "generation_settings")
+        has_budget = used.get("backend_sampling") is False and not used.get("grammar")
         return ServerDefaults(
-            limits_reasoning=used.get("backend_sampling") is False and not used.get("grammar"),
+            limits_reasoning=has_budget,
+            budget_message=await self._budget_message(model, tags) if has_budget else "",
             reasoning_format=fields.text(used, "reasoning_format"),
         )
+
+    async def _budget_message(self, model: str, tags: ReasoningTags) -> str:
+        """Only its chat route knows `--reasoning-budget-message`, so it is made to write it there.
+
+        The model has to open its reasoning, and then to write a filler until a budget is spent.
+        """
+        filler = await self._tokens(model, _FILLER, add_special=False)
+        close = tags.ends[0].strip()
+        body = {
+            "model": model,
+            "messages": [{"role": "user", "content": "a"}],
+            "grammar": _beginning_with(await self._tokens(model, tags.start, add_special=False)),
+            "logit_bias": [[token, _OVERWHELMING] for token in filler[-1:]],
+            "temperature": 0,
+            "reasoning_budget_tokens": _PROBE_BUDGET,
+            "max_tokens": _LONGEST_MESSAGE,
+            "stop": [close],
+            "verbose": True,  # for the text as it was written
+        }
+        try:
+            reply = await self.link.json("/v1/chat/completions", body, slow=True)
+        except (RefusedError, ContextOverflowError):
+            return ""
+        raw = fields.table(reply, "__verbose")
+        if raw.get("stopping_word") != close:
+            return ""
+        return fields.text(raw, "content").partition(_FILLER)[2].lstrip(_FILLER).rstrip()
 
     async def is_loaded(self, request: Completion) -> bool:
         if not await self.link.is_running():
@@ -201,12 +234,11 @@ class LlamaCpp(RemoteBackend):
     ) -> AsyncGenerator[Piece, None]:
         """Its budget counts only from a tag that the model writes, so a grammar makes it do so."""
         tokens = await self._tokens(request.model, tag, add_special=False)
-        grammar = " ".join(("root ::=", *(f"<[{token}]>" for token in tokens), _ANY_TOKENS))
         moved = len(tokens)
         request = replace(
             request,
             prompt=request.prompt.removesuffix(tag),
-            options={**request.options, "grammar": grammar},
+            options={**request.options, "grammar": _beginning_with(tokens)},
             max_tokens=request.max_tokens and request.max_tokens + moved,
         )
         unwritten = tag
@@ -285,11 +317,16 @@ class LlamaCpp(RemoteBackend):
         return read
 
 
+def _beginning_with(tokens: list[int]) -> str:
+    """A grammar that leaves the rest free."""
+    return " ".join(("root ::=", *(f"<[{token}]>" for token in tokens), _ANY_TOKENS))
+
+
 def _budget_fields(tags: ReasoningTags) -> Record:
     return {
         "reasoning_budget_start_tag": tags.start,
         "reasoning_budget_end_tags": tags.ends,
-        "reasoning_budget_message": "",  # without the field, it has no tokens to force
+        "reasoning_budget_message": tags.message,  # without the field, it has no tokens to force
     }
 
 

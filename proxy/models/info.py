@@ -16,6 +16,7 @@ class ServerDefaults:
     renders_alike: bool = True  # under them, our prompts are the server's
     continues_final_message: bool = False  # a last assistant message is a prefill
     limits_reasoning: bool = False  # it has a budget, whose size it does not tell
+    budget_message: str = ""  # what it writes into the reasoning when that budget is spent
     reasoning_format: str = ""  # by llama-server's names, such as "none"; empty if not known
 
 
@@ -26,6 +27,7 @@ class ReasoningTags:
     start: str
     ends: tuple[str, ...]  # it writes the first when the budget is spent
     opened: bool = False  # the prompt ends in `start`
+    message: str = ""  # it writes this ahead of that end
 
 
 @dataclass(frozen=True)

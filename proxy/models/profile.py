@@ -101,10 +101,10 @@ class Profile:
     def reasoning_tags(self, prompt: str) -> ReasoningTags | None:
         if self._reasoning_tags is None or not self.server_defaults.limits_reasoning:
             return self._reasoning_tags
-        start = self._reasoning_tags.start
-        if not prompt.rstrip().endswith(start):
-            return self._reasoning_tags
-        return ReasoningTags(prompt[prompt.rindex(start) :], self._reasoning_tags.ends, opened=True)
+        tags = replace(self._reasoning_tags, message=self.server_defaults.budget_message)
+        if not prompt.rstrip().endswith(tags.start):
+            return tags
+        return replace(tags, start=prompt[prompt.rindex(tags.start) :], opened=True)
 
     @cached_property
     def _reasoning_tags(self) -> ReasoningTags | None:

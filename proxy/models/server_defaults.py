@@ -17,7 +17,7 @@ from typing import Any, Protocol, get_args, runtime_checkable
 
 from proxy.conversation import Conversation, Effort, Message, Tool
 from proxy.errors import RequestError
-from proxy.models.info import ServerDefaults
+from proxy.models.info import ReasoningTags, ServerDefaults
 from proxy.models.profile import Profile
 from proxy.prompt.builder import Prompt
 from proxy.prompt.sandbox import inputs
@@ -54,8 +54,8 @@ class HasChatFlags(Protocol):
     async def apply_template(self, model: str, request: Mapping[str, Any]) -> str | None:
         """The prompt of the server's own chat route; None if it does not tell."""
 
-    async def reasoning_flags(self, model: str) -> ServerDefaults:
-        """It may have the model write a token."""
+    async def reasoning_flags(self, model: str, tags: ReasoningTags) -> ServerDefaults:
+        """It may have the model write a few tokens."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,9 @@ async def probe_defaults(backend: HasChatFlags, model: str, profile: Profile) ->
         }
     prefilled = await backend.apply_template(model, _as_request(Conversation((_ASK, _PREFILL))))
     continues = prefilled is not None and prefilled.endswith(_PREFILL.text)
+    tags = profile.reasoning_tags("")
     return replace(
-        await backend.reasoning_flags(model) if profile.thinks else ServerDefaults(),
+        await backend.reasoning_flags(model, tags) if tags else ServerDefaults(),
         variables=variables,
         dates=dates,
         renders_alike=not search.distance,

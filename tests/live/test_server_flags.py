@@ -70,6 +70,16 @@ def test_its_reasoning_budget_holds_where_the_template_opens_the_reasoning(budge
         assert longer.reasoning.count("Let me") == 5
 
 
+def test_its_message_ends_the_reasoning_that_its_budget_cut():
+    message = " ~ Time is up, so I answer."
+    with both("--reasoning-budget", 3, "--reasoning-budget-message", message) as (own, ours):
+        (close,) = own.post("/tokenize", json={"content": "</think>"}).json()["tokens"]
+        for client in (own, ours):
+            answer = client.chat(tools=[], logit_bias={str(close): -150}, temperature=0)
+            assert (answer.reasoning.endswith(message), answer.text) == (True, toys.ANSWER)
+        assert "Time" not in ours.chat(tools=[]).reasoning
+
+
 def test_its_reasoning_budget_holds_where_the_model_opens_the_reasoning(tmp_path):
     template = SWITCHES.read_text().replace("assistant\\n<think>\\n", "assistant\\n")
     (file := tmp_path / "unopened.jinja").write_text(template)
