@@ -30,11 +30,11 @@ from proxy.errors import BackendError, CallwrightError, ConfigError, RefusedErro
 from proxy.models.gguf import from_metadata, read_gguf
 from proxy.models.info import Abilities, ModelInfo
 
+_LOAD_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap")
 _OWN_OPTIONS = {
     *("min_p", "typical_p", "presence_penalty", "repeat_penalty", "repeat_last_n", "num_keep"),
     *("mirostat", "mirostat_tau", "mirostat_eta", "tfs_z", "penalize_newline"),
-    *("num_ctx", "num_batch", "num_gpu", "main_gpu", "num_thread", "use_mmap", "use_mlock"),
-    *("low_vram", "numa", "keep_alive"),
+    *(*_LOAD_OPTIONS, "use_mlock", "low_vram", "numa", "keep_alive"),
 }
 _OPTIONS = Options(BASIC | _OWN_OPTIONS, AS_REPEAT_PENALTY, lacks=frozenset({"logit_bias"}))
 _MOST_ALTERNATIVES = 20
@@ -128,6 +128,8 @@ class Ollama(RemoteBackend):
         return summary
 
     async def describe(self, model: str) -> ModelInfo:
+        brief = await self.link.json("/api/show", {"model": model}, slow=True)
+        _check_is_local_chat_model(brief, model)  # before its whole vocabulary is fetched
         shown = await self.link.json("/api/show", {"model": model, "verbose": True}, slow=True)
         info = await asyncio.to_thread(_read_info, shown, model, await self._version())
         context = _context(shown, self._usual_context(model, await self._running()))
@@ -227,11 +229,13 @@ def turn_context(info: ModelInfo, options: Mapping[str, Any]) -> int | None:
     return min(asked, info.max_context or asked)
 
 
-def as_for_a_turn(body: Record, context: int | None) -> Record:
-    """A request for Ollama's own route. If these two differed, it would load the model again."""
+def as_for_a_turn(body: Record, info: ModelInfo, defaults: Mapping[str, Any]) -> Record:
+    """A request for Ollama's own route, with those values of our turns that it loads a model by."""
     options = body.get("options") or {}
-    if isinstance(options, dict) and not options.get("num_ctx"):
-        body = body | {"options": options | {"num_ctx": context}}
+    if isinstance(options, dict):
+        ours = {name: defaults[name] for name in _LOAD_OPTIONS if name in defaults}
+        context = options.get("num_ctx") or turn_context(info, defaults)
+        body = body | {"options": ours | options | {"num_ctx": context}}
     return body | {"shift": body.get("shift") or False}
 
 
@@ -286,7 +290,6 @@ def _read(wanted: int | None, record: Record) -> Iterator[Piece]:
 
 def _read_info(shown: Record, model: str, version: tuple[int, ...]) -> ModelInfo:
     """From a verbose reply. It may read the model's file."""
-    _check_is_local_chat_model(shown, model)
     metadata = fields.table(shown, "model_info")
     try:
         info = from_metadata(metadata, "Ollama")

@@ -165,7 +165,10 @@ def _can_probe(profile: Profile) -> bool:
 
 
 async def _probe(deployment: Deployment, profile: Profile) -> bool:
-    model = Completion(deployment.model, "", profile.info, abilities=profile.abilities)
+    """With the default options of a turn, some of which Ollama loads the model by."""
+    model = Completion(
+        deployment.model, "", profile.info, options=profile.sampling, abilities=profile.abilities
+    )
     try:
         return await control_tokens_arrive(deployment.backend, model)
     except RefusedError:
@@ -200,7 +203,7 @@ async def control_tokens_arrive(backend: Backend, model: Completion) -> bool:
         info=replace(model.info, eos=""),  # or the adapter would take it out
         schema=_ONE_VALUE | {"additionalProperties": False},
         max_tokens=_ENOUGH_TOKENS,
-        options={"temperature": 0},
+        options={**model.options, "temperature": 0},
         stop=(),
     )
     async with aclosing(backend.complete(request)) as pieces:

@@ -4,8 +4,8 @@ import asyncio
 import codecs
 import json
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import aclosing, contextmanager
 from urllib.parse import unquote
 
 import httpx
@@ -16,7 +16,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from proxy.backends.link import Link
 from proxy.backends.ollama import as_for_a_turn
 from proxy.backends.server import Server
+from proxy.dialects.base import sse
 from proxy.dialects.fields import JsonObject, model_name
+from proxy.dialects.ollama.openai_routes import (
+    TRANSLATIONS,
+    TextCompletion,
+    Translation,
+    read_translation,
+)
+from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, NotFoundError, RequestError
 from proxy.models.registry import Registry, Target, is_named
 from proxy.server.body import Body, read_body
@@ -36,7 +44,8 @@ _READING_METHODS = ("GET", "HEAD", "OPTIONS")
 _MANAGING_ROUTES = tuple(
     f"/api/{verb}" for verb in ("pull", "push", "create", "copy", "delete", "blobs")
 )
-_OLLAMA_COMPLETION = "/api/generate"
+# On these, Ollama loads the model again unless the request agrees with our turns.
+_LOADING_ROUTES = ("/api/generate", "/api/embed", "/api/embeddings", *TRANSLATIONS)
 _JSON_STARTS = (b"{", codecs.BOM_UTF8 + b"{", b"\x1f\x8b")  # the last is gzip
 _FORM_HEAD = 1 << 16  # clients send a form's fields before its files
 _MODEL_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r]+\r\n){0,4}\r\n([^\r]*)\r\n')
@@ -65,7 +74,7 @@ class Passthrough:
     def _depends_on_model(self, scope: Scope) -> bool:
         if scope["path"].startswith(_MANAGING_ROUTES):
             return False
-        if scope["path"] == _OLLAMA_COMPLETION and self._registry.may_have_ollama:
+        if scope["path"] in _LOADING_ROUTES and self._registry.may_have_ollama:
             return True
         return bool(self._registry.settings.models)
 
@@ -92,11 +101,19 @@ class Passthrough:
         name = model_name(body.fields)
         server, model = await self._destination(name)
         fields = body.fields if model == name else body.fields | {"model": model}
-        if path == _OLLAMA_COMPLETION and name and not unloads(fields):
-            target = await self._ollama_target(name)
-            if target and target.server is server and is_named(target.model, model):
-                fields = for_own_route(fields, target)
+        target = await self._turns_target(name, server, model) if path in _LOADING_ROUTES else None
+        if target and path not in TRANSLATIONS:
+            fields = for_own_route(fields, target)
+        elif target and (translation := read_translation(path, fields)):
+            return _translating(translation, target)
         return sending(server, body.raw if fields is body.fields else _encoded(fields))
+
+    async def _turns_target(self, name: str, server: Server | None, model: str) -> Target | None:
+        """If our turns run on that very model of an Ollama."""
+        target = await self._ollama_target(name) if name else None
+        if target is None or target.profile.relayed:
+            return None
+        return target if target.server is server and is_named(target.model, model) else None
 
     async def instead_of_turn(self, fields: JsonObject, raw: bytes) -> ASGIApp | None:
         """What answers for a model whose format the raw route cannot carry."""
@@ -131,6 +148,40 @@ def sending(server: Server | None, body: bytes) -> ASGIApp:
     return relay
 
 
+def _translating(translation: Translation, target: Target) -> ASGIApp:
+    link, body = target.server.link, for_own_route(translation.own_request(), target)
+    assert link is not None
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if isinstance(translation, TextCompletion) and translation.stream:
+            await _send_chunks(translation, link.records(translation.own_route, body), send)
+            return
+        record = await link.json(translation.own_route, body, slow=True)
+        await json_response(translation.reply(record))(scope, receive, send)
+
+    async def relay(scope: Scope, receive: Receive, send: Send) -> None:
+        with _working(target.server, scope):
+            await until_disconnect(answer(scope, receive, send), receive)
+
+    return relay
+
+
+async def _send_chunks(
+    completion: TextCompletion, records: AsyncGenerator[JsonObject, None], send: Send
+) -> None:
+    async with aclosing(records):
+        record = await anext(records, None)  # a refusal keeps its status
+        headers = [(b"content-type", b"text/event-stream")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        while record is not None:
+            data = b"".join(map(sse, completion.chunks(record)))
+            if record.get("done"):
+                data += b"data: [DONE]\n\n"
+            await send({"type": "http.response.body", "body": data, "more_body": True})
+            record = await anext(records, None)
+    await send({"type": "http.response.body"})
+
+
 async def _stream(server: Server | None, scope: Scope, receive: Receive, send: Send) -> None:
     if server is None or server.link is None:
         raise _no_route(scope)
@@ -144,11 +195,11 @@ def for_own_route(fields: JsonObject, target: Target) -> JsonObject:
     """A request for Ollama's own API, on which it keeps the model loaded as our turns do."""
     if target.profile.relayed or unloads(fields):
         return fields
-    return as_for_a_turn(fields, target.profile.info.context)
+    return as_for_a_turn(fields, target.profile.info, target.profile.sampling)
 
 
 def unloads(fields: JsonObject) -> bool:
-    has_input = fields.get("prompt") or fields.get("messages")
+    has_input = any(map(fields.get, ("prompt", "messages", "input")))
     return fields.get("keep_alive") in (0, "0", "0s", "0m", "0h") and not has_input
 
 

@@ -1,5 +1,7 @@
 """Servers that load a model on demand: llama-server's router, and Ollama."""
 
+import json
+import re
 import shutil
 
 import gguf
@@ -89,6 +91,38 @@ def test_ollama_keeps_one_context_on_every_route_and_is_never_shrunk(ollama):
         ours.chat(model="toy", tools=[])
         generate(ours)
         assert loaded_context(ollama) == 65536
+
+
+def without_ids(response):
+    texts = re.findall(r"^(?:data: )?(\{.*)", response.text, re.MULTILINE)
+    records = [json.loads(text) for text in texts]
+    for record in records:
+        if not record.get("usage", {}).get("total_tokens"):
+            record.pop("usage", None)
+        for key in ("id", "created", "total_duration", "load_duration"):
+            record.pop(key, None)
+    return response.status_code, records, response.text.endswith("[DONE]\n\n")
+
+
+def test_completions_and_embeddings_are_ollamas_own_but_keep_the_context(ollama):
+    usage = {"stream": True, "stream_options": {"include_usage": True}}
+    requests = [
+        ("/v1/completions", {"prompt": "Hi.", "stop": "That", "top_p": 1}),
+        ("/v1/completions", {"prompt": "Hi.", "max_tokens": 2, **usage}),
+        ("/v1/completions", {"prompt": ["Hi."]}),
+        ("/v1/embeddings", {"input": ["a", "b"], "dimensions": 4}),
+        ("/v1/embeddings", {"input": "a", "encoding_format": "base64"}),
+        ("/api/embed", {"input": "a"}),
+        ("/api/embeddings", {"prompt": "a"}),
+    ]
+
+    def replies(client):
+        return [without_ids(client.post(path, json=b | {"model": "toy"})) for path, b in requests]
+
+    expected = replies(ollama)
+    with proxied("--backend", ollama.url, "--context-size", 9000) as ours:
+        assert replies(ours) == expected
+        assert loaded_context(ollama) == 9000
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,28 @@ def test_turns_and_relayed_requests_share_one_load(proxy):
     assert posted(client)[0][1] == {"model": "tiny", "options": {"num_ctx": 32768}, "shift": False}
 
 
+def test_completions_and_embeddings_share_that_load_too(proxy):
+    sampling = {"num_ctx": 9000, "num_gpu": 2, "top_k": 5}
+    client = proxy("Hello.", kind="ollama", server=NEWER, sampling=sampling)
+    client.chat()
+    body = {"model": "tiny", "prompt": "Hi.", "stream": True}
+    assert '"text":"Hell' in client.post("/v1/completions", json=body).text
+    for path in ("/api/embed", "/api/embeddings", "/v1/embeddings"):
+        client.post(path, json={"model": "tiny", "input": "Hi."})
+    assert client.backend.loads == [(9000, False)]
+    assert [(path, body["options"]) for path, body in posted(client)] == [
+        (path, {"num_ctx": 9000, "num_gpu": 2})
+        for path in ("/api/embed", "/api/embeddings", "/api/embed")
+    ]
+
+
+@pytest.mark.parametrize("path", ["/api/embed", "/v1/embeddings"])
+def test_a_request_for_an_embedding_model_is_left_as_it_is(proxy, path):
+    client = proxy(kind="ollama", server={"show": {"capabilities": ["embedding"]}})
+    client.post(path, json=(body := {"model": "tiny", "input": "Hi."}))
+    assert posted(client) == [(path, body)]
+
+
 def test_a_relayed_request_keeps_what_it_chose(proxy):
     client = proxy(kind="ollama", server=NEWER)
     body = {"model": "tiny", "prompt": "Hi.", "options": {"num_ctx": 999}, "shift": True}
