@@ -32,6 +32,7 @@ class Completion:
     abilities: Abilities = field(default_factory=Abilities)  # those that the prompt was made for
     own_options: frozenset[str] = frozenset()  # keys of `options` that the settings name
     reasoning_tags: ReasoningTags | None = None  # None if the server's budget is not to hold
+    reasoning_opener: str = ""  # the marker with which the model may begin to reason
 
     @property
     def server_stops(self) -> tuple[str, ...]:

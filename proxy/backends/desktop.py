@@ -1,4 +1,4 @@
-"""Docker Model Runner, Lemonade, LM Studio and mlx_lm.server.
+"""Docker Model Runner, Lemonade and LM Studio.
 
 Each loads its models on demand and completes at `/v1/completions`. None serves a template as
 such, but each tells something from which one can be had.
@@ -16,19 +16,17 @@ from proxy.backends.base import Completion, ModelSummary, ServedModel
 from proxy.backends.fields import Record
 from proxy.backends.link import Link
 from proxy.backends.openai import OpenAiCompletions
-from proxy.backends.options import is_off
 from proxy.models.families import FAMILIES, guess_family
 from proxy.models.gguf import from_metadata
-from proxy.models.info import Abilities, ModelInfo
+from proxy.models.info import ModelInfo
 from proxy.models.sources import load_source
 
 _ENGINES = re.compile(r"/engines(/[^/]+)?$")
 _DOCKER_PREFIXES = ("docker.io/", "docker.io/ai/", "ai/")
 _EMBEDDERS = ("embedding", "embeddings")  # in LM Studio's newer and older API
-_MLX_OWN_MODEL = "default_model"
 
 
-class _OnDemand(OpenAiCompletions):
+class OnDemand(OpenAiCompletions):
     @abstractmethod
     async def loaded(self) -> dict[str, int | None]:
         """The models that are in memory, each with its context if that is told."""
@@ -51,7 +49,7 @@ class _OnDemand(OpenAiCompletions):
         return await self.link.is_running() and request.model in await self.loaded()
 
 
-class DockerModelRunner(_OnDemand):
+class DockerModelRunner(OnDemand):
     kind = "docker"
 
     def __init__(self, link: Link) -> None:
@@ -100,7 +98,7 @@ def _typed(text: object) -> object:
     return int(text) if isinstance(text, str) and text.isdecimal() else text
 
 
-class Lemonade(_OnDemand):
+class Lemonade(OnDemand):
     kind = "lemonade"
 
     async def loaded(self) -> dict[str, int | None]:
@@ -132,7 +130,7 @@ def _lemonade_context(entry: Record) -> int | None:
     return size if type(size) is int and size > 0 else None
 
 
-class LmStudio(_OnDemand):
+class LmStudio(OnDemand):
     kind = "lmstudio"
 
     async def loaded(self) -> dict[str, int | None]:
@@ -185,40 +183,3 @@ def _as_newer(entry: Record) -> Record:
         "architecture": entry.get("arch"),
         "loaded_instances": instances,
     }
-
-
-class MlxLm(_OnDemand):
-    """It lists the hub's cache, and by its path the folder that it was started with."""
-
-    kind = "mlx"
-    _own_folder: str | None = None
-
-    async def listed(self) -> dict[str, Record]:
-        listed = await super().listed()
-        self._own_folder = next((name for name in listed if name.startswith("/")), None)
-        return listed
-
-    async def loaded(self) -> dict[str, int | None]:
-        """It does not tell, but with one model there is no other that it could have loaded."""
-        listed = await self.listed()
-        return dict.fromkeys(listed) if len(listed) == 1 else {}
-
-    def unlisted(self, model: str) -> ServedModel:
-        return ServedModel()
-
-    async def describe(self, model: str) -> ModelInfo:
-        return ModelInfo(location=model)
-
-    async def abilities_of(self, entry: Record) -> Abilities:
-        # It takes a stop string out of the text even where it fails to stop at it.
-        return Abilities(counts_cached=True, max_stops=0)
-
-    async def body(self, request: Completion, cap: int) -> Record:
-        body = await super().body(request, cap)
-        if request.model == self._own_folder:
-            body["model"] = _MLX_OWN_MODEL  # or it is loaded again, without its `--adapter-path`
-        if is_off(body.get("top_k")):
-            body["top_k"] = 0
-        if "repeat_penalty" in body:
-            body.setdefault("repetition_penalty", body.pop("repeat_penalty"))
-        return body

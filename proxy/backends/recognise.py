@@ -6,10 +6,11 @@ import httpx
 
 from proxy.backends import fields
 from proxy.backends.base import Backend
-from proxy.backends.desktop import DockerModelRunner, Lemonade, LmStudio, MlxLm, lm_studio_models
+from proxy.backends.desktop import DockerModelRunner, Lemonade, LmStudio, lm_studio_models
 from proxy.backends.link import Link
 from proxy.backends.llamacpp import LlamaCpp
 from proxy.backends.llamaswap import LlamaSwap
+from proxy.backends.mlx import MlxLm
 from proxy.backends.ollama import Ollama
 from proxy.backends.openai import KoboldCpp, OpenAiCompletions, TabbyApi
 from proxy.backends.sglang import Sglang

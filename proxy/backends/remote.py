@@ -94,6 +94,9 @@ class RemoteBackend(ABC):
     def route(self, request: Completion) -> str:
         return self.path
 
+    def cap(self, request: Completion) -> int:
+        return first_cap(request, server_clamps=self.clamps_cap)
+
     async def is_loaded(self, request: Completion) -> bool:
         return await self.link.is_running()
 
@@ -103,7 +106,7 @@ class RemoteBackend(ABC):
     async def complete(self, request: Completion) -> AsyncGenerator[Piece, None]:
         if not request.may_load and not await self.is_loaded(request):
             raise NotReadyError(f"the backend has not loaded {request.model}")
-        cap = first_cap(request, server_clamps=self.clamps_cap)
+        cap = self.cap(request)
         while True:
             reply = _StreamReader(self.reader(request), request.info.eos)
             body = await self.body(request, cap)

@@ -46,6 +46,7 @@ class Target:
             media=media,
             abilities=profile.abilities,
             own_options=frozenset(self.settings.sampling),
+            reasoning_opener=profile.format.reasoning.open if profile.format.reasoning else "",
         )
 
     def options(self, conversation: Conversation) -> dict[str, Any]:

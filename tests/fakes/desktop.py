@@ -78,7 +78,9 @@ class LmStudio(OpenAi):
 
 
 class Mlx(OpenAi):
-    """Unless `special` is set, its own parser takes the calls out."""
+    """It withholds reasoning that the model opens and, unless `special` is set, the calls."""
+
+    matches_stops = False
 
     def listed(self, name):
         return {"id": name, "object": "model"}
@@ -88,11 +90,18 @@ class Mlx(OpenAi):
         return super().routes() | {"/": lambda *_: page}
 
     def read(self, body, headers):
-        self._in_call = False
+        self._in_call = self._in_reasoning = False
         return super().read(body, headers)
+
+    def refusal(self, seen):
+        """It knows no limit to the context."""
 
     def record(self, step, seen):
         self._in_call |= step.token == "<tool_call>" and not self.fake.special
+        self._in_reasoning |= step.token == "<think>"
         if self._in_call:
             step = Step("", finish=step.finish and "tool_calls")
+        elif self._in_reasoning:
+            self._in_reasoning = step.token != "</think>"
+            step = Step("", finish=step.finish)
         return super().record(step, seen)

@@ -1,12 +1,13 @@
 """Servers that serve no template as such, and need no `--template` all the same."""
 
 import json
+from pathlib import Path
 
 import gguf
 import pytest
 
 from tests.fake_server import BOS, EOS, FakeServer
-from tests.samples import MINT, TEMPLATE, hermes
+from tests.samples import MINT, TEMPLATE, THINKING_TEMPLATE, hermes
 from tests.serving import in_thread
 
 CALL = hermes("brew", MINT)
@@ -96,6 +97,28 @@ def test_an_unknown_server_that_names_its_model_by_a_path_needs_no_template(star
 
 def test_a_call_that_mlx_took_out_is_an_error_that_names_the_flag(start, folder, stream):
     assert "--chat-template plain" in start("mlx", models=(folder,)).chat(stream=stream).error
+
+
+def thinker(seen):
+    """Of the server's stop strings, only one for the opening of the reasoning is imitated."""
+    if "<think>\n" in seen.stop:
+        return "<think>\n"
+    return "<think>\nHm.</think>Yes.".removeprefix("<think>" * seen.prompt.endswith("<think>"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "reasoning", "text", "requests"),
+    [(thinker, "Hm.", "Yes.", 2), ("No need to think.", "", "No need to think.", 1)],
+)
+def test_mlx_gives_up_reasoning_that_the_model_opens(
+    start, folder, stream, reply, reasoning, text, requests
+):
+    (Path(folder) / "chat_template.jinja").write_text(THINKING_TEMPLATE)
+    client = start("mlx", models=(folder,), special=True)
+    client.backend.script = [reply]
+    answer = client.chat(stream=stream)
+    assert (answer.reasoning, answer.text, len(client.backend.seen)) == (reasoning, text, requests)
+    assert client.backend.seen[0].cap > 100_000
 
 
 def test_a_model_that_mlx_does_not_list_is_not_taken_for_one_that_it_does(start, folder):
