@@ -21,7 +21,7 @@ from proxy.events import ChoiceEnd, Done, Emit, Heading, Received
 from proxy.observe.trace import StepRecord, Trace
 from proxy.prompt.builder import Prompt
 from proxy.schema.validation import check, is_quick
-from proxy.turn import plan
+from proxy.turn import plan, steering
 from proxy.turn.admission import Item
 from proxy.turn.gate import Gate
 from proxy.turn.job import FinishedReply, Job, Result, Turn
@@ -197,14 +197,7 @@ class _Driver:
                 await self._deliver(items)
             return gate.halted
 
-        request = self._without_stops(
-            self._request(step.prompt, step.thought + step.opening, step.retry)
-        )
-        if (logprobs := self._job.conversation.logprobs) is not None:
-            request = replace(request, logprobs=logprobs)
-        if step.must_write:
-            options = {**dict(request.abilities.no_empty_reply), **request.options}
-            request = replace(request, options=options)
+        request = self._reading_request(step)
         first_step, tokens_before = len(self._trace.steps), self.meter.tokens
         try:
             cut = await self._complete(step.purpose, request, self.meter, consume, gate.written)
@@ -221,7 +214,19 @@ class _Driver:
             record.spans = gate.spans()
         outcome = gate.outcome()
         self.meter.reasoning += outcome.reasoning_tokens(tokens)
+        steering.learn_from(step.turn, outcome)
         return outcome
+
+    def _reading_request(self, step: Read) -> Completion:
+        request = self._request(step.prompt, step.thought + step.opening, step.retry)
+        ours = dict(request.abilities.no_empty_reply) if step.must_write else {}
+        # For reasoning that the template opens, the server's own budget needs the one grammar.
+        is_taken = ours or (request.reasoning_tags and request.reasoning_tags.opened)
+        if not (is_taken or step.opening) and (grammar := steering.grammar_for(step.turn)):
+            ours = {"grammar": grammar}
+            self._trace.note("prompt", "a grammar keeps a call's arguments from being a string")
+        options, logprobs = {**ours, **request.options}, self._job.conversation.logprobs
+        return self._without_stops(replace(request, options=options, logprobs=logprobs))
 
     def _is_context_full(self) -> bool:
         """Most servers tell the prompt's size only at the end, too late to keep a reserve."""
