@@ -7,6 +7,8 @@ from parsers.markup import StopStrings
 from proxy.backends.base import Token
 from proxy.events import ScoredText, TurnEvent
 from proxy.prompt.guard import Restorer
+from proxy.schema.unfinished import lasting_fault
+from proxy.schema.validation import Fault, is_quick
 from proxy.turn.admission import Admission, Item
 from proxy.turn.job import SMALLEST_SHARED_LIMIT
 from proxy.turn.logprobs import LogprobQueue
@@ -18,6 +20,7 @@ _ENOUGH_TO_TELL = 256  # characters
 _CHARS_IN_A_TOKEN = 3  # on average, and on the low side
 _MOST_CHARS_IN_A_TOKEN = 6
 _WITHHELD_SHARE = 1 / 3  # of the limit
+_WATCHED_PIECES = 256  # of an answer, since each look reads it from its start
 _ANSWER_OPENERS = ("{", "[", '"', "`")  # of JSON, or of a fence around it
 
 
@@ -269,16 +272,30 @@ class Gate:
             self._ending = StopCause.NO_CALL
             return ()
         if self._turn.conversation.response_schema is not None:
-            self._withheld.append(text)
-            if self._prose_starves_answer():
-                self._ending = StopCause.NO_CALL
-            return ()
+            return self._withhold(text)
         return self._send(self._stops.feed(self._restore_text(text)))
+
+    def _withhold(self, text: str) -> Iterator[Item]:
+        """Under a response format, a model that may still call writes with no constraint."""
+        self._withheld.append(text)
+        if self._calls.has_calls or self._turn.conversation.prefill:
+            return
+        if self._prose_starves_answer():
+            self._ending = StopCause.NO_CALL
+        elif "," in text and (fault := self._fault_so_far()):
+            self._ending = StopCause.NO_CALL
+            yield Note("stopped", f"the answer was ended at its first fault, at {fault}")
+
+    def _fault_so_far(self) -> Fault | None:
+        """An answer that is written out, only to be asked for again, may use up the limit."""
+        if len(self._withheld) > _WATCHED_PIECES or not is_quick(begun := "".join(self._withheld)):
+            return None
+        return lasting_fault(self._turn.unfinished_schema, self._turn.restored(begun))
 
     def _prose_starves_answer(self) -> bool:
         """Prose may lead up to a call, but it reaches nobody, and the answer needs the limit."""
         limit = self._turn.conversation.max_tokens
-        if limit is None or self._calls.has_calls or self._turn.conversation.prefill:
+        if limit is None:
             return False
         if len(self._withheld) < (limit - self._reasoning_pieces) * _WITHHELD_SHARE:
             return False

@@ -12,6 +12,7 @@ from proxy.models.profile import Profile
 from proxy.models.registry import Target
 from proxy.prompt.builder import Prompt
 from proxy.prompt.guard import Guard, Restorer
+from proxy.schema.unfinished import for_a_beginning
 from proxy.settings import Settings
 
 _USUAL_RESERVE = 256  # tokens that reasoning leaves for what follows it, where the limit allows
@@ -87,6 +88,11 @@ class Turn:
             return offered
         used = (call.name for message in conversation.messages for call in message.calls)
         return {name: {} for name in used} | offered
+
+    @cached_property
+    def unfinished_schema(self) -> dict[str, Any]:
+        """What the beginning of a formatted answer has to fit."""
+        return for_a_beginning(self.conversation.response_schema)
 
     def permits(self, name: str) -> bool:
         """An undeclared tool goes to the client, whose error lets the model try again."""

@@ -184,3 +184,41 @@ def test_a_short_preamble_and_a_long_answer_are_left_alone():
     assert play("Hmm." * 25 + hermes("ring"), **fields).calls == RUNG.calls
     answer = json.dumps(MINT | {"tea": "mint" * 70})
     assert play(f"\n{answer}", **fields).text == answer
+
+
+ORDERS = {
+    "type": "object",
+    "properties": {
+        "orders": {"type": "array", "items": {"$ref": "#/$defs/order"}, "minItems": 3},
+        "by": {"enum": ["Kim", "Lee"]},
+    },
+    "required": ["orders", "by"],
+    "$defs": {"order": BREW["function"]["parameters"] | {"additionalProperties": False}},
+}
+ORDERS_FORMAT = {"type": "json_schema", "json_schema": {"name": "x", "schema": ORDERS}}
+ORDERED = json.dumps({"orders": [MINT] * 3, "by": "Kim"})
+
+
+@pytest.mark.parametrize("fence", ["", "```json\n"])
+@pytest.mark.parametrize("order", [MINT | {"hot": True}, MINT | {"cups": "many"}])
+def test_a_free_answer_is_ended_at_a_fault_that_nothing_later_can_mend(proxy, fence, order):
+    client = proxy(fence + json.dumps({"orders": [order] * 20}), ORDERED)
+    answer = client.chat(response_format=ORDERS_FORMAT, max_tokens=60)
+    assert (answer.text, answer.finish) == (ORDERED, "stop")
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"by": "Lee", "orders": [{"cups": 1, "tea": 'a, "b"}, ['}] * 3},
+        {"orders": [MINT | {"cups": "2"}] * 3, "by": "Kim"},
+    ],
+    ids=["unfinished at each comma", "one that can be converted"],
+)
+def test_a_sound_free_answer_takes_one_completion(answer):
+    assert play(json.dumps(answer), response_format=ORDERS_FORMAT).purposes == ["reply"]
+
+
+@pytest.mark.parametrize("prose", ['{"by": 1} is wrong, so, ', "{a, b, c} it is, ", "[1, 2], so "])
+def test_prose_that_only_begins_like_an_answer_may_lead_to_a_call(prose):
+    assert play(prose + hermes("ring"), response_format=ORDERS_FORMAT).calls == RUNG.calls
