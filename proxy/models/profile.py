@@ -256,7 +256,8 @@ def _dropped_caveats(
     if relayed:
         effect = (
             f"without which the {fmt.name} format cannot be read. So this model's requests are "
-            "relayed to the server's own routes, where callwright's settings do not apply"
+            "relayed to the server's own routes, where callwright's settings do not apply. "
+            "Give Ollama a large context with OLLAMA_CONTEXT_LENGTH"
         )
         return [Caveat(Concern.DROPPED_TOKENS, f"{dropped}, {effect}")]
     effects = []

@@ -98,7 +98,7 @@ def _conversation_routes(service: Service) -> list[Route]:
         Route("/v1/chat/completions", TurnEndpoint(service, CHAT, divert), methods=["POST"]),
         Route("/v1/responses", TurnEndpoint(service, responses, divert), methods=["POST"]),
         Route("/v1/messages", TurnEndpoint(service, MESSAGES, divert), methods=["POST"]),
-        Route("/v1/responses/compact", TurnEndpoint(service, compaction), methods=["POST"]),
+        Route("/v1/responses/compact", TurnEndpoint(service, compaction, divert), methods=["POST"]),
         Route("/v1/chat/completions/input_tokens", service.counter(CHAT), methods=["POST"]),
         Route("/v1/responses/input_tokens", service.counter(responses), methods=["POST"]),
         Route("/v1/messages/count_tokens", service.counter(MESSAGES), methods=["POST"]),

@@ -16,6 +16,7 @@ GEMMA = ("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>')
 REQUESTS = {
     "/v1/chat/completions": {"messages": [user("Hi.")]},
     "/v1/responses": {"input": "Hi."},
+    "/v1/responses/compact": {"input": "Hi."},
     "/v1/messages": {"messages": [user("Hi.")], "max_tokens": 9},
     "/api/chat": {"messages": [user("Hi.")]},
 }
