@@ -95,7 +95,16 @@ class RemoteBackend(ABC):
         return self.path
 
     def cap(self, request: Completion) -> int:
-        return first_cap(request, server_clamps=self.clamps_cap)
+        """The most tokens to ask for at first."""
+        context = request.info.context
+        if request.max_tokens is not None:
+            wanted = max(request.max_tokens, 1)  # 0 means no limit to some servers
+            return min(wanted, context - 1) if context else wanted
+        if not context:
+            return _AMPLE
+        if not self.clamps_cap and (free := _surely_free(request, context)) >= _AMPLE:
+            return free
+        return context - 1
 
     async def is_loaded(self, request: Completion) -> bool:
         return await self.link.is_running()
@@ -156,20 +165,6 @@ def entry_of(model: str, listed: dict[str, Record]) -> Record:
     if len(listed) == 1:
         return next(iter(listed.values()))
     return listed.get(model, {})
-
-
-def first_cap(request: Completion, *, server_clamps: bool) -> int:
-    context = request.info.context
-    if request.max_tokens is not None:
-        wanted = max(request.max_tokens, 1)  # 0 means no limit to some servers
-        return min(wanted, context - 1) if context else wanted
-    if not context:
-        return _AMPLE
-    if not server_clamps:
-        surely_free = _surely_free(request, context)
-        if surely_free >= _AMPLE:
-            return surely_free
-    return context - 1
 
 
 def _ended_at_own_cap(request: Completion, cap: int, usage: Usage) -> bool:
