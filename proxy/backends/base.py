@@ -164,6 +164,11 @@ class Backend(Protocol):
         """The prompt's tokens; None if the server has no tokenizer to ask."""
 
 
+def is_named(model: str, name: str) -> bool:
+    """In any letter case, and with or without Ollama's default tag."""
+    return model.lower() in (name.lower(), f"{name.lower()}:latest")
+
+
 def estimate_tokens(text: str, media: Sequence[Media] = ()) -> int:
     """A little too high for English, and about right for JSON and code."""
     return round(len(text.encode(errors="replace")) / 3.5) + 1 + len(media) * TOKENS_FOR_MEDIA

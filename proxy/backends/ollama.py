@@ -97,6 +97,13 @@ class Ollama(RemoteBackend):
             self._found[model] = loaded
         return max(_AGENT_CONTEXT, loaded, self._found.get(model, 0))
 
+    async def larger_context(self, model: str, wanted: int) -> int | None:
+        """The size for a client that needs `wanted`, if it exceeds what a turn would get."""
+        shown = await self.link.json("/api/show", {"model": model}, slow=True)
+        usual = self._usual_context(model, await self._running())
+        size = _context(shown, wanted)
+        return size if size > _context(shown, usual) else None
+
     async def summaries(self) -> dict[str, ModelSummary]:
         models = await self.models()
         entries = by_id(await self.link.maybe_json("/v1/models"))

@@ -7,15 +7,17 @@ import asyncio
 import os
 import shlex
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
 
 from proxy.backends import fields
-from proxy.backends.base import Backend
+from proxy.backends.base import Backend, is_named
 from proxy.backends.embedded import require_local_extra
 from proxy.backends.link import Link, open_client
+from proxy.backends.ollama import Ollama
 from proxy.backends.server import Server
 from proxy.commands.terminal import choose, tell
 from proxy.errors import BackendTimeoutError, CallwrightError, ConfigError
@@ -50,8 +52,7 @@ class FoundServer:
     aliases: tuple[str, ...] = ()
 
     def has(self, name: str) -> bool:
-        known = {model.lower() for model in (*self.models, *self.aliases)}
-        return not known.isdisjoint((name.lower(), f"{name.lower()}:latest"))
+        return any(is_named(model, name) for model in (*self.models, *self.aliases))
 
 
 def resolve_backend(settings: Settings, *, needs_model: bool) -> Settings:
@@ -76,6 +77,27 @@ def discover_for_agent(settings: Settings) -> Settings:
     if settings.model and _is_hub_id_or_folder(settings.model):
         servers = [server for server in servers if server.has(settings.model)]
     return _choose_among(servers, settings, needs_model=True) if servers else _built_in(settings)
+
+
+def with_context(settings: Settings, wanted: int) -> Settings:
+    """On Ollama the size is ours to choose, unless a setting or the Modelfile has done so."""
+    if not settings.backend or settings.context_size or settings.models:
+        return settings
+    with suppress(CallwrightError):  # the proxy will say what is wrong with the server
+        if size := asyncio.run(_larger_context(settings.backend, settings, wanted)):
+            tell(f"asking Ollama for a context of {size} tokens. For another, give --context-size")
+            return settings.model_copy(update={"context_size": size})
+    return settings
+
+
+async def _larger_context(url: str, settings: Settings, wanted: int) -> int | None:
+    async with open_client(url, settings.backend_api_key, _PROBE_SECONDS) as client:
+        backend, served = await Server(Link(url, client), settings.backend_kind).current()
+        if not isinstance(backend, Ollama):
+            return None
+        models = await chat_models(backend, served)
+        meant = [model for model in models if is_named(model, settings.model or model)]
+        return await backend.larger_context(meant[0], wanted) if len(meant) == 1 else None
 
 
 def _is_hub_id_or_folder(name: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel
+from proxy.backends.base import Backend, Completion, ModelSummary, ServedModel, is_named
 from proxy.backends.embedded import Embedded
 from proxy.backends.link import Link, open_client
 from proxy.backends.ollama import turn_context
@@ -314,24 +314,18 @@ async def _summaries(server: Server) -> dict[str, ModelSummary] | None:
         return None
 
 
-def is_named(model: str, name: str) -> bool:
-    """In any letter case, and with or without Ollama's default tag."""
-    return model.lower() in (name.lower(), f"{name.lower()}:latest")
-
-
 def _listed(models: dict[str, ServedModel], name: str) -> str | None:
     if name in models:
         return name
-    spellings = {name.lower(), f"{name.lower()}:latest"}
     for model, served in models.items():
-        if not spellings.isdisjoint(each.lower() for each in (model, *served.aliases)):
+        if any(is_named(each, name) for each in (model, *served.aliases)):
             return model
     return None
 
 
 def _is_meant(entry: ModelSettings, model: str, models: dict[str, ServedModel]) -> bool:
     """Whether the entry's template and its like are for this one of the server's models."""
-    if entry.model is None or len(models) == 1:
+    if not entry.model or len(models) == 1:
         return True
     return model == _listed(models, entry.model)
 
@@ -343,7 +337,8 @@ def _pick(models: dict[str, ServedModel], name: str, entry: ModelSettings) -> st
         return next(iter(models))
     if not models and entry.model:  # some servers list nothing
         return entry.model
+    fault = f"the backend has no model {name!r}. It" if name else "no model was named. The backend"
     raise NotFoundError(
-        f"the backend has no model {name!r}. It has: {', '.join(models) or 'none'}. "
+        f"{fault} has: {', '.join(models) or 'none'}. "
         "Use one of these names, or set a default with --model."
     )

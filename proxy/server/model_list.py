@@ -6,10 +6,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from proxy.backends.base import is_named
 from proxy.dialects.fields import JsonObject
 from proxy.dialects.wire import json_response
 from proxy.errors import NotFoundError
-from proxy.models.registry import ListedModel, Registry, is_named
+from proxy.models.registry import ListedModel, Registry
 from proxy.server.relay import Passthrough
 
 _SENSES = {"image": "vision", "audio": "audio"}

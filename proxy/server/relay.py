@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from proxy.backends.base import is_named
 from proxy.backends.link import Link
 from proxy.backends.ollama import as_for_a_turn
 from proxy.backends.server import Server
@@ -26,7 +27,7 @@ from proxy.dialects.ollama.openai_routes import (
 )
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, NotFoundError, RequestError
-from proxy.models.registry import Registry, Target, is_named
+from proxy.models.registry import Registry, Target
 from proxy.server.body import Body, read_body
 from proxy.server.connection import until_disconnect
 from proxy.server.limits import Capacity, Claim

@@ -228,6 +228,11 @@ class Agent:
     # Flags that need the installed program, and a folder that lasts as long as the agent runs.
     local_flags: Callable[[str, AgentConnection, Path], tuple[str, ...]] | None = None
 
+    @property
+    def usual_context(self) -> int:
+        """The least context, rounded up to a power of two."""
+        return 1 << (self.least_context - 1).bit_length()
+
 
 _AGENTS = (
     Agent("Claude Code", "claude", "@anthropic-ai/claude-code", 64_000, _claude_setup),

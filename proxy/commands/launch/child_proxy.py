@@ -30,7 +30,7 @@ class ChildProxy:
         descriptor, name = tempfile.mkstemp(prefix="callwright-launch-", suffix=".log")
         self.log = Path(name)
         self.keeps_log = False
-        self.backend = settings.backend
+        self.settings = settings
         # Nobody is left to wait for a turn once the agent has gone.
         handed = settings.model_copy(update={"grace_period": 0})
         with os.fdopen(descriptor, "wb") as output:

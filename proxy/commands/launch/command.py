@@ -1,6 +1,5 @@
 """`callwright launch`: start a coding agent against callwright, and the proxy too if need be."""
 
-import math
 import os
 import shlex
 import shutil
@@ -24,7 +23,6 @@ from proxy.commands.launch.proxy_client import (
 from proxy.commands.terminal import has_user, show, tell, wait_for_enter
 from proxy.errors import ConfigError
 from proxy.settings import Settings
-from proxy.settings.values import AUTO_BACKEND
 
 _KEY_IN_A_SHELL = '"$CALLWRIGHT_API_KEY"'
 _KILLED_BY_SIGNAL = 128  # a shell adds the signal's number to this
@@ -50,7 +48,7 @@ def run(
         )
     with (
         tempfile.TemporaryDirectory(prefix="callwright-launch-") as folder,
-        find_proxy(settings, url) as proxy,
+        find_proxy(settings, url, chosen.usual_context) as proxy,
     ):
         connection = ask_connection(proxy, settings)
         if proxy.child:
@@ -98,14 +96,14 @@ def _warn_of_context(agent: Agent, connection: AgentConnection) -> None:
     if connection.context is None:
         tell(
             f"warning: the context size is unknown, so {agent.title} cannot shorten a "
-            "conversation in time. Give it with --context-size"
+            "conversation in time. Give the size that the server has with --context-size"
         )
     elif connection.context < agent.least_context:
         tell(
             f"warning: a context of {connection.context} tokens is too small for {agent.title}, "
             f"which needs {agent.least_context} or more. Raise it on the server "
             "(llama-server -c, vLLM --max-model-len), or for Ollama with "
-            f"--context-size {math.ceil(agent.least_context / 32_768) * 32}k"
+            f"--context-size {agent.usual_context // 1024}k"
         )
 
 
@@ -113,13 +111,16 @@ def _print_settings(
     agent: Agent, settings: Settings, url: str | None, arguments: list[str]
 ) -> None:
     """As one command for a POSIX shell."""
-    with find_proxy(settings, url) as proxy:
+    with find_proxy(settings, url, agent.usual_context) as proxy:
         connection = ask_connection(proxy, settings)
     _warn_of_context(agent, connection)
     if proxy.child:
         connection = replace(connection, url=address(settings.host, settings.port))
-        found = proxy.child.backend if settings.backend in (None, AUTO_BACKEND) else None
-        flags = f" --backend {found}" if found else ""
+        flags = "".join(
+            f" --{name.replace('_', '-')} {found}"
+            for name in ("backend", "context_size")
+            if (found := getattr(proxy.child.settings, name)) not in (None, getattr(settings, name))
+        )
         show(f"# First start `callwright serve{flags}` with the same settings, at {connection.url}")
     setup = _setup(agent, connection, arguments)
     lines = ["env" + "".join(f" -u {name}" for name in setup.unset)]

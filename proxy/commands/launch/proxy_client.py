@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import httpx
 
-from proxy.commands.discovery import discover_for_agent
+from proxy.commands.discovery import discover_for_agent, with_context
 from proxy.commands.launch.agents import AgentConnection
 from proxy.commands.launch.child_proxy import ChildProxy
 from proxy.commands.terminal import choose, tell
@@ -38,7 +38,8 @@ def address(host: str, port: int) -> str:
 
 
 @contextmanager
-def find_proxy(settings: Settings, url: str | None) -> Iterator[RunningProxy]:
+def find_proxy(settings: Settings, url: str | None, context: int) -> Iterator[RunningProxy]:
+    """`context` is the size that the agent needs."""
     for_a_new_one = sorted(settings.model_fields_set - _FOR_A_CLIENT)
     names_a_port = "port" in settings.model_fields_set
     usual = address(settings.host, settings.port)
@@ -53,7 +54,7 @@ def find_proxy(settings: Settings, url: str | None) -> Iterator[RunningProxy]:
         return
     # On the usual port, another agent could take it for a proxy that stays.
     port = _free_port(settings.host, settings.port if names_a_port else 0)
-    settings = discover_for_agent(settings).model_copy(update={"port": port})
+    settings = with_context(discover_for_agent(settings), context).model_copy(update={"port": port})
     with ChildProxy(settings) as child:
         yield RunningProxy(address(settings.host, settings.port), child)
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from proxy.backends import fields
-from proxy.backends.base import ServedModel
+from proxy.backends.base import ServedModel, is_named
 from proxy.backends.link import Link
 from proxy.backends.server import Server
 from proxy.dialects.fields import JsonObject
@@ -18,7 +18,7 @@ from proxy.dialects.ollama.writer import timestamp
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError, RequestError
 from proxy.models.info import ModelInfo
-from proxy.models.registry import ListedModel, Registry, is_named
+from proxy.models.registry import ListedModel, Registry
 from proxy.server.endpoints import Service
 from proxy.server.model_list import capabilities
 

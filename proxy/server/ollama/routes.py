@@ -5,13 +5,14 @@ import json
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from proxy.backends.base import is_named
 from proxy.dialects.fields import JsonObject, model_name
 from proxy.dialects.ollama.dialect import OllamaChat
 from proxy.dialects.ollama.request import uses_rare_features
 from proxy.dialects.ollama.writer import record
 from proxy.dialects.wire import json_response
 from proxy.errors import CallwrightError
-from proxy.models.registry import Registry, is_named
+from proxy.models.registry import Registry
 from proxy.server.endpoints import Service, TurnEndpoint
 from proxy.server.ollama.listing import ModelRoutes, OllamaServer, find_ollama, is_ours
 from proxy.server.relay import Passthrough, for_own_route, sending, unloads

@@ -60,6 +60,23 @@ def test_claude_code_is_led_to_a_running_proxy_and_nowhere_else(proxy, launch, m
     assert "32768 tokens is too small for Claude Code" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("server", "flags", "context"),
+    [
+        ({}, (), 65536),
+        ({"context": 40960}, (), 40960),
+        ({"show": {"parameters": "num_ctx 9000"}}, (), 9000),
+        ({"loads": [(100_000, None)]}, (), 100_000),
+        ({}, ("--context-size", "20k"), 20480),
+    ],
+    ids=["default", "trained", "modelfile", "loaded", "setting"],
+)
+def test_ollama_gets_the_context_that_the_agent_needs(stack, launch, server, flags, context):
+    url = stack.enter_context(in_thread(FakeServer("ollama", **{"context": 131072} | server)))
+    _, variables = launch("claude", "--backend", url, *flags)
+    assert variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] == str(context)
+
+
 def test_codex_gets_flags_and_a_catalog_if_it_has_one(proxy, launch, monkeypatch, tmp_path):
     url = proxy(server={"context": 40_000}, api_key="secret").url
     flags = ["--url", f"{url}/v1/", "--api-key", "secret", "--model", "any name"]
