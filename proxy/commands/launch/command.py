@@ -133,22 +133,26 @@ def _print_settings(
 
 def _run_agent(command: list[str], setup: AgentSetup) -> _AgentExit:
     inherited = {name: value for name, value in os.environ.items() if name not in setup.unset}
+    process: subprocess.Popen[bytes] | None = None
+    passed_on: list[int] = []
+
+    def pass_on(number: int) -> None:
+        passed_on.append(number)
+        if process:
+            process.send_signal(number)
+
     with ExitStack() as handlers:
         # The terminal sends Ctrl-C to the agent too, where it often ends only the current step.
         _handle(handlers, signal.SIGINT, lambda _: None)
+        for ending in signal.Signals:
+            if ending.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the latter
+                _handle(handlers, ending, pass_on)
         try:
             process = subprocess.Popen(command, env=inherited | setup.variables)
         except OSError as error:
             raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from error
-        passed_on: list[int] = []
-
-        def pass_on(number: int) -> None:
-            passed_on.append(number)
-            process.send_signal(number)
-
-        for ending in signal.Signals:
-            if ending.name in ("SIGTERM", "SIGHUP"):  # Windows lacks the latter
-                _handle(handlers, ending, pass_on)
+        if passed_on:  # it came while the agent was starting
+            process.send_signal(passed_on[0])
         status = process.wait()
     return _AgentExit(status if status >= 0 else _KILLED_BY_SIGNAL - status, bool(passed_on))
 
