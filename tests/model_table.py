@@ -1,4 +1,6 @@
-"""The table of docs/models.md, from what callwright makes of each template in a folder.
+"""The table in data/model_table.md, which docs/models.md sums up.
+
+It is what callwright makes of each template in a folder.
 
 python -m tests.model_table FOLDER
 """

@@ -77,7 +77,7 @@ def test_every_preset_is_listed():
 
 @needs_shared
 def test_the_table_of_models_is_current():
-    assert table(SHARED_TEMPLATES) in text("models.md")
+    assert table(SHARED_TEMPLATES) in (ROOT / "tests/data/model_table.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,7 +1,6 @@
 """The Vercel AI SDK refers to earlier output by its id, or carries reasoning back sealed."""
 
 import json
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +12,7 @@ from proxy.settings import Settings
 from tests.agents.programs import FOLDER
 from tests.agents.sandbox import sealed
 from tests.fake_server import FakeServer
-from tests.samples import ROOT, THINKING_TEMPLATE, hermes
+from tests.samples import THINKING_TEMPLATE, hermes
 from tests.serving import in_thread
 
 CALL = "<think>I need the weather.</think>" + hermes("get_weather", {"city": "Oslo"})
@@ -21,7 +20,7 @@ ANSWER = "Snow falls in Oslo."
 STATELESS = json.dumps({"store": False})
 # A script, and its arguments after the proxy's address.
 WAYS = {
-    "as documented": ("documented.mjs",),
+    "whole": ("ai_sdk.mjs", "whole", "{}"),
     "streamed": ("ai_sdk.mjs", "streamed", "{}"),
     "whole, with no store": ("ai_sdk.mjs", "whole", STATELESS),
     "streamed, with no store": ("ai_sdk.mjs", "streamed", STATELESS),
@@ -41,8 +40,6 @@ def run_loop(script, *arguments):
 
 
 def run_loops(installed):
-    page = (ROOT / "docs" / "clients.md").read_text()
-    Path("documented.mjs").write_text(re.search(r"```js\n(.*?)```", page, re.DOTALL)[1])
     shutil.copy(Path(__file__).with_name("ai_sdk.mjs"), ".")
     Path("node_modules").symlink_to(installed / "node_modules")
     return {name: run_loop(*way) for name, way in WAYS.items()}

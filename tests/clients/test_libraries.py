@@ -12,7 +12,7 @@ from tests.samples import ROOT, THINKING_TEMPLATE, hermes
 ANSWER = "Snow falls in Oslo."
 SNIPPETS = {
     title: code
-    for page in ("README.md", "docs/clients.md", "docs/ollama.md")
+    for page in ("README.md", "docs/clients.md")
     for title, code in re.findall(
         r"^#+ ([^\n]+)\n(?:(?!^#).)*?```python\n(.*?)```", (ROOT / page).read_text(), re.M | re.S
     )
@@ -63,11 +63,10 @@ def test_the_ollama_package_reads_the_models_of_another_server(proxy):
         client.chat("tiny", [{"role": "user", "content": "la " * 20_000}])
 
 
-@pytest.mark.parametrize("title", [title for title in SNIPPETS if title != "The tool"])
+@pytest.mark.parametrize("title", SNIPPETS)
 def test_a_documented_snippet(proxy, title, tmp_path, capsys):
     code = SNIPPETS[title].replace("http://127.0.0.1:8484", proxy(weather_model).url)
-    shared = SNIPPETS["The tool"] if "def get_weather" not in code else ""
-    (script := tmp_path / "snippet.py").write_text(f"{shared}\n{code}")
+    (script := tmp_path / "snippet.py").write_text(code)
     runpy.run_path(str(script), run_name="snippet")
     assert "Oslo" in capsys.readouterr().out
 
