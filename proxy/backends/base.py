@@ -33,6 +33,7 @@ class Completion:
     own_options: frozenset[str] = frozenset()  # keys of `options` that the settings name
     reasoning_tags: ReasoningTags | None = None  # None if the server's budget is not to hold
     reasoning_opener: str = ""  # the marker with which the model may begin to reason
+    call_opener: str = ""  # and the one with which its calls begin
 
     @property
     def server_stops(self) -> tuple[str, ...]:

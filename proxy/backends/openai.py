@@ -33,6 +33,11 @@ _CONTEXT_KEYS = ("max_model_len", "max_context_length", "context_length")
 _MOST_STOPS = 4  # OpenAI's limit
 _LLAMA_CPP_PYTHON = "me"  # what it calls itself
 
+CALL_TAKEN_OUT = (
+    "the model wrote a tool call, but the backend took it out of the text. "
+    "For mlx_lm.server, start it with: --chat-template plain"
+)
+
 _KOBOLD_MARGIN = 8  # tokens, since it cuts the prompt before the context is quite full
 
 
@@ -126,10 +131,7 @@ def _finish(reason: str) -> Iterator[Finish]:
     if reason in ("abort", "error"):
         raise BackendError(f"the backend ended the reply with the reason {reason!r}")
     if reason == "tool_calls":
-        raise BackendError(
-            "the model wrote a tool call, but the backend took it out of the text. "
-            "For mlx_lm.server, start it with: --chat-template plain"
-        )
+        raise BackendError(CALL_TAKEN_OUT)
     if reason in ("length", "repetition"):
         yield Finish("length")
     elif reason:

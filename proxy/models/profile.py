@@ -120,6 +120,12 @@ class Profile:
         ends = dict.fromkeys((close.rstrip(), close.strip(), *call_markers))
         return ReasoningTags(fmt.reasoning.open.strip(), tuple(ends))
 
+    @cached_property
+    def call_opener(self) -> str:
+        """Empty if calls do not begin with a marker."""
+        found = MARKER.match((self.format.section or self.format.call).open.lstrip())
+        return found[0] if found else ""
+
     def builder_for(self, conversation: Conversation) -> PromptBuilder:
         return self.builder if conversation.callable_tools else self.chat_builder
 

@@ -47,6 +47,7 @@ class Target:
             abilities=profile.abilities,
             own_options=frozenset(self.settings.sampling),
             reasoning_opener=profile.format.reasoning.open if profile.format.reasoning else "",
+            call_opener=profile.call_opener,
         )
 
     def options(self, conversation: Conversation) -> dict[str, Any]:

@@ -90,17 +90,24 @@ class Mlx(OpenAi):
         return super().routes() | {"/": lambda *_: page}
 
     def read(self, body, headers):
-        self._in_call = self._in_reasoning = False
+        self._in_call = self._took_call = self._in_reasoning = False
         return super().read(body, headers)
 
     def refusal(self, seen):
         """It knows no limit to the context."""
 
     def record(self, step, seen):
+        """It has an empty record for each token of reasoning, and one at the end of a call."""
         self._in_call |= step.token == "<tool_call>" and not self.fake.special
+        self._took_call |= self._in_call
         self._in_reasoning |= step.token == "<think>"
-        if self._in_call:
-            step = Step("", finish=step.finish and "tool_calls")
+        if step.finish == "stop" and self._took_call:
+            step = Step("", finish="tool_calls")
+        elif self._in_call and not step.finish:
+            self._in_call = step.token != "</tool_call>"
+            if self._in_call:
+                return {"choices": []}
+            step = Step("")
         elif self._in_reasoning:
             self._in_reasoning = step.token != "</think>"
             step = Step("", finish=step.finish)

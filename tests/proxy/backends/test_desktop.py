@@ -95,8 +95,29 @@ def test_an_unknown_server_that_names_its_model_by_a_path_needs_no_template(star
     assert start("openai", models=(folder,)).chat().calls == [("brew", MINT)]
 
 
-def test_a_call_that_mlx_took_out_is_an_error_that_names_the_flag(start, folder, stream):
-    assert "--chat-template plain" in start("mlx", models=(folder,)).chat(stream=stream).error
+def mlx_writing(start, folder, reply):
+    """The model goes on from whatever part of `reply` the prompt ends in."""
+    client = start("mlx", models=(folder,))
+    client.backend.script = [lambda seen: reply.removeprefix(seen.prompt.split("assistant\n")[-1])]
+    return client
+
+
+def test_calls_that_mlx_took_out_are_written_again_from_their_opener(start, folder, stream):
+    client = mlx_writing(start, folder, f"I brew.\n{CALL}\n{hermes('ring')}")
+    answer = client.chat(stream=stream)
+    assert (answer.text, answer.calls) == ("I brew.", [("brew", MINT), ("ring", {})])
+    assert len(client.backend.seen) == 3
+
+
+def test_an_example_that_mlx_took_out_never_becomes_a_call(start, folder, stream):
+    answer = mlx_writing(start, folder, f"So:\n```\n{CALL}\n```\nSee?\n").chat(stream=stream)
+    assert ("--chat-template plain" in answer.error, answer.calls) == (True, [])
+
+
+def test_a_call_that_mlx_takes_out_again_is_an_error_that_names_the_flag(start, folder):
+    client = start("mlx", models=(folder,))
+    assert "--chat-template plain" in client.chat().error
+    assert len(client.backend.seen) == 2
 
 
 def thinker(seen):
