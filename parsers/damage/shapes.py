@@ -5,7 +5,7 @@ server may have dropped the markers. Misspelt markup is never guessed at.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -88,13 +88,21 @@ def plain_json(fmt: Format) -> Iterator[Shape]:
         yield _as_bare(Shape(section, ("",), "", ",", syntax), "JSON with no markers")
 
 
+def wrapped_shapes(found: Iterable[Shape]) -> tuple[Shape, ...]:
+    """Shapes as they count inside a fence or a tag that the format does not have."""
+    return _untrusted(found, "a wrapper that the format does not have")
+
+
 def foreign_shapes() -> tuple[Shape, ...]:
-    """The calls of every known format, which have to name an offered tool."""
+    """The calls of every known format."""
     exact = [_exact(variant) for fmt in KNOWN for variant in (fmt, *fmt.variants)]
-    exact = [shape for shape in exact if not isinstance(shape.arguments, Code)]
-    found = [*exact, *(looser for shape in exact for looser in _without_wrapper(shape))]
-    repair = "another format's markup"
-    return tuple(dict.fromkeys(replace(shape, trusted=False, repair=repair) for shape in found))
+    looser = [each for shape in exact for each in _without_wrapper(shape)]
+    return _untrusted((*exact, *looser), "another format's markup")
+
+
+def _untrusted(found: Iterable[Shape], repair: str) -> tuple[Shape, ...]:
+    usable = (shape for shape in found if not isinstance(shape.arguments, Code))
+    return tuple(dict.fromkeys(replace(shape, trusted=False, repair=repair) for shape in usable))
 
 
 def _exact(fmt: Format) -> Shape:

@@ -1,17 +1,18 @@
 """The strings to look for in one format's replies, worked out once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache
 
 from parsers.damage.names import words_of
-from parsers.damage.shapes import Shape, foreign_shapes, plain_json, shapes
-from parsers.format import Code, Envelope, Format, Span, Tags
+from parsers.damage.shapes import Shape, foreign_shapes, plain_json, shapes, wrapped_shapes
+from parsers.format import Envelope, Format, Span, Tags
 from parsers.pattern import HOLE, MARKER, pieces
 from parsers.phases import content_markers, reasoning_pairs
 from parsers.presets import KNOWN
 
 _STEM = 3  # characters of a wrapper that a variant has to share with a known one
+_USUAL_WRAPPERS = ("<function", "<|tool")
 _USUAL_RESULT_OPENER = "<tool_response>"  # models of every family have seen it
 
 
@@ -19,106 +20,59 @@ def _longest_first(strings: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(set(filter(None, strings)), key=lambda text: (-len(text), text)))
 
 
-@dataclass(frozen=True)
 class Grammar:
-    format: Format
-    shapes: tuple[Shape, ...]
-
-    @cached_property
-    def marked(self) -> tuple[Shape, ...]:
-        return tuple(shape for shape in self.shapes if not shape.bare)
-
-    @cached_property
-    def bare(self) -> tuple[Shape, ...]:
-        return tuple(shape for shape in self.shapes if shape.bare)
-
-    @cached_property
-    def wrapped(self) -> tuple[Shape, ...]:
-        """Every shape, as it counts inside a fence or a tag that the format does not have."""
-        repair = "a wrapper that the format does not have"
-        usable = (shape for shape in self.shapes if not isinstance(shape.arguments, Code))
-        return tuple(replace(shape, trusted=False, repair=repair) for shape in usable)
-
-    @cached_property
-    def initials(self) -> frozenset[str]:
-        return frozenset(shape.trigger[:1] for shape in self.shapes)
-
-    @cached_property
-    def result_openers(self) -> tuple[str, ...]:
-        return _longest_first((*self.format.result_openers, _USUAL_RESULT_OPENER))
-
-    @cached_property
-    def triggers(self) -> tuple[str, ...]:
-        """The text by which a marked call is spotted."""
-        return _longest_first(shape.trigger for shape in self.marked)
-
-    @cached_property
-    def openings(self) -> tuple[str, ...]:
-        """Patterns that show beyond doubt that a marked call begins."""
-        found = (shape.opener or shape.section.open + shape.heads[0] for shape in self.marked)
-        return _longest_first(found)
-
-    @cached_property
-    def closers(self) -> tuple[str, ...]:
-        """The markers that close an argument, a call or a section, whole and in pieces."""
-        found: list[str] = []
-        for fmt in (self.format, *self.format.variants) if self.shapes else ():
-            closers, opener = [fmt.call.close, (fmt.section or Span()).close], ""
-            if isinstance(fmt.arguments, Tags):
-                closers, opener = [*closers, fmt.arguments.close], fmt.arguments.open
-            found += closers
-            found += [piece for closer in closers for piece in pieces(closer, opener)]
-        usable = (text.strip() for text in found if not HOLE.search(text))
-        return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
-
-    @cached_property
-    def wrapper_stems(self) -> tuple[str, ...]:
-        """How a variant of the tag around the calls may begin."""
+    def __init__(self, fmt: Format, shapes: tuple[Shape, ...]) -> None:
+        self.format = fmt
+        self.shapes = shapes
+        self.marked = tuple(shape for shape in shapes if not shape.bare)
+        self.bare = tuple(shape for shape in shapes if shape.bare)
+        self.wrapped = wrapped_shapes(shapes)
+        self.initials = frozenset(shape.trigger[:1] for shape in shapes)
+        # The text by which a marked call is spotted, and the patterns that show it beyond doubt.
+        self.triggers = _longest_first(shape.trigger for shape in self.marked)
+        self.openings = _longest_first(
+            shape.opener or shape.section.open + shape.heads[0] for shape in self.marked
+        )
+        self.closers = _closers(fmt) if shapes else ()
+        # The words that the markup before a call's arguments is made of.
+        heads = ((each.section or Span()).open + each.call.open for each in (fmt, *fmt.variants))
+        self.header_words = words_of(" ".join(heads))
+        # How a variant of the tag around the calls may begin.
         tags = [trigger for trigger in self.triggers if trigger.startswith("<")]
-        if not tags:
-            return ()
-        return _longest_first(tag[:_STEM] for tag in (*tags, "<function", "<|tool"))
+        self.wrapper_stems = [tag[:_STEM] for tag in (*tags, *_USUAL_WRAPPERS) if tags]
+        # Noise that can open a call is dropped only once no call has followed it.
+        self.idle_openers = tuple(text for text in fmt.noise if text in self.triggers)
+        self.noise = _longest_first(set(fmt.noise) - set(self.idle_openers))
 
-    @cached_property
-    def header_words(self) -> frozenset[str]:
-        """The words that the markup before a call's arguments is made of."""
-        formats = (self.format, *self.format.variants)
-        return words_of(" ".join((fmt.section or Span()).open + fmt.call.open for fmt in formats))
+        self.headers = (*fmt.turn_headers, *(h.replace("\n", "\r\n") for h in fmt.turn_headers))
+        self.stops = _longest_first((*fmt.stops, *self.headers))
+        self.result_openers = _longest_first((*fmt.result_openers, _USUAL_RESULT_OPENER))
+        self.content = content_markers(fmt)
+        self.thoughts = _thoughts(fmt, others=" ".join((*self.openings, *self.content)))
 
-    @cached_property
-    def idle_openers(self) -> tuple[str, ...]:
-        """Noise that can open a call. It is dropped only once no call has followed it."""
-        return tuple(text for text in self.format.noise if text in self.triggers)
 
-    @cached_property
-    def noise(self) -> tuple[str, ...]:
-        return _longest_first(set(self.format.noise) - set(self.idle_openers))
+def _closers(own: Format) -> tuple[str, ...]:
+    """The markers that close an argument, a call or a section, whole and in pieces."""
+    found: list[str] = []
+    for fmt in (own, *own.variants):
+        closers, opener = [fmt.call.close, (fmt.section or Span()).close], ""
+        if isinstance(fmt.arguments, Tags):
+            closers, opener = [*closers, fmt.arguments.close], fmt.arguments.open
+        found += closers
+        found += [piece for closer in closers for piece in pieces(closer, opener)]
+    usable = (text.strip() for text in found if not HOLE.search(text))
+    return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
 
-    @cached_property
-    def headers(self) -> tuple[str, ...]:
-        headers = self.format.turn_headers
-        return (*headers, *(header.replace("\n", "\r\n") for header in headers))
 
-    @cached_property
-    def stops(self) -> tuple[str, ...]:
-        return _longest_first((*self.format.stops, *self.headers))
-
-    @cached_property
-    def content(self) -> tuple[str, ...]:
-        """The opener and the closer of an answer, as far as the format has them."""
-        return content_markers(self.format)
-
-    @cached_property
-    def thoughts(self) -> tuple[Span, ...]:
-        """Each pair of reasoning markers, and then each with only its opener's first marker."""
-        pairs = [Span(p.open.strip(), p.close.strip()) for p in reasoning_pairs(self.format)]
-        others = " ".join((*self.openings, *self.content))
-        halves = [
-            Span(first.group(), pair.close)
-            for pair in pairs
-            if (first := MARKER.match(pair.open)) and first.group() not in others
-        ]
-        return tuple(dict.fromkeys((*pairs, *halves)))
+def _thoughts(fmt: Format, others: str) -> tuple[Span, ...]:
+    """Each pair of reasoning markers, and then each with only its opener's first marker."""
+    pairs = [Span(pair.open.strip(), pair.close.strip()) for pair in reasoning_pairs(fmt)]
+    halves = [
+        Span(first.group(), pair.close)
+        for pair in pairs
+        if (first := MARKER.match(pair.open)) and first.group() not in others
+    ]
+    return tuple(dict.fromkeys((*pairs, *halves)))
 
 
 @lru_cache(maxsize=256)
