@@ -2,7 +2,6 @@
 
 from parsers.arguments.loose_json import ValueReader, to_json
 from parsers.arguments.partial import PartialCall
-from parsers.damage.names import tool_name
 from parsers.format import Envelope
 from parsers.read.cursor import Cursor, Mismatch, Reader, discard, read_all
 from parsers.values import tojson
@@ -85,26 +84,14 @@ class EnvelopeReader:
                 call.arguments_at = self._cursor.tell()
             yield from read_object(self._cursor, call)
         elif key in (syntax.name_key, "name"):
-            yield from self._name()
+            written = yield from ValueReader(self._cursor, discard).text()
+            call.set_name(written or "", must_be_offered=not self._trusted)
         elif self._trusted or self._is_bookkeeping(key):
             yield from self._other(key)
         else:
             call.is_data = True
             call.blame(key)
             raise Mismatch(f"{key!r} stands outside the arguments")
-
-    def _name(self) -> Reader[None]:
-        call = self._call
-        written = yield from ValueReader(self._cursor, discard).text()
-        name = tool_name(written or "", call.tools)
-        if not self._trusted and name not in call.tools:
-            raise Mismatch("the call names no offered tool")
-        if call.name not in ("", name):
-            raise Mismatch("the call has two names")
-        if name != written:
-            call.repair("a name in another spelling")
-            call.has_own_header = False
-        call.name = name
 
     def _other(self, key: str) -> Reader[None]:
         reader = ValueReader(self._cursor, discard)

@@ -8,7 +8,9 @@ from itertools import takewhile
 from typing import Any
 
 from parsers.arguments.loose_json import Listener, to_json
+from parsers.damage.names import tool_name
 from parsers.events import Call, CallStart, DamagedCall, Emit, Fragment
+from parsers.read.cursor import Mismatch
 from parsers.schema import Schema
 from parsers.values import split_members, tojson
 
@@ -60,6 +62,17 @@ class PartialCall(Listener):
     def is_under_way(self) -> bool:
         """Whether an offered tool is named, and its arguments have opened."""
         return self.has_arguments and self.name in self.tools
+
+    def set_name(self, written: str, glued: str = "", *, must_be_offered: bool = False) -> None:
+        name = tool_name(written, self.tools, glued)
+        if must_be_offered and name not in self.tools:
+            raise Mismatch("the call names no offered tool")
+        if self.name not in ("", name):
+            raise Mismatch("the call has two names")
+        if name != written:
+            self.repair("a name in another spelling")
+            self.has_own_header = False
+        self.name = name
 
     def declares(self, key: str) -> bool:
         return key in self.schema.keys()  # noqa: SIM118 - not a dict

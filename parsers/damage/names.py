@@ -7,8 +7,7 @@ from typing import Any
 from parsers.pattern import HOLE, NAMESPACE
 from parsers.schema import Schema
 
-INDEX = r"[._:-]?\d+"
-CALL_ID = r"[A-Za-z0-9]{9}"
+GLUED = {"index": r"[._:-]?\d+", "id": r"[A-Za-z0-9]{9}"}  # a hole's text, stuck to a name
 
 _LOOSE_NAMESPACE = r"(?:functions[._:/-]?)?"
 # What a header may hold besides a name: tags or what is left of them, keys, numbers and signs.
@@ -31,10 +30,8 @@ def tool_name(written: str, tools: Collection[str], glued: str = "") -> str:
 
     A name that differs from exactly one of `tools` in letter case alone is that tool's.
     """
-    if written in tools:
-        return written
-    name = written.partition("<|")[0].strip().removeprefix(NAMESPACE)
-    if name in tools:
+    name = written if written in tools else written.partition("<|")[0].removeprefix(NAMESPACE)
+    if (name := name.strip()) in tools:
         return name
     spelled = [
         tool

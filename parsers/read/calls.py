@@ -8,7 +8,7 @@ from parsers.arguments import code, envelope, literal
 from parsers.arguments.partial import PartialCall
 from parsers.arguments.tags import TagReader
 from parsers.damage.closers import BRACKETS, Closers, skip_scraps
-from parsers.damage.names import CALL_ID, INDEX, tool_name
+from parsers.damage.names import GLUED
 from parsers.damage.shapes import Shape
 from parsers.events import Call, Emit, Event
 from parsers.format import Code, Envelope, Json, Literal, Tags
@@ -28,14 +28,6 @@ class Failure:
     call: PartialCall
     offset: int
     reason: str
-
-
-@dataclass(frozen=True)
-class _CallHeader:
-    name: str = ""
-    id: str = ""
-    self_closing: bool = False
-    repair: str = ""
 
 
 class CallReader:
@@ -123,19 +115,15 @@ class CallReader:
 
     def _call(self, call: PartialCall) -> Reader[None]:
         shape, source = self.shape, self._source
-        header = yield from self._header()
-        call.name, call.id = header.name, header.id
-        repairs = [header.repair]
-        if not self.count or shape.heads != source.grammar.shapes[0].heads:
-            repairs.append(shape.repair)
-        for repair in filter(None, repairs):
-            call.repair(repair)
+        is_self_closing = yield from self._header(call)
+        if shape.repair and (not self.count or shape.heads != source.grammar.shapes[0].heads):
+            call.repair(shape.repair)
         has_own_syntax = isinstance(shape.arguments, type(source.grammar.format.arguments))
-        call.has_own_header = has_own_syntax and not (header.repair or shape.repair)
-        closers = Closers(source, shape, call.name, needed=not header.self_closing)
+        call.has_own_header &= has_own_syntax and not shape.repair
+        closers = Closers(source, shape, call.name, needed=not is_self_closing)
         source.output.in_call = True
         try:
-            if not header.self_closing:
+            if not is_self_closing:
                 yield from self._arguments(call, closers)
         finally:
             source.output.in_call = False
@@ -159,8 +147,8 @@ class CallReader:
             return goes_on and not source.markdown.starts_line
         return goes_on or source.output.in_prose
 
-    def _header(self) -> Reader[_CallHeader]:
-        """After a Mismatch the cursor is as far as any spelling was matched."""
+    def _header(self, call: PartialCall) -> Reader[bool]:
+        """True if it closes itself. After a Mismatch the cursor is as far as any spelling went."""
         cursor, shape, source = self._cursor, self.shape, self._source
         start = furthest = cursor.tell()
         for head in (*shape.heads, *_self_closing(shape)):
@@ -170,24 +158,19 @@ class CallReader:
                 furthest = max(furthest, cursor.tell())
                 cursor.seek(start)
             else:
-                return self._named(holes, self_closing=head not in shape.heads)
+                self._name(call, holes)
+                return head not in shape.heads
         cursor.seek(furthest)
         raise Mismatch("the call's header cannot be read")
 
-    def _named(self, holes: dict[str, str], *, self_closing: bool) -> _CallHeader:
-        head, tools = self.shape.heads[0], self._source.tools
-        written, glued = holes.get("name", ""), ""
+    def _name(self, call: PartialCall, holes: dict[str, str]) -> None:
         # Where an index or an id is missing, it may have stuck to the name.
-        if "{index}" in head and "index" not in holes:
-            glued = INDEX
-        elif "{id}" in head and "id" not in holes:
-            glued = CALL_ID
-        name = tool_name(written, tools, glued)
-        must_be_offered = glued == INDEX or not self.shape.trusted
-        if must_be_offered and written and tools and name not in tools:
-            raise Mismatch("the call's header holds no tool's name")
-        repair = "" if name == written else "a name in another spelling"
-        return _CallHeader(name, holes.get("id", ""), self_closing, repair)
+        missing = (hole for hole in GLUED if f"{{{hole}}}" in self.shape.heads[0])
+        glued = next((GLUED[hole] for hole in missing if hole not in holes), "")
+        must_be_offered = glued == GLUED["index"] and bool(self._source.tools)
+        call.id = holes.get("id", "")
+        if "name" in holes:
+            call.set_name(holes["name"], glued, must_be_offered=must_be_offered)
 
     def _arguments(self, call: PartialCall, closers: Closers) -> Reader[None]:
         cursor, syntax = self._cursor, self.shape.arguments

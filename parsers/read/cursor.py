@@ -258,17 +258,17 @@ class Cursor:
         """Whether nothing but whitespace is left of the model's turn. Consumes nothing."""
         if self.is_used_up:
             return True
-        return (yield from self.comes(*self.stops)) or not (yield from self.look(self._next_char()))
+        return (yield from self.comes(*self.stops)) or (yield from self.at_input_end())
 
     def at_input_end(self) -> Reader[bool]:
         """Whether no more is left of the text than the marker that ends a turn."""
-        return not (yield from self.look(self._next_char(*self.stops)))
-
-    def _next_char(self, *skipped: str) -> Reader[str]:
-        if skipped:
-            yield from self.take_next(*skipped)
+        start = self.tell()
         yield from self.spaces()
-        return (yield from self.peek())
+        if (yield from self.take(*self.stops)):
+            yield from self.spaces()
+        is_over = not (yield from self.peek())
+        self.seek(start)
+        return is_over
 
     def at_cut(self) -> Reader[bool]:
         """Whether the token limit ended the text here."""
