@@ -152,29 +152,36 @@ def _offered_name(cursor: Cursor, tools: Sequence[str], following: str) -> Reade
     return ""
 
 
+def take(
+    cursor: Cursor, pattern: str, tools: Sequence[str] = (), *, any_name: bool = False
+) -> Reader[dict[str, str] | None]:
+    """As `match`; or None, with nothing consumed."""
+    if _is_ruled_out(cursor, pattern):
+        return None
+    start = cursor.tell()
+    try:
+        return (yield from match(cursor, pattern, tools, any_name=any_name))
+    except Mismatch:
+        cursor.seek(start)
+        return None
+
+
 def follows(
     cursor: Cursor, pattern: str, tools: Sequence[str] = (), *, any_name: bool = False
 ) -> Reader[bool]:
     """Whether `pattern` comes next. Consumes nothing."""
-    if _is_ruled_out(cursor, pattern):
-        return False
-    attempt = cursor.attempt(match(cursor, pattern, tools, any_name=any_name))
-    return (yield from cursor.look(attempt)) is not None
+    return (yield from cursor.look(take(cursor, pattern, tools, any_name=any_name))) is not None
 
 
 def skip(cursor: Cursor, pattern: str) -> Reader[bool]:
     """Consume `pattern` if it comes next."""
-    if not pattern.strip() or _is_ruled_out(cursor, pattern):
-        return False
-    return (yield from cursor.attempt(match(cursor, pattern))) is not None
+    return bool(pattern.strip()) and (yield from take(cursor, pattern)) is not None
 
 
 def _is_ruled_out(cursor: Cursor, pattern: str) -> bool:
     """A short cut: the text that has arrived already differs from the pattern's first atom."""
     steps = _steps(pattern)
-    if not steps or steps[0][1] in _HOLES:
-        return False
-    return cursor.differs_from(steps[0][1])
+    return bool(steps) and steps[0][1] not in _HOLES and cursor.differs_from(steps[0][1])
 
 
 def take_tag(cursor: Cursor) -> Reader[str]:

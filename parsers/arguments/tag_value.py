@@ -23,7 +23,7 @@ from parsers.arguments.loose_json import to_json
 from parsers.arguments.partial import PartialCall
 from parsers.damage.closers import Closers, Sequel
 from parsers.format import Span, Tags
-from parsers.pattern import MARKER, fill, follows, match, skip, trigger
+from parsers.pattern import MARKER, fill, follows, skip, take, trigger
 from parsers.read.cursor import Cursor, Markers, Mismatch, Reader, Sink, markers
 from parsers.schema import Schema
 
@@ -81,7 +81,7 @@ class Parent:
 def open_tag(cursor: Cursor, syntax: Tags) -> Reader[Tag | None]:
     """Consume an argument's opener."""
     start = cursor.tell()
-    holes = yield from cursor.attempt(match(cursor, syntax.open))
+    holes = yield from take(cursor, syntax.open)
     if holes is None:
         return None
     return Tag(holes["key"], holes.get("type", ""), cursor.slice(start, cursor.tell()).strip())

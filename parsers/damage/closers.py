@@ -6,7 +6,7 @@ from enum import Enum, auto
 from parsers.arguments.partial import PartialCall
 from parsers.damage.shapes import Shape
 from parsers.format import Envelope, Tags
-from parsers.pattern import fill, follows, is_markup, match, skip, take_tag
+from parsers.pattern import fill, follows, is_markup, skip, take, take_tag
 from parsers.read.cursor import Mismatch, Reader, markers
 from parsers.read.state import Source
 
@@ -80,9 +80,11 @@ class Closers:
 
     def read(self, call: PartialCall) -> Reader[bool]:
         """Consume them. False if all are missing from a call that is plainly over."""
+        source, found = self.source, 0
         if not self._tags:
-            yield from self._skip_spare_brackets(call)
-        found = 0
+            expected = (self.close + self.section_close).lstrip()[:1]
+            while (yield from self._cursor.take(*"}]".replace(expected, ""))):
+                call.repair("a spare bracket")
         for piece in self.pieces:
             if (yield from skip(self._cursor, piece)):
                 found += 1
@@ -91,87 +93,61 @@ class Closers:
                 raise Mismatch("a closing bracket is missing")
             call.repair("a missing or misspelt closer")
             if call.has_arguments and is_markup(piece):
-                found += yield from skip_scraps(
-                    self.source, piece, until=self.source.grammar.closers
-                )
-        if (yield from self._arguments_go_on(call, is_closed=0 < found == len(self.pieces))):
+                found += yield from skip_scraps(source, piece, until=source.grammar.closers)
+        if (yield from self._cursor.look(self._arguments_go_on(call, found))):
             raise Mismatch("the arguments go on after a closer")
-        if self.pieces and not found:
-            yield from self._allow_unclosed(call)
-            return False
-        return True
+        if self.pieces and not found and not (yield from self._may_be_unclosed(call)):
+            raise Mismatch("the call is never closed")
+        return bool(found or not self.pieces)
 
     def sequel(self) -> Reader[Sequel]:
         """What would follow the arguments if they ended here. Consumes nothing."""
         return self._cursor.look(self._sequel())
 
     def _sequel(self) -> Reader[Sequel]:
-        cursor, source, shape = self._cursor, self.source, self._shape
-        found = 0
+        cursor, source, found = self._cursor, self.source, 0
         for piece in self.pieces:
-            if (yield from skip(cursor, piece)):
-                found += 1
-        section_closed = yield from skip(cursor, shape.section.close)
-        if self.pieces and not (found or section_closed):
-            has_strays = yield from skip_scraps(source)
-            return Sequel.PARTLY if has_strays else Sequel.OPEN
-        if (yield from source.at_end()) or (yield from source.call_follows()):
+            found += yield from skip(cursor, piece)
+        is_open = not (yield from skip(cursor, self.section_close)) and not found
+        if is_open and self.pieces:
+            return Sequel.PARTLY if (yield from skip_scraps(source)) else Sequel.OPEN
+        if (yield from source.ends_call(self._shape)):
             return Sequel.OVER
-        if (yield from follows(cursor, shape.separator + shape.heads[0], source.names)):
-            return Sequel.OVER
-        if not (found or section_closed):
+        if is_open:
             return Sequel.OPEN
         if found < len(self.pieces):
             return Sequel.PARTLY
         # A draft in the reasoning is not worth holding the rest of the reply back for.
         return Sequel.OVER if source.in_reasoning else Sequel.CLOSED
 
-    def _skip_spare_brackets(self, call: PartialCall) -> Reader[None]:
-        expected = (self.close + self._shape.section.close).lstrip()[:1]
-        spare = [bracket for bracket in "}]" if bracket != expected]
-        while (yield from self._cursor.take(*spare)):
-            call.repair("a spare bracket")
-
-    def _arguments_go_on(self, call: PartialCall, *, is_closed: bool) -> Reader[bool]:
+    def _arguments_go_on(self, call: PartialCall, closers_found: int) -> Reader[bool]:
         if not self._tags:  # a spare bracket may have ended the object early
-            return not self.pieces and (yield from follows(self._cursor, ',"'))
-        key = yield from self._cursor.look(self._next_key(self._tags))
-        is_another_calls = call.has(key) or not call.may_take(key)  # whose header is missing
-        return bool(key) and not (is_closed and is_another_calls and self.section_close)
-
-    def _next_key(self, syntax: Tags) -> Reader[str]:
-        """The key of an argument that comes next, stray closers aside."""
+            return not closers_found and (yield from follows(self._cursor, ',"'))
         yield from skip_scraps(self.source)
-        if not (yield from follows(self._cursor, syntax.open)) or (yield from self._next_call()):
-            return ""
-        return (yield from match(self._cursor, syntax.open))["key"]
+        if (yield from self.source.ends_call(self._shape)):
+            return False
+        holes = yield from take(self._cursor, self._tags.open)
+        if not holes:
+            return False
+        # In a section, it may belong to a further call whose header is missing.
+        is_closed = bool(self.section_close) and 0 < closers_found == len(self.pieces)
+        return not is_closed or (call.may_take(holes["key"]) and not call.has(holes["key"]))
 
-    def _allow_unclosed(self, call: PartialCall) -> Reader[None]:
-        cursor, source, shape = self._cursor, self.source, self._shape
-        start = cursor.tell()
+    def _may_be_unclosed(self, call: PartialCall) -> Reader[bool]:
+        cursor, start = self._cursor, self._cursor.tell()
         yield from cursor.spaces()
         cursor.advance(len((yield from cursor.preview(markers(), len(self.close)))))
         if (yield from cursor.at_cut()):  # perhaps in a closer
-            raise Mismatch
+            return False
         cursor.seek(start)
-        has_arguments = call.has_arguments or isinstance(shape.arguments, Envelope)
-        if not has_arguments:
-            raise Mismatch("neither arguments nor a closer follow the name")
-        if (yield from source.at_end()):
-            return
-        if not self._tags and not (yield from cursor.comes(*_JSON_GOES_ON)):
-            return
-        if (yield from self.sequel()) is Sequel.OPEN and not (yield from self._next_call()):
-            raise Mismatch("the call is never closed")
+        if not (call.has_arguments or isinstance(self._shape.arguments, Envelope)):
+            return False
+        if (yield from self.source.ends_call(self._shape)):
+            return True
+        may_go_on = self._tags or (yield from cursor.comes(*_JSON_GOES_ON))
+        return not may_go_on or (yield from self.sequel()) is not Sequel.OPEN
 
     def header_follows(self) -> Reader[bool]:
         """Whether a whole header comes next, and the first of its arguments."""
-        shape = self._shape
-        pattern = shape.heads[0] + (self._tags.open if self._tags else "")
+        pattern = self._shape.heads[0] + (self._tags.open if self._tags else "")
         return (yield from follows(self._cursor, pattern, self.source.names, any_name=True))
-
-    def _next_call(self) -> Reader[bool]:
-        source, head = self.source, self._shape.heads[0]
-        if (yield from source.call_follows()):
-            return True
-        return "{name}" in head and (yield from follows(self._cursor, head, source.names))

@@ -93,12 +93,9 @@ class Judge:
         shapes = yield from shapes_here(cursor, self._source.grammar.marked)
         if not shapes or (yield from self._skip_example(shapes)):
             return False
-        held = HeldEvents(self._emit, calls=1, chars=_SKETCH)
-        emit = self._emit if self._markdown.starts_line else held.add
-        reader, failure = yield from first_call(self._source, shapes, emit, origin)
-        has_flowed = held.released or self._markdown.starts_line
-        is_in_doubt = failure and not (failure.call.announced and has_flowed)
-        if failure and is_in_doubt and not (yield from self._was_begun(failure, start)):
+        held = HeldEvents(self._emit, calls=1, chars=0 if self._markdown.starts_line else _SKETCH)
+        reader, failure = yield from first_call(self._source, shapes, held.add, origin)
+        if failure and not held.released and not (yield from self._was_begun(failure, start)):
             cursor.seek(failure.offset)
             cursor.go_back(start)
             return False
@@ -106,7 +103,7 @@ class Judge:
         if is_empty_section and not is_scraps((yield from cursor.line(MAX_HEADER))):
             return False
         held.release()
-        yield from extent.read_on(self._source, reader, failure, emit)
+        yield from extent.read_on(self._source, reader, failure, self._emit)
         return True
 
     def whole_answer(self) -> Reader[bool]:
@@ -296,12 +293,8 @@ class Judge:
         yield from skip_scraps(source, shape.section.close)
         yield from skip(cursor, shape.section.close)
         rest = yield from cursor.line(MAX_HEADER)
-        if not rest.strip() or (self._markdown.starts_line and is_scraps(rest)):
-            return False
-        if (yield from source.at_end()) or (yield from source.call_follows()):
-            return False
-        next_call = shape.separator + shape.heads[0] + ("" if shape.heads[0] else "{")
-        return not (yield from follows(cursor, next_call, source.names))
+        is_markup_alone = not rest.strip() or (self._markdown.starts_line and is_scraps(rest))
+        return not (is_markup_alone or (yield from source.ends_call(shape)))
 
     # Calls with no opener of the format's
 

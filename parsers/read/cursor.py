@@ -274,15 +274,6 @@ class Cursor:
         """Whether the token limit ended the text here."""
         return (yield from self.at_input_end()) and self.cut
 
-    def attempt(self, reader: Reader[T]) -> Reader[T | None]:
-        """What `reader` reads; or None, with nothing consumed."""
-        start = self.tell()
-        try:
-            return (yield from reader)
-        except Mismatch:
-            self.seek(start)
-            return None
-
 
 def read_all(text: str, read: Callable[[Cursor], Reader[T]]) -> T:
     """Run a reader on text that is already complete."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from parsers.damage.shapes import Shape
 from parsers.events import Call, DamagedCall, Event, Fragment, Reasoning, Text
 from parsers.pattern import follows
 from parsers.read.cursor import Cursor, Reader
@@ -112,6 +113,13 @@ class Source:
         if (yield from self.cursor.at_end()):
             return True
         return (yield from self.cursor.comes(*self.ends, *self.grammar.result_openers))
+
+    def ends_call(self, shape: Shape) -> Reader[bool]:
+        """Whether the turn ends here or another call begins, be it marked or next in a run."""
+        if (yield from self.at_end()) or (yield from self.call_follows()):
+            return True
+        next_call = shape.separator + (shape.heads[0] or "{")
+        return (yield from follows(self.cursor, next_call, self.names))
 
     def call_follows(self) -> Reader[bool]:
         """Whether a marked call begins here. Consumes nothing."""
