@@ -17,7 +17,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parsers.damage.closers import skip_scraps
-from parsers.damage.names import name_in_header, name_in_json, names_in
+from parsers.damage.names import name_in_header, names_in
 from parsers.damage.shapes import Shape
 from parsers.events import Call, DamagedCall, Emit
 from parsers.format import Envelope, Json, Literal, Span
@@ -86,10 +86,7 @@ def find_name(source: Source, failure: Failure) -> Reader[bool]:
     if call.name not in source.tools and not call.announced:
         cursor.seek(call.start)
         header = yield from cursor.preview(markers("\n\n", *grammar.closers), MAX_HEADER)
-        name = name_in_header(header, source.tools, grammar.header_words)
-        if call.begun and not name:
-            name = name_in_json(header, source.tools)
-        if name:
+        if name := name_in_header(header, source.tools, grammar.header_words):
             call.name, call.has_own_header = name, False
     return call.name in source.tools
 

@@ -310,43 +310,35 @@ class Judge:
         return bool(source.grammar.shapes) and not is_other
 
     def _bare_calls(self, shapes: Iterable[Shape], sure: int) -> Reader[bool]:
-        cursor, start = self._cursor, self._cursor.tell()
-        held = yield from self._held_run(shapes, self._emit, sure)
-        if held and (held.released or (yield from self._ends_like_calls())):
-            held.release()
-            return True
+        cursor, source, start = self._cursor, self._source, self._cursor.tell()
+        if held := (yield from self._unmarked_run(shapes, self._emit, sure)):
+            # Before a marked call, the closers have to show that only an opener was missing.
+            has_closer = cursor.behind(cursor.tell(), MAX_HEADER).endswith(source.grammar.closers)
+            is_over = held.released or (yield from source.at_end())
+            if is_over or (has_closer and (yield from source.call_follows())):
+                held.release()
+                return True
         cursor.go_back(start)
         return False
 
-    def _ends_like_calls(self) -> Reader[bool]:
-        """Whether the turn ends here, or the closers show that only an opener was missing."""
-        cursor, source = self._cursor, self._source
-        has_closer = cursor.behind(cursor.tell(), MAX_HEADER).endswith(source.grammar.closers)
-        return (yield from source.at_end()) or (has_closer and (yield from source.call_follows()))
-
-    def _held_run(
+    def _unmarked_run(
         self, shapes: Iterable[Shape], emit: Emit, sure: int = sys.maxsize
     ) -> Reader[HeldEvents | None]:
-        """The calls at the cursor, in the first of `shapes` that fits."""
+        """The calls to offered tools at the cursor, in the first of `shapes` that fits."""
         start = self._cursor.tell()
         for shape in (yield from shapes_here(self._cursor, shapes)):
             held = HeldEvents(emit, sure)
-            if (yield from self._run_in(shape, held)):
+            reader, failure = yield from first_call(self._source, [shape], held.add)
+            while not (failure or reader.is_over):
+                failure = yield from reader.next()
+            if failure and (yield from self._is_damaged_run(reader, failure, held, start)):
+                return held
+            if reader.count and not failure:
+                yield from extent.read_on(self._source, reader, None, held.add)
                 return held
             if not self._cursor.go_back(start):
                 break
         return None
-
-    def _run_in(self, shape: Shape, held: HeldEvents) -> Reader[bool]:
-        """Read calls to offered tools into `held`. False if the text is something else."""
-        start = self._cursor.tell()
-        reader, failure = yield from first_call(self._source, [shape], held.add)
-        while not (failure or reader.is_over):
-            failure = yield from reader.next()
-        if failure is None:
-            yield from extent.read_on(self._source, reader, None, held.add)
-            return bool(reader.count)
-        return (yield from self._is_damaged_run(reader, failure, held, start))
 
     def _is_damaged_run(
         self, reader: CallReader, failure: Failure, held: HeldEvents, start: int
@@ -373,52 +365,45 @@ class Judge:
 
     def _wrapped_calls(self) -> Reader[bool]:
         """Runs of calls up to the turn's end, each in another format, a fence or a tag."""
-        cursor, source = self._cursor, self._source
-        held = HeldEvents(self._emit)
-        while (wrappers := (yield from self._wrapped_run(held))) is not None:
-            is_open = False
-            for wrapper in reversed(wrappers):
-                is_open = not (yield from self._close_wrapper(wrapper))
-            if (yield from (cursor.at_end() if is_open else source.at_end())):
-                if cursor.cut and not held.has_cut:  # prose may have been to come
-                    return False
-                held.release()
-                return True
-            yield from cursor.spaces()
-        return False
-
-    def _wrapped_run(self, held: HeldEvents) -> Reader[list[str] | None]:
-        """Read one run, and return the wrappers that were opened before it."""
         cursor, source, wrappers = self._cursor, self._source, list[str]()
-        foreign = replace(source, grammar=foreign_grammar())
+        foreign = Judge(replace(source, grammar=foreign_grammar()))
+        held = HeldEvents(self._emit)
         while len(wrappers) <= _MOST_WRAPPERS:
-            start = cursor.tell()
-            readings = [(self, source.grammar.wrapped)] if wrappers else []
-            for judge, shapes in (*readings, (Judge(foreign), foreign.grammar.shapes)):
-                if run := (yield from judge._held_run(shapes, held.add)):
-                    run.release()
-                    return wrappers
-                cursor.seek(start)
-            if not (wrapper := (yield from self._open_wrapper())):
-                break
-            wrappers.append(wrapper)
-        return None
+            own = source.grammar.wrapped if wrappers else ()
+            run = yield from self._unmarked_run(own, held.add)
+            run = run or (yield from foreign._unmarked_run(foreign_grammar().shapes, held.add))
+            if run:
+                run.release()
+                is_closed = yield from self._close_wrappers(wrappers)
+                if (yield from (source.at_end() if is_closed else cursor.at_end())):
+                    break
+                wrappers = []
+            elif wrapper := (yield from self._open_wrapper()):
+                wrappers.append(wrapper)
+            else:
+                return False
+            yield from cursor.spaces()
+        if not run or (cursor.cut and not held.has_cut):  # prose may have been to come
+            return False
+        held.release()
+        return True
 
     def _open_wrapper(self) -> Reader[str]:
-        cursor = self._cursor
-        if wrapper := (yield from cursor.take(*_FENCES)):
-            yield from cursor.run(_REST_OF_FENCE, MAX_HEADER)
-        elif not CALL_WORD.search(wrapper := (yield from take_tag(cursor))):
-            return ""
-        yield from cursor.spaces()
-        return wrapper
+        if fence := (yield from self._cursor.take(*_FENCES)):
+            yield from self._cursor.run(_REST_OF_FENCE, MAX_HEADER)
+            return fence
+        tag = yield from take_tag(self._cursor)
+        return tag if CALL_WORD.search(tag) else ""
 
-    def _close_wrapper(self, wrapper: str) -> Reader[bool]:
+    def _close_wrappers(self, wrappers: list[str]) -> Reader[bool]:
+        """False if a fence stays open."""
         cursor = self._cursor
-        if wrapper not in _FENCES:
-            yield from skip_scraps(self._source, awaited="</>")
-            return True
-        yield from cursor.take_next(*self._source.ends)  # of a message, inside the fence
-        is_closed = bool((yield from cursor.take_next(wrapper)))
-        yield from cursor.run(re.compile(f"{wrapper[0]}*"))
-        return is_closed
+        for wrapper in reversed(wrappers):
+            if wrapper not in _FENCES:
+                yield from skip_scraps(self._source, awaited="</>")
+                continue
+            yield from cursor.take_next(*self._source.ends)  # of a message, inside the fence
+            if not (yield from cursor.take_next(wrapper)):
+                return False
+            yield from cursor.run(re.compile(f"{wrapper[0]}*"))
+        return True

@@ -17,7 +17,6 @@ _SCRAPS = re.compile(
 _LONE_SIGN = re.compile(r"""\s(?:[^\s\w<{\["'`]+|\d+[.)]) """)  # such as a bullet or an arrow
 _ARGUMENTS_BEGIN = re.compile(r"[<{]|(?<!\s)\(")
 _NAME_GOES_ON = re.compile(r"[\w.-]*[A-Za-z]", re.ASCII)
-_NAME_IN_JSON = re.compile(r"""name["']?\s*:\s*["']?([\w.:/-]+)""")
 _WORD = re.compile(r"[^\W_]+")
 
 
@@ -66,12 +65,6 @@ def name_in_header(header: str, tools: Mapping[str, Any], words: Collection[str]
     is_whole = not _NAME_GOES_ON.match(_without_key(after, tools[name]))
     is_in_arguments = re.search(r"[:=]\s*\{|\w[({]|[>\]]\{[^{]*:", before.replace('"name":', ""))
     return name if is_whole and is_scraps(before, words) and not is_in_arguments else ""
-
-
-def name_in_json(text: str, tools: Collection[str]) -> str:
-    found = _NAME_IN_JSON.search(text)
-    name = tool_name(found[1], tools) if found else ""
-    return name if name in tools else ""
 
 
 def is_rest_of_header(text: str, parameters: Any) -> bool:
