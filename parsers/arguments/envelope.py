@@ -31,9 +31,7 @@ def read_object(cursor: Cursor, call: PartialCall) -> Reader[None]:
 class EnvelopeReader:
     """Reads one envelope. Unless `trusted`, it must name an offered tool and have arguments."""
 
-    def __init__(
-        self, cursor: Cursor, syntax: Envelope, call: PartialCall, *, trusted: bool
-    ) -> None:
+    def __init__(self, cursor: Cursor, syntax: Envelope, call: PartialCall, trusted: bool) -> None:
         self._cursor = cursor
         self._syntax = syntax
         self._call = call
@@ -48,7 +46,7 @@ class EnvelopeReader:
         if not (self._trusted or self._has_arguments):
             raise Mismatch("the call has no arguments")
         call = self._call
-        is_schema = call.has("type") and call.has("properties") and not call.declares("properties")
+        is_schema = {"type", "properties"} <= {*call.keys} and not call.declares("properties")
         if is_schema and not self._trusted:
             call.is_data = True
             raise Mismatch("the arguments are a schema")
@@ -108,7 +106,7 @@ class EnvelopeReader:
         call = self._call
         if not self._is_bookkeeping(key):
             return True
-        if call.has(key) or (key == "type" and value in _CALL_TYPES):
+        if key in call.keys or (key == "type" and value in _CALL_TYPES):
             return False
         if not self._has_arguments:
             return call.may_take(key)

@@ -82,13 +82,15 @@ class PartialCall(Listener):
         listed = [each["properties"] for each in self.schema.branches if "properties" in each]
         return not listed or any(isinstance(keys, dict) and key in keys for keys in listed)
 
-    def has(self, key: str) -> bool:
-        return any(member.key == key for member in self._members)
+    @property
+    def keys(self) -> list[str]:
+        return [member.key for member in self._members]
 
     def begin(self, key: str) -> None:
         if not self._members:
             self._may_be_wrapped = key in (*_WRAPPERS, "name", self.name) and not self.declares(key)
         if self.may_take(key):  # a stray quote can make any text look like a key
+            self.is_data = False
             self.confirm()
         self._members.append(_Member(key, len(self._parts)))
 
@@ -108,9 +110,8 @@ class PartialCall(Listener):
 
     def blame(self, key: str) -> None:
         """The damage is in the argument `key`, or in its absence."""
-        keys = [member.key for member in self._members]
-        if key in keys:
-            self._first_damaged = keys.index(key)
+        if key in self.keys:
+            self._first_damaged = self.keys.index(key)
         elif self.declares(key):
             self.confirm_last()
             self._blamed = key

@@ -131,7 +131,7 @@ class Closers:
             return False
         # In a section, it may belong to a further call whose header is missing.
         is_closed = bool(self.section_close) and 0 < closers_found == len(self.pieces)
-        return not is_closed or (call.may_take(holes["key"]) and not call.has(holes["key"]))
+        return not is_closed or (call.may_take(holes["key"]) and holes["key"] not in call.keys)
 
     def _may_be_unclosed(self, call: PartialCall) -> Reader[bool]:
         cursor, start = self._cursor, self._cursor.tell()

@@ -120,13 +120,22 @@ class CallReader:
             call.repair(shape.repair)
         has_own_syntax = isinstance(shape.arguments, type(source.grammar.format.arguments))
         call.has_own_header &= has_own_syntax and not shape.repair
-        closers = Closers(source, shape, call.name, needed=not is_self_closing)
+        # A word and a bracket with no marker are a call only if they show one of its parameters.
+        call.is_data = shape.bare and bool(shape.repair and call.name)
+        yield from self.read_body(call, is_self_closing=is_self_closing)
+
+    def read_body(self, call: PartialCall, *, is_self_closing: bool = False) -> Reader[None]:
+        """The arguments and the closers, once the header has been read."""
+        source = self._source
+        closers = Closers(source, self.shape, call.name, needed=not is_self_closing)
         source.output.in_call = True
         try:
             if not is_self_closing:
                 yield from self._arguments(call, closers)
         finally:
             source.output.in_call = False
+        if call.is_data and call.keys:
+            raise Mismatch("the tool has none of these parameters")
         is_closed = yield from closers.read(call)
         if call.has_arguments and not (is_closed or self._peeks):
             following = yield from peek_call(source)
@@ -173,11 +182,9 @@ class CallReader:
             call.set_name(holes["name"], glued, must_be_offered=must_be_offered)
 
     def _arguments(self, call: PartialCall, closers: Closers) -> Reader[None]:
-        cursor, syntax = self._cursor, self.shape.arguments
+        cursor, syntax, ends = self._cursor, self.shape.arguments, self._source.ends
         if isinstance(syntax, Envelope):
-            yield from envelope.EnvelopeReader(
-                cursor, syntax, call, trusted=self.shape.trusted
-            ).read()
+            yield from envelope.EnvelopeReader(cursor, syntax, call, self.shape.trusted).read()
             return
         call.arguments_at = cursor.tell()
         match syntax:
@@ -187,7 +194,7 @@ class CallReader:
             case Literal():
                 yield from literal.read(cursor, syntax, call)
             case Code():
-                yield from code.read(cursor, syntax, call, (trigger(closers.close),))
+                yield from code.read(cursor, syntax, call, (trigger(closers.close), *ends))
             case Tags():
                 if (yield from follows(cursor, "{")):
                     call.repair("JSON in place of the format's own syntax")

@@ -9,7 +9,6 @@ import re
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from parsers.arguments import code, envelope
 from parsers.arguments.loose_json import to_json
 from parsers.arguments.partial import PartialCall
 from parsers.damage.extent import damaged_call
@@ -18,8 +17,8 @@ from parsers.damage.names import tool_name, words_of
 from parsers.damage.shapes import Shape
 from parsers.events import Skipped
 from parsers.format import Channels, Code, Format, Json, Span
-from parsers.pattern import MARKER, NAMESPACE, follows
-from parsers.read.calls import Failure
+from parsers.pattern import MARKER, NAMESPACE
+from parsers.read.calls import CallReader, Failure
 from parsers.read.cursor import Mismatch, Reader, Sink, markers
 from parsers.read.grammar import foreign_grammar, grammar_of, message_grammar
 from parsers.read.prose import AnswerReader
@@ -252,29 +251,16 @@ class ChannelReader:
             self._output.emit(Skipped("".join(parts)))
             return
         call = PartialCall(self._source.tools, self._output.emit, start)
-        call.name, call.arguments_at = name, cursor.tell()
+        call.name = name
         call.has_own_header = self._marked is None and name == recipient.removeprefix(NAMESPACE)
-        self._output.in_call = True
+        is_code = name in Code().tools and not (yield from cursor.comes("{"))
+        shape = Shape(Span(), ("",), "", "", Code() if is_code else Json())
         try:
-            yield from self._arguments(call)
+            yield from CallReader(self._source, shape, self._output.emit).read_body(call)
         except Mismatch as fault:
             yield from self._give_up(call, str(fault))
-            return
-        finally:
-            self._output.in_call = False
-        self._output.emit(call.finish(cursor.tell()))
-        yield from cursor.take_next(*self._channels.ends)
-
-    def _arguments(self, call: PartialCall) -> Reader[None]:
-        cursor = self._cursor
-        if call.name in Code().tools and not (yield from cursor.comes("{")):
-            yield from code.read(cursor, Code(), call, self._ends)
-            return
-        yield from envelope.read_object(cursor, call)
-        while (yield from cursor.take("}", "]")):
-            call.repair("a spare bracket")
-        if (yield from follows(cursor, ',"')):
-            raise Mismatch("the arguments go on after their closing brace")
+        else:
+            yield from cursor.take_next(*self._channels.ends)
 
     def _give_up(self, call: PartialCall, reason: str) -> Reader[None]:
         """Report the message as a damaged call. Its text is the body alone, which is no markup."""

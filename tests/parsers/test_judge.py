@@ -299,3 +299,17 @@ def test_the_rule_below_makes_a_line_with_a_pipe_the_head_of_a_table(below, is_c
     call = '<tool_call>{"name": "remove", "arguments": {"path": "build"}}</tool_call>'
     _, calls, completions = outcome(PRESETS["hermes"], f"Call | {call}{below}")
     assert (calls, completions) == ([REMOVE] * is_called, 1)
+
+
+@formats(lambda fmt: fmt.name not in ("pythonic", "llama3", "llama4"))
+@pytest.mark.parametrize("text", ['run\n{"ok": true}', 'Run {"a": 1}', "run{ x }", "[run(x)](y)"])
+def test_a_tools_name_before_data_that_it_does_not_take_is_text(fmt, text):
+    assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, RUN)) == (text, [], 1)
+
+
+@pytest.mark.parametrize("name", ["mistral", "gemma-4", "glm-4.7", "deepseek-v3.1"])
+def test_a_call_that_lost_its_opener_counts_by_a_parameter_that_it_shows(name):
+    fmt = PRESETS[name]
+    reply = written(fmt, RUN).replace(write_opening(fmt, None).removesuffix("call:"), "")
+    reply = reply.replace("<｜tool▁sep｜>", "")
+    assert outcome(fmt, reply) == ("", [RUN], 1)
