@@ -3,7 +3,7 @@
 from parsers.arguments.loose_json import ValueReader, to_json
 from parsers.arguments.partial import PartialCall
 from parsers.format import Envelope
-from parsers.read.cursor import Cursor, Mismatch, Reader, discard, read_all
+from parsers.read.cursor import Cursor, Mismatch, Reader, discard
 from parsers.values import tojson
 
 ARGUMENT_KEYS = ("arguments", "parameters")
@@ -25,7 +25,7 @@ def read_object(cursor: Cursor, call: PartialCall) -> Reader[None]:
     if decoded is None or not decoded.startswith("{"):
         raise Mismatch("the arguments are not an object")
     call.repair("the arguments as a string")
-    read_all(decoded, lambda within: read_object(within, call))
+    yield from read_object(Cursor.over(decoded), call)
 
 
 class EnvelopeReader:

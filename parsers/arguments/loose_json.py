@@ -7,11 +7,11 @@ A missing bracket or quote is never supplied.
 import json
 import re
 import sys
-from enum import Enum, auto
+from enum import Flag, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from parsers.read.cursor import Cursor, Mismatch, Reader, Sink, discard, markers, read_all
+from parsers.read.cursor import Cursor, Mismatch, Reader, Sink, discard, markers
 
 MAX_DEPTH = 200
 
@@ -29,11 +29,13 @@ _ESCAPE_LETTERS = frozenset("\\bfnrt")
 _NEVER_ESCAPED = range(0x20, 0xA0)
 
 
-class _Backslash(Enum):
-    QUOTING = auto()  # before a quote or a slash, where it has one reading
+class _Backslash(Flag):
+    """What a backslash may be. One before a quote or a slash is neither, and has one reading."""
+
+    NEITHER = 0
     ESCAPE = auto()
     LITERAL = auto()  # before a character that has no escape
-    EITHER = auto()
+    EITHER = ESCAPE | LITERAL
 
 
 def escape(text: str) -> str:
@@ -199,7 +201,7 @@ class ValueReader:
             out(encode_basestring(text)[1:-1])
 
         self._listener.open_string = cursor.tell()
-        backslashes: set[_Backslash] = set()
+        backslashes = _Backslash.NEITHER
         out('"')
         if quote == self._raw_quote:
             yield from self._inner_quotes(write)
@@ -210,7 +212,7 @@ class ValueReader:
                 return
             yield from cursor.char()
             text, kind = yield from self._escape(quote)
-            backslashes.add(kind)
+            backslashes |= kind
             out(text)
         raise Mismatch("a string is never closed")
 
@@ -242,9 +244,9 @@ class ValueReader:
         """The JSON for what follows a backslash, and what that backslash was."""
         letter = yield from self._cursor.char()
         if letter == "'":
-            return letter, _Backslash.QUOTING
+            return letter, _Backslash.NEITHER
         if letter in ('"', "/"):
-            return "\\" + letter, _Backslash.QUOTING
+            return "\\" + letter, _Backslash.NEITHER
         if letter in _ESCAPE_LETTERS:
             return "\\" + letter, _Backslash.ESCAPE
         size = _HEX_DIGITS.get(letter)
@@ -262,13 +264,12 @@ class ValueReader:
         self._not_json("Python literals")
         return text, _Backslash.ESCAPE
 
-    def _judge(self, backslashes: set[_Backslash]) -> None:
+    def _judge(self, backslashes: _Backslash) -> None:
         """`\\d` alone keeps its backslash. Beside it, `\\n` has two readings."""
-        is_mixed = backslashes >= {_Backslash.LITERAL, _Backslash.ESCAPE}
-        if is_mixed or _Backslash.EITHER in backslashes:
+        if backslashes is _Backslash.EITHER:
             self._listener.open_string = None
             raise Mismatch("a string's backslashes may or may not be escapes")
-        if _Backslash.LITERAL in backslashes:
+        if backslashes is _Backslash.LITERAL:
             self._listener.repair("a backslash that was not escaped")
 
     def _not_json(self, phrase: str) -> None:
@@ -276,20 +277,21 @@ class ValueReader:
             self._listener.repair(phrase)
 
 
+def leading_value(text: str) -> tuple[str | None, int]:
+    """The value that `text` begins with as strict JSON, if there is one, and where it ends."""
+    cursor, parts = Cursor.over(text), list[str]()
+    next(cursor.spaces(), None)
+    try:
+        next(ValueReader(cursor, parts.append).value(), None)
+    except Mismatch:
+        return None, 0
+    return "".join(parts), cursor.tell()
+
+
 def to_json(text: str, *, whole: bool = True) -> str | None:
     """The value that `text` is (or, unless `whole`, begins with) as strict JSON, or None."""
-    parts: list[str] = []
-
-    def read(cursor: Cursor) -> Reader[bool]:
-        yield from cursor.spaces()
-        yield from ValueReader(cursor, parts.append).value()
-        return not whole or (yield from cursor.at_end())
-
-    try:
-        is_value = read_all(text, read)
-    except Mismatch:
-        return None
-    return "".join(parts) if is_value else None
+    value, end = leading_value(text)
+    return None if whole and text[end:].strip(" \t\r\n") else value
 
 
 def load(text: str) -> Any:

@@ -27,7 +27,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, get_args, get_type_hints
 
-from parsers.arguments.loose_json import ValueReader
+from parsers.arguments.loose_json import leading_value
 from parsers.damage.shapes import shapes
 from parsers.detect.prose import ProseMarkers, shown_prose
 from parsers.detect.replies import RenderedReplies, SampleReply
@@ -42,7 +42,6 @@ from parsers.detect.sentinels import (
 )
 from parsers.format import Channels, Envelope, Format, Json, Literal, Span, Syntax, Tags
 from parsers.pattern import MARKER
-from parsers.read.cursor import Cursor, Mismatch, Reader, read_all
 
 _INDEX = re.compile(r"(?<![\w.])[0-2](?![\w.])")
 # As in <|start|>assistant<|channel|>analysis<|message|>, and in to=functions.{name}.
@@ -199,17 +198,9 @@ def _syntaxes(text: str, renders: RenderedReplies) -> Iterator[_CutArguments]:
 
 def _objects(text: str) -> Iterator[tuple[_Extent, dict[str, Any]]]:
     for brace in re.finditer(r"\{\s*[\"']", text):
-        parts: list[str] = []
-
-        def read(cursor: Cursor, parts: list[str] = parts) -> Reader[int]:
-            yield from ValueReader(cursor, parts.append).value()
-            return cursor.tell()
-
-        try:
-            size = read_all(text[brace.start() :], read)
-        except Mismatch:
-            continue
-        yield (brace.start(), brace.start() + size), json.loads("".join(parts))
+        value, size = leading_value(text[brace.start() :])
+        if value:
+            yield (brace.start(), brace.start() + size), json.loads(value)
 
 
 def _enveloped(text: str, objects: dict[_Extent, dict[str, Any]]) -> _CutArguments | None:

@@ -68,6 +68,14 @@ class Cursor:
         self._reread = self._furthest = 0
         self._idle_scan: tuple[Markers, Sink] | None = None  # one that has read all there is
 
+    @classmethod
+    def over(cls, text: str) -> "Cursor":
+        """For a text that is complete, so that no reader ever suspends."""
+        cursor = cls()
+        cursor.feed(text)
+        cursor.ended = True
+        return cursor
+
     def pass_on(self, text: str) -> bool:
         """Do for a waiting `scan` what it would do with `text`, if no marker can begin in that.
 
@@ -273,19 +281,6 @@ class Cursor:
     def at_cut(self) -> Reader[bool]:
         """Whether the token limit ended the text here."""
         return (yield from self.at_input_end()) and self.cut
-
-
-def read_all(text: str, read: Callable[[Cursor], Reader[T]]) -> T:
-    """Run a reader on text that is already complete."""
-    cursor = Cursor()
-    cursor.feed(text)
-    cursor.ended = True
-    try:
-        next(read(cursor))
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise AssertionError("a reader waited for input after its end")
 
 
 class StopStrings:
