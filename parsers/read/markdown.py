@@ -47,7 +47,7 @@ def _fences_after(fences: tuple[_Fence, ...], line: str, *, whole: bool) -> tupl
             return fences if run in info else opened
         if run in info or not fences[-1].may_end_at(margin, run):
             return fences
-        return opened if info[:1].isalnum() else fences[:-1]
+        return opened if info.lstrip()[:1].isalnum() else fences[:-1]
     trailing = _TRAILING_FENCE.search(line)
     if not (whole and trailing) or line.count(trailing[2]) > 1:
         return fences
@@ -123,10 +123,8 @@ class Markdown:
             self._span, self._in_table, self._may_indent = "", False, self._may_lead_to_code
             self._fences = tuple(fence for fence in self._fences if ">" not in fence.margin)
         else:
-            self._may_lead_to_code, self._may_indent = (
-                not _LIST_ITEM.match(line),
-                self._is_indented(),
-            )
+            self._may_lead_to_code = not _LIST_ITEM.match(line)
+            self._may_indent = self._is_indented()
             self._in_table |= bool(_TABLE_RULE.fullmatch(line))
             self._after_fence = was_fenced and not self._fences
         self._line = ""

@@ -221,6 +221,7 @@ def test_a_call_beside_what_quotes_is_meant(prose):
         ("hermes", "The marker is <tool_call>"),
         ("hermes", f"The shape is {hermes('NAME', {'KEY': 1})} with your own names."),
         ("hermes", f"So:\n```markdown\n# Use\n\n```\n{hermes(*REMOVE)}\n```\n\nDone.\n```"),
+        ("hermes", f"So:\n```\nls\n``` sh\n{hermes(*REMOVE)}\n```"),
         ("hermes", f"مثال:\n\u200f> {hermes(*REMOVE)}"),
         ("hermes", f"So:\n<!-- {hermes(*REMOVE)} -->"),
         ("generic", "Calls go in <tool_call></tool_call> XML tags."),
