@@ -43,17 +43,19 @@ class HeldEvents:
     """The events of what may yet be text. They flow after so many `calls` or `chars` in one."""
 
     def __init__(self, emit: Emit, calls: int = sys.maxsize, chars: int = sys.maxsize) -> None:
+        self.events: list[Event] = []
         self.released = False
+        self.has_cut = False
         self._emit = emit
         self._calls = calls
         self._chars = chars
-        self._held: list[Event] = []
 
     def add(self, event: Event) -> None:
         if self.released:
             self._emit(event)
             return
-        self._held.append(event)
+        self.events.append(event)
+        self.has_cut |= isinstance(event, DamagedCall) and event.cut
         if isinstance(event, Call):
             self._calls -= 1
         elif isinstance(event, Fragment):
@@ -61,18 +63,11 @@ class HeldEvents:
         if self._calls <= 0 or self._chars <= 0:
             self.release()
 
-    @property
-    def has_cut(self) -> bool:
-        return any(isinstance(event, DamagedCall) and event.cut for event in self._held)
-
-    def forget(self) -> None:
-        self._held.clear()
-
     def release(self) -> None:
         self.released = True
-        for event in self._held:
+        for event in self.events:
             self._emit(event)
-        self._held.clear()
+        self.events.clear()
 
 
 class Judge:
@@ -134,42 +129,34 @@ class Judge:
         marker = yield from cursor.take(*cursor.stops, *results)
         if not marker:
             return False
-        is_stop = marker in source.grammar.format.stops
-        is_in_place = yield from self._stands_as_boundary(marker)
-        if not is_in_place and not (is_stop and (yield from cursor.at_input_end())):
-            return False
-        if not is_stop or (is_in_place and (yield from cursor.peek())):
+        is_last = marker in source.grammar.format.stops and (yield from cursor.at_input_end())
+        if not is_last:
+            if not (yield from self._is_boundary(marker)):
+                return False
             source.output.remarks["made_up_turn_cut"] = f"the model went on past {marker.strip()}"
         cursor.seek(start)
         return True
 
-    def _stands_as_boundary(self, marker: str) -> Reader[bool]:
+    def _is_boundary(self, marker: str) -> Reader[bool]:
         """Whether a marker stands as a template would write it, and not as a word."""
-        source, markdown = self._source, self._markdown
-        is_header = marker in source.grammar.headers
+        output, markdown = self._source.output, self._markdown
+        is_header, is_stop = marker in self._source.grammar.headers, marker in self._cursor.stops
         # Templates set a header straight after the answer, though that may end in a block quote.
         is_glued = is_header and markdown.is_glued and not markdown.in_fence
         if (yield from (markdown.span_closes() if is_glued else markdown.quotes())):
             return False
-        is_after_call = source.output.called and not source.output.in_prose
-        if is_after_call or (marker in self._cursor.stops and not MARKER.fullmatch(marker)):
+        if (output.called and not output.in_prose) or (is_stop and not MARKER.fullmatch(marker)):
             return True
-        return (yield from self._breaks_off_prose(marker, is_header=is_header))
-
-    def _breaks_off_prose(self, marker: str, *, is_header: bool) -> Reader[bool]:
-        """For a lone marker in unquoted prose, which only its line can tell from a mention."""
-        markdown = self._markdown
+        # It is a lone marker in unquoted prose, which only its line can tell from a mention.
         rest = yield from self._cursor.line(MAX_HEADER)
         if markdown.follows_a_space:
             return is_header and rest[:1].isalnum() and (yield from self._call_comes())
         opens_line = markdown.starts_line and not rest.startswith(" ")
-        if opens_line and (is_header or self._source.output.called):
+        if opens_line and (is_header or output.called):
             return True
-        if marker not in self._cursor.stops:  # it opens a result
-            return False
-        if markdown.follows_a_sentence or not rest.strip() or MARKER.match(rest.lstrip()):
+        if is_stop and (not rest.strip() or MARKER.match(rest.lstrip())):
             return True
-        return is_header and (yield from self._call_comes())
+        return is_header and (markdown.follows_a_sentence or (yield from self._call_comes()))
 
     def _call_comes(self) -> Reader[bool]:
         """Whether an opener and an offered name are still to come. Consumes nothing."""
@@ -352,7 +339,7 @@ class Judge:
         is_open_list = reader.count and reader.shape.section.close
         if is_cut and is_open_list and not held.released:
             # With no marker and no closing bracket, nothing shows that a list was one of calls.
-            held.forget()
+            held.events.clear()
             held.add(DamagedCall(cursor.slice(start, cursor.tell()), start=start, cut=True))
             return True
         if not (is_cut or call.is_under_way):

@@ -314,3 +314,11 @@ def test_a_call_that_lost_its_opener_counts_by_a_parameter_that_it_shows(name):
     reply = written(fmt, RUN).replace(write_opening(fmt, None).removesuffix("call:"), "")
     reply = reply.replace("<｜tool▁sep｜>", "")
     assert outcome(fmt, reply) == ("", [RUN], 1)
+
+
+@formats(lambda fmt: fmt.stops)
+@pytest.mark.parametrize("sentence", ["好。{}是一个标记。", "Yes.{}, as said.", "نعم؟{}علامة"])
+def test_a_mentioned_end_of_turn_stays_whatever_sign_comes_before_it(fmt, sentence):
+    for stop in fmt.stops:
+        text = sentence.format(stop)
+        assert read_any_split(fmt, intent.as_answer(fmt, text)) == Reply(text)
