@@ -7,7 +7,7 @@ from parsers.arguments.partial import PartialCall
 from parsers.damage.shapes import Shape
 from parsers.format import Envelope, Tags
 from parsers.pattern import fill, follows, is_markup, skip, take, take_tag
-from parsers.read.cursor import Mismatch, Reader, markers
+from parsers.read.cursor import Cursor, Mismatch, Reader, markers
 from parsers.read.state import Source
 
 BRACKETS = ("}", "]", ")", '"', "'")
@@ -41,6 +41,18 @@ def skip_scraps(source: Source, awaited: str = "", until: tuple[str, ...] = ()) 
         end = cursor.tell()
     cursor.seek(end)
     return end > start
+
+
+def skip_stump(cursor: Cursor, closer: str) -> Reader[bool]:
+    """Consume the start of `closer`, if the model ended its turn in the middle of that."""
+    start = cursor.tell()
+    for char in "".join(closer.split()):
+        if not (yield from cursor.take_next(char)):
+            break
+    if cursor.tell() > start and (yield from cursor.at_input_end()) and not cursor.cut:
+        return True
+    cursor.seek(start)
+    return False
 
 
 def _take_scrap(source: Source, *, is_due: bool) -> Reader[bool]:

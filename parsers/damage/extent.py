@@ -17,9 +17,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from parsers.damage.closers import skip_scraps
-from parsers.damage.names import name_in_header, names_in
+from parsers.damage.names import is_scraps, name_in_header, names_in
 from parsers.damage.shapes import Shape
-from parsers.events import Call, DamagedCall, Emit
+from parsers.events import Call, DamagedCall, Emit, Text
 from parsers.format import Envelope, Json, Literal, Span
 from parsers.pattern import fill, is_markup, skip, trigger
 from parsers.read.calls import CallReader, Failure, peek_call
@@ -41,7 +41,11 @@ def read_on(
     while failure or not reader.is_over:
         if failure:
             damaged = yield from damaged_call(source, failure)
-            if failure.call.announced or not damaged.abandoned:
+            is_begun = failure.call.begun or damaged.name or damaged.other_names or damaged.cut
+            if reader.count and not is_begun:  # if it were asked for, the model would add a call
+                if not is_scraps(damaged.text, source.grammar.header_words):
+                    emit(Text(damaged.text))
+            elif failure.call.announced or not damaged.abandoned:
                 emit(damaged)
             ends_section = bool(section_close) and damaged.text.endswith(section_close)
             reader.is_over = ends_section or damaged.abandoned or not damaged.text

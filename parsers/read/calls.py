@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from parsers.arguments import code, envelope, literal
 from parsers.arguments.partial import PartialCall
 from parsers.arguments.tags import TagReader
-from parsers.damage.closers import BRACKETS, Closers, skip_scraps
+from parsers.damage.closers import BRACKETS, Closers, skip_scraps, skip_stump
 from parsers.damage.names import GLUED
 from parsers.damage.shapes import Shape
 from parsers.events import Call, Emit, Event
@@ -106,11 +106,12 @@ class CallReader:
                 cursor.seek(start)
 
     def _close_section(self) -> Reader[bool]:
-        if not self.is_over:
-            close = self.shape.section.close
-            if not self.shape.bare:
-                yield from skip_scraps(self._source, awaited=close)
-            self.is_over = yield from skip(self._cursor, close)
+        cursor, close = self._cursor, self.shape.section.close
+        self.is_over = self.is_over or (yield from skip(cursor, close))
+        if not (self.is_over or self.shape.bare):
+            self.is_over = yield from skip_stump(cursor, close)
+            yield from skip_scraps(self._source, awaited=close)
+            self.is_over |= yield from skip(cursor, close)
         return self.is_over
 
     def _call(self, call: PartialCall) -> Reader[None]:

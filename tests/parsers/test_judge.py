@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from parsers import PRESETS, DamagedCall, Span, Tags, parse
-from parsers.markup import may_follow_text
+from parsers.markup import MARKER, may_follow_text
 from parsers.writer import write_opening
 from tests.cases.stage import Script
 from tests.parsers import intent
@@ -322,3 +322,13 @@ def test_a_mentioned_end_of_turn_stays_whatever_sign_comes_before_it(fmt, senten
     for stop in fmt.stops:
         text = sentence.format(stop)
         assert read_any_split(fmt, intent.as_answer(fmt, text)) == Reply(text)
+
+
+@formats(lambda fmt: fmt.section and MARKER.search(fmt.section.close))
+def test_a_broken_end_of_the_section_adds_no_call(fmt):
+    whole, close = written(fmt, RUN), fmt.section.close.strip()
+    for lost in range(1, len(close)):
+        assert outcome(fmt, whole[:-lost], whole) == ("", [RUN], 1)
+        assert outcome(fmt, whole[: -lost - 1] + whole[-lost:], whole)[1] == [RUN]
+    if MARKER.match(close):
+        assert outcome(fmt, whole.removesuffix(close) + "<b>Done.</b>", whole)[1:] == ([RUN], 1)
