@@ -91,7 +91,7 @@ class Closers:
         self.pieces = shape.split(self.close)
 
     def read(self, call: PartialCall) -> Reader[bool]:
-        """Consume them. False if all are missing from a call that is plainly over."""
+        """Consume them. False if the format ends its calls with a marker, and none has come yet."""
         source, found = self.source, 0
         if not self._tags:
             expected = (self.close + self.section_close).lstrip()[:1]
@@ -110,7 +110,7 @@ class Closers:
             raise Mismatch("the arguments go on after a closer")
         if self.pieces and not found and not (yield from self._may_be_unclosed(call)):
             raise Mismatch("the call is never closed")
-        return bool(found or not self.pieces)
+        return bool(found) or not (self.pieces or is_markup(self.section_close))
 
     def sequel(self) -> Reader[Sequel]:
         """What would follow the arguments if they ended here. Consumes nothing."""

@@ -140,7 +140,7 @@ class CallReader:
         is_closed = yield from closers.read(call)
         if call.has_arguments and not (is_closed or self._peeks):
             following = yield from peek_call(source)
-            if following and call.is_begun_again_by(following):
+            if following and following.name == call.name and call.is_begun_again_by(following):
                 raise Mismatch("the call is never closed")
         if not self.count and (yield from self._is_word_between_markers(call)):
             raise Mismatch("the call names no tool")

@@ -91,6 +91,20 @@ def test_a_call_with_no_closer_is_a_false_start_only_if_the_next_repeats_it(name
     assert outcome(fmt, unclosed + written(fmt, other)) == ("", calls, 1)
 
 
+@pytest.mark.parametrize("name", ["hermes", "gemma-4", "lfm"])
+def test_an_unclosed_call_with_no_arguments_is_no_false_start_of_another(name):
+    fmt = PRESETS[name]
+    unclosed = written(fmt, ("ring", {})).removesuffix(closers(fmt)).strip()
+    reply = read_any_split(fmt, unclosed + written(fmt, ("brew", MINT)))
+    assert reply == Reply(calls=[("ring", {}), ("brew", MINT)])
+
+
+@pytest.mark.parametrize("name", ["lfm", "phi-4-mini", "olmo3", "generic"])
+def test_a_list_that_is_left_open_and_begun_again_gives_its_call_once(name):
+    fmt, whole = PRESETS[name], written(PRESETS[name], RUN)
+    assert outcome(fmt, whole.removesuffix(fmt.section.close) + whole) == ("", [RUN], 1)
+
+
 @parallel
 def test_two_equal_calls_both_arrive(fmt):
     assert outcome(fmt, written(fmt, RUN, RUN)) == ("", [RUN, RUN], 1)
