@@ -89,7 +89,8 @@ def find_name(source: Source, failure: Failure) -> Reader[bool]:
     cursor, grammar, call = source.cursor, source.grammar, failure.call
     if call.name not in source.tools and not call.announced:
         cursor.seek(call.start)
-        header = yield from cursor.preview(markers("\n\n", *grammar.closers), MAX_HEADER)
+        until = markers("\n\n", (grammar.value or Span()).open, *grammar.closers)
+        header = yield from cursor.preview(until, MAX_HEADER)
         if name := name_in_header(header, source.tools, grammar.header_words):
             call.name, call.has_own_header = name, False
     return call.name in source.tools

@@ -2,7 +2,7 @@
 
 | The text | The verdict |
 |---|---|
-| A call that Markdown quotes | An example: text |
+| A call that Markdown or a value quotes | An example: text |
 | A call in one of the format's shapes, with its opener, anywhere else | `Call` |
 | A call with no opener, in another format or in a wrapper | `Call`, if the answer holds no more |
 | An opener, the start of a call, and then something unreadable | `DamagedCall` |
@@ -88,6 +88,10 @@ class Judge:
         shapes = yield from shapes_here(cursor, self._source.grammar.marked)
         if not shapes or (yield from self._skip_example(shapes)):
             return False
+        if self._markdown.open_values:  # perhaps of a call whose opener could not be read
+            rest = yield from extent.rest_of_reply(self._source, start)
+            if not (self._markdown.open_values_after(rest) and cursor.go_back(start)):
+                return False
         held = HeldEvents(self._emit, calls=1, chars=0 if self._markdown.starts_line else _SKETCH)
         reader, failure = yield from first_call(self._source, shapes, held.add, origin)
         if failure and not held.released and not (yield from self._was_begun(failure, start)):

@@ -15,7 +15,7 @@ _SCRAPS = re.compile(
     r"""<[^<>\s]*|[^<>\n]{0,40}>|\[\w*|\w*\]|\w+["']?[:=]|```\w*|functions|\d+|"\w+["']|[\W_]"""
 )
 _LONE_SIGN = re.compile(r"""\s(?:[^\s\w<{\["'`]+|\d+[.)]) """)  # such as a bullet or an arrow
-_ARGUMENTS_BEGIN = re.compile(r"[<{]|(?<!\s)\(")
+_ARGUMENTS_BEGIN = r"[<{]|(?<!\s)\("  # or else a parameter's key does, with a sign after it
 _NAME_GOES_ON = re.compile(r"[\w.-]*[A-Za-z]", re.ASCII)
 _WORD = re.compile(r"[^\W_]+")
 
@@ -69,7 +69,9 @@ def name_in_header(header: str, tools: Mapping[str, Any], words: Collection[str]
 
 def is_rest_of_header(text: str, parameters: Any) -> bool:
     """Whether `text`, after a tool's name, has only markup before any arguments begin."""
-    return is_scraps(_without_key(_ARGUMENTS_BEGIN.split(text, maxsplit=1)[0], parameters))
+    keys = (rf"{re.escape(key)}[\"'=:>]" for key in Schema.of(parameters).keys())  # noqa: SIM118
+    header = re.split("|".join((_ARGUMENTS_BEGIN, *keys)), text, maxsplit=1)[0]
+    return is_scraps(_without_key(header, parameters))
 
 
 def _without_key(text: str, parameters: Any) -> str:

@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 
 from parsers.damage.names import words_of
 from parsers.damage.shapes import Shape, foreign_shapes, plain_json, shapes, wrapped_shapes
-from parsers.format import Envelope, Format, Span, Tags
-from parsers.pattern import HOLE, MARKER, pieces
+from parsers.format import Envelope, Format, Literal, Span, Tags
+from parsers.pattern import HOLE, MARKER, is_markup, pieces
 from parsers.phases import content_markers, reasoning_pairs
 from parsers.presets import KNOWN
 
@@ -34,11 +34,12 @@ class Grammar:
             shape.opener or shape.section.open + shape.heads[0] for shape in self.marked
         )
         self.closers = _closers(fmt) if shapes else ()
+        self.value = _around_values(fmt)
         # The words that the markup before a call's arguments is made of.
         heads = ((each.section or Span()).open + each.call.open for each in (fmt, *fmt.variants))
         self.header_words = words_of(" ".join(heads))
         # How a variant of the tag around the calls may begin.
-        tags = [trigger for trigger in self.triggers if trigger.startswith("<")]
+        tags = [text for text in self.triggers if text.startswith("<")]
         self.wrapper_stems = [tag[:_STEM] for tag in (*tags, *_USUAL_WRAPPERS) if tags]
         # Noise that can open a call is dropped only once no call has followed it.
         self.idle_openers = tuple(text for text in fmt.noise if text in self.triggers)
@@ -62,6 +63,16 @@ def _closers(own: Format) -> tuple[str, ...]:
         found += [piece for closer in closers for piece in pieces(closer, opener)]
     usable = (text.strip() for text in found if not HOLE.search(text))
     return _longest_first(text for text in usable if text[:1] == "<" or MARKER.match(text))
+
+
+def _around_values(fmt: Format) -> Span | None:
+    """The markers that enclose a raw value, in which a whole call can stand unescaped."""
+    match fmt.arguments:
+        case Tags(opener, close) if HOLE.split(opener)[0] not in fmt.call.open:
+            return Span(HOLE.split(opener)[0].strip(), HOLE.split(close)[0].strip())
+        case Literal(quote=quote) if is_markup(quote):
+            return Span(quote, quote)
+    return None
 
 
 def _thoughts(fmt: Format, others: str) -> tuple[Span, ...]:

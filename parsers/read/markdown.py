@@ -8,6 +8,7 @@ turns up, and each character once.
 import re
 from dataclasses import dataclass
 
+from parsers.format import Span
 from parsers.read.cursor import Cursor, Reader, discard, markers
 
 _LOOK_AHEAD = 512  # for the end of a code span or of a table's cell
@@ -60,8 +61,11 @@ def _fences_after(fences: tuple[_Fence, ...], line: str, *, whole: bool) -> tupl
 
 
 class Markdown:
-    def __init__(self, cursor: Cursor) -> None:
+    """`value` is the format's markers around a raw value. Left in the text, they quote as well."""
+
+    def __init__(self, cursor: Cursor, value: Span | None) -> None:
         self._cursor = cursor
+        self._value = value
         self._fence_ends_at = 0  # what one look ahead has shown
         self._no_fence_ends = False
         self.restart()
@@ -77,6 +81,7 @@ class Markdown:
         self._may_lead_to_code = False  # the last line of text is no list item, which indents
         self._may_indent = False  # an indented line would be code here
         self._open_tags: dict[str, int] = {}
+        self.open_values = 0
         self._offset = self._cursor.tell()
 
     def reach(self, offset: int) -> None:
@@ -85,6 +90,7 @@ class Markdown:
             return
         text = self._cursor.slice(self._offset, offset)
         self._offset = offset
+        self.open_values = self.open_values_after(text)
         for slash, name in _TAG.findall(text):
             self._open_tags[name] = max(self._open_tags.get(name, 0) + (-1 if slash else 1), 0)
         *lines, last = text.split("\n")
@@ -97,6 +103,20 @@ class Markdown:
         """What lies between the last offset reached and the cursor was markup, not text."""
         self._offset = self._cursor.tell()
         self._line, self._may_indent, self._after_fence = "", False, False
+        self.open_values = 0
+
+    def open_values_after(self, text: str) -> int:
+        """How many values would be open after `text`. An opener set off as a word opens none."""
+        value, depth = self._value, self.open_values
+        if value is None or (value.open not in text and not depth):
+            return depth
+        either = f"{re.escape(value.close)}|{re.escape(value.open)}"
+        for before, marker in re.findall(f"([ `]?)({either})", self._line[-1:] + text):
+            if depth and marker == value.close:
+                depth -= 1
+            elif marker == value.open and (depth or not before):
+                depth += 1
+        return depth
 
     def _extend_line(self, text: str) -> None:
         line = self._line + _INVISIBLE.sub("", text)

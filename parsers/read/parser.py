@@ -70,7 +70,7 @@ class Parser:
         self._cursor = Cursor(grammar.stops)
         self._end = sys.maxsize
         self._cursor.feed(self.lead)
-        self._markdown = Markdown(self._cursor)
+        self._markdown = Markdown(self._cursor, grammar.value)
         source = Source(
             self._cursor,
             self._output,

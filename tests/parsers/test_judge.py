@@ -8,6 +8,7 @@ import pytest
 
 from parsers import PRESETS, DamagedCall, Span, Tags, parse
 from parsers.markup import MARKER, may_follow_text
+from parsers.read.grammar import grammar_of
 from parsers.writer import write_opening
 from tests.cases.stage import Script
 from tests.parsers import intent
@@ -346,3 +347,50 @@ def test_a_broken_end_of_the_section_adds_no_call(fmt):
         assert outcome(fmt, whole[: -lost - 1] + whole[-lost:], whole)[1] == [RUN]
     if MARKER.match(close):
         assert outcome(fmt, whole.removesuffix(close) + "<b>Done.</b>", whole)[1:] == ([RUN], 1)
+
+
+@formats(lambda fmt: grammar_of(fmt, reads_calls=True).value)
+@pytest.mark.parametrize("around", ["See:\n{0}\nDone.", "用{0}即可", "{0}\n{0}"])
+def test_a_value_quotes_though_its_own_call_cannot_be_read(fmt, around):
+    call = ("write_file", {"path": "a.md", "text": around.format(written(fmt, REMOVE))})
+    whole = written(fmt, call)
+    for lost in range(whole.index("a.md")):
+        if whole[lost] in "<>":
+            assert outcome(fmt, whole[:lost] + whole[lost + 1 :], whole)[1] in ([], [call])
+
+
+@formats(lambda fmt: grammar_of(fmt, reads_calls=True).value)
+@pytest.mark.parametrize("said", ["I explain `{}` now.\n", "I explain {} now.\n", "我解释{}吧"])
+def test_a_mentioned_opener_of_a_value_quotes_no_call(fmt, said):
+    prose = said.format(grammar_of(fmt, reads_calls=True).value.open)
+    reply = intent.before_calls(fmt, prose) + written(fmt, RUN)
+    assert outcome(fmt, reply) == (prose.strip(), [RUN], 1)
+
+
+@pytest.mark.parametrize("prose", ["", "On it.\n"])
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("glm-4.7", "<tool_call>remove path=build</tool_call>"),
+        ("hermes", "<tool_call>\nremove\npath: build\n</tool_call>"),
+        ("qwen3-coder", "<tool_call>\n<function=remove>\npath=build\n</function>\n</tool_call>"),
+        ("functionary-v3.1", '<function=remove>"path": "build"}</function>'),
+    ],
+)
+def test_a_header_with_arguments_in_no_known_syntax_is_asked_for_again(name, reply, prose):
+    fmt = PRESETS[name]
+    assert outcome(fmt, prose + reply, written(fmt, REMOVE))[:2] == (prose.strip(), [REMOVE])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "So:\n<tool_call>\n<function=remove>\nyour parameters\n</function>\n</tool_call>",
+        "<function=remove> opens it, and\n<parameter=path> gives the path.",
+        "<tool_call>\n<function=remove> opens it, <parameter=path> goes on, up to\n</tool_call>",
+        "<tool_call> remove is the start, and </tool_call> is the end.",
+    ],
+)
+def test_a_header_with_words_for_arguments_is_text(text):
+    fmt = PRESETS["qwen3-coder"]
+    assert outcome(fmt, text, written(fmt, REMOVE)) == (text, [], 1)
