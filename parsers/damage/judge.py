@@ -232,7 +232,9 @@ class Judge:
             return (yield from self._is_left_open(failure, text))
         cursor.seek(start + size)
         # After prose, a closed call that names no tool is the format's outline.
-        is_outline = source.output.in_prose and not (call.name in source.tools or call.announced)
+        quotes_a_name = any(f'"{name}"' in text[:size] for name in source.names)
+        is_named = call.announced or call.name in source.tools or quotes_a_name
+        is_outline = source.output.in_prose and not is_named
         return not (is_outline or (yield from self._sentence_goes_on(shape)))
 
     def _is_header(self, failure: Failure, start: int) -> Reader[bool]:
@@ -240,6 +242,10 @@ class Judge:
         source, shape = self._source, failure.shape
         if not is_markup(shape.trigger) and failure.call.name not in source.tools:
             return False  # a word such as `Action:` proves nothing by itself
+        if failure.call.name in source.tools and not source.output.in_prose:
+            text = (yield from self._paragraph(start)).rstrip()
+            if text.endswith(source.grammar.closers) and text.count(shape.trigger) == 1:
+                return True  # the answer holds no more than a header, something, and a closer
         self._cursor.seek(start + len(shape.trigger))
         if not self._markdown.starts_line and (yield from self._cursor.sees("\n")):
             following = yield from peek_call(source)

@@ -139,7 +139,7 @@ def test_a_sentence_about_a_calls_opening_forces_no_call(fmt, language):
 
 
 def test_the_formats_outline_after_prose_is_text():
-    text = 'So:\n<tool_call>\n{"name": <function-name>, "arguments": <args>}\n</tool_call>'
+    text = 'So:\n<tool_call>\n{"name": <the tool to run>, "arguments": <args>}\n</tool_call>'
     assert outcome(PRESETS["hermes"], text, hermes(*REMOVE)) == (text, [], 1)
 
 
@@ -374,6 +374,8 @@ def test_a_mentioned_opener_of_a_value_quotes_no_call(fmt, said):
         ("glm-4.7", "<tool_call>remove path=build</tool_call>"),
         ("hermes", "<tool_call>\nremove\npath: build\n</tool_call>"),
         ("qwen3-coder", "<tool_call>\n<function=remove>\npath=build\n</function>\n</tool_call>"),
+        ("hermes", '<tool_call>{"tool": "remove", "args": {"path": "build"}}</tool_call>'),
+        ("hermes", '<tool_call>{"arguments": {"path": build}, "name": "remove"}</tool_call>'),
         ("functionary-v3.1", '<function=remove>"path": "build"}</function>'),
     ],
 )
@@ -387,10 +389,18 @@ def test_a_header_with_arguments_in_no_known_syntax_is_asked_for_again(name, rep
     [
         "So:\n<tool_call>\n<function=remove>\nyour parameters\n</function>\n</tool_call>",
         "<function=remove> opens it, and\n<parameter=path> gives the path.",
-        "<tool_call>\n<function=remove> opens it, <parameter=path> goes on, up to\n</tool_call>",
+        "So:\n<tool_call>\n<function=remove> opens it, <parameter=path> goes on\n</tool_call>",
         "<tool_call> remove is the start, and </tool_call> is the end.",
     ],
 )
 def test_a_header_with_words_for_arguments_is_text(text):
     fmt = PRESETS["qwen3-coder"]
     assert outcome(fmt, text, written(fmt, REMOVE)) == (text, [], 1)
+
+
+@pytest.mark.parametrize("name", ["qwen3-coder", "glm-4.7", "deepseek-v4", "kimi-k2"])
+def test_an_answer_of_a_header_a_bare_value_and_the_closers_is_asked_for_again(name):
+    fmt = PRESETS[name]
+    reply = f"{write_opening(fmt, 'remove')} build\n{closers(fmt)}"
+    assert outcome(fmt, reply, written(fmt, REMOVE))[:2] == ("", [REMOVE])
+    assert outcome(fmt, f"{reply} is wrong.")[1:] == ([], 1)
