@@ -206,13 +206,13 @@ class ValueReader:
         if quote == self._raw_quote:
             yield from self._inner_quotes(write)
         while (yield from cursor.scan(until, write)):
-            if (yield from cursor.take(quote)):
+            if (yield from cursor.take(quote, "\\")) == quote:
                 self._judge(backslashes)
                 out('"')
                 return
-            yield from cursor.char()
             text, kind = yield from self._escape(quote)
-            backslashes |= kind
+            if kind is not backslashes:  # which spares a slow operator for nearly every escape
+                backslashes |= kind
             out(text)
         raise Mismatch("a string is never closed")
 

@@ -92,9 +92,11 @@ class Judge:
             rest = yield from extent.rest_of_reply(self._source, start)
             if not (self._markdown.open_values_after(rest) and cursor.go_back(start)):
                 return False
-        held = HeldEvents(self._emit, calls=1, chars=0 if self._markdown.starts_line else _SKETCH)
-        reader, failure = yield from first_call(self._source, shapes, held.add, origin)
-        if failure and not held.released and not (yield from self._was_begun(failure, start)):
+        held, starts_line = HeldEvents(self._emit, 1, _SKETCH), self._markdown.starts_line
+        emit = self._emit if starts_line else held.add
+        reader, failure = yield from first_call(self._source, shapes, emit, origin)
+        has_flowed = held.released or (starts_line and failure and failure.call.announced)
+        if failure and not has_flowed and not (yield from self._was_begun(failure, start)):
             cursor.seek(failure.offset)
             cursor.go_back(start)
             return False
@@ -102,7 +104,7 @@ class Judge:
         if is_empty_section and not is_scraps((yield from cursor.line(MAX_HEADER))):
             return False
         held.release()
-        yield from extent.read_on(self._source, reader, failure, self._emit)
+        yield from extent.read_on(self._source, reader, failure, emit)
         return True
 
     def whole_answer(self) -> Reader[bool]:

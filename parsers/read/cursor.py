@@ -168,7 +168,8 @@ class Cursor:
         if not (initial := self._window[self._at : self._at + 1]) and self.ended:
             return ""
         for literal in literals:
-            if literal and literal.startswith(initial) and (yield from self.sees(literal)):
+            may_come = literal and literal.startswith(initial)
+            if may_come and (literal == initial or (yield from self.sees(literal))):
                 self._at += len(literal)
                 return literal
         return ""
@@ -178,7 +179,7 @@ class Cursor:
             raise Mismatch
 
     def char(self) -> Reader[str]:
-        char = yield from self.peek()
+        char = self._window[self._at : self._at + 1] or (yield from self.peek())
         self._at += len(char)
         return char
 
