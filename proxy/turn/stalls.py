@@ -19,9 +19,10 @@ from proxy.turn.outcome import Outcome, StopCause
 from proxy.turn.settling import Settled
 from proxy.turn.steps import BuildPrompt, Note, Plan, Read, Send, continued
 
+# A small model follows the last words, and to drop a wanted poll is the greater harm.
 _REMARK = (
-    "[This call has given the same result at least {times} times."
-    " If you are waiting for it to change, call it again. If not, try something else.]"
+    "[The same result {times} times. If it is an error, do something else."
+    " If the work is still in progress, call the tool again.]"
 )
 
 

@@ -21,7 +21,7 @@ from tests.samples import (
 )
 
 BREW, RING = ("brew", MINT), ("ring", {})
-REMARK = "try something else"
+REMARK = "do something else"
 
 
 def history(*rounds):
@@ -124,7 +124,7 @@ def test_a_model_that_spins_is_told_so_after_the_last_result(rounds):
     played = play(hermes(*BREW), "Stuck.", messages=history(*rounds))
     assert (played.text, played.calls, played.reason) == ("Stuck.", [], "stop")
     assert "told_of_repeat" in played.notes
-    before, after = played.prompt(1).split("\n[This call has given")
+    before, after = played.prompt(1).split("\n[The same result")
     assert played.prompt(0).startswith(before.rstrip())
     assert before.rstrip().endswith(rounds[-1][-1][1])
     assert REMARK in after
