@@ -105,6 +105,7 @@ class Meter:
         self.latest = Usage()  # of the latest completion, as far as the server has told it
         self.first_token: float | None = None  # by the monotonic clock
         self._max_tokens = max_tokens
+        self._prompt_chars = 0  # of the first completion
 
     @property
     def tokens_left(self) -> int | None:
@@ -112,10 +113,13 @@ class Meter:
             return None
         return max(self._max_tokens - self.tokens, 0)
 
-    def add(self, usage: Usage) -> None:
+    def add(self, usage: Usage, prompt: str) -> None:
         self.tokens += usage.completion
+        self._prompt_chars = self._prompt_chars or len(prompt)
         if not self.prompt.prompt:
-            self.prompt = Usage(usage.prompt, 0, min(usage.cached, usage.prompt))
+            # If the first completion told nothing, this prompt holds the model's own text too.
+            size = round(usage.prompt * min(self._prompt_chars / max(len(prompt), 1), 1))
+            self.prompt = Usage(size, 0, min(usage.cached, size))
 
     def add_timings(self, timings: Mapping[str, float]) -> None:
         if timings:
@@ -387,7 +391,7 @@ class _Driver:
             used = usage if usage.completion else replace(usage, completion=received)
             if used != usage and usage.prompt:
                 meter.add_timings(_clocked(used, started, first_token))
-            meter.add(used)
+            meter.add(used, request.prompt)
             record.usage, record.guessed = used, used != usage
             trace.usage = replace(self.meter.prompt, completion=self.meter.tokens)
 

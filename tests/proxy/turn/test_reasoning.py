@@ -175,3 +175,9 @@ def test_a_server_that_tells_the_prompts_size_at_once_is_stopped_in_time(proxy):
 def test_what_only_looks_like_reasoning_that_fills_the_context(proxy, kind, reply, finish):
     client = thinker(proxy, reply, kind=kind)
     assert (client.chat().finish, len(client.backend.seen)) == (finish, 1)
+
+
+def test_closed_reasoning_does_not_count_as_prompt(proxy):
+    client = thinker(proxy, THOUGHT * 4, "Tea.", kind="ollama")
+    counted = client.chat(thinking_token_budget=300).usage["prompt_tokens"]
+    assert counted == pytest.approx(count(client.backend.seen[0].prompt), abs=3)
