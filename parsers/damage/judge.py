@@ -254,7 +254,7 @@ class Judge:
             if following and not following.repairs:  # it is a whole call without this opener
                 return False
         self._cursor.seek(start)
-        lead = HOLE.split(shape.section.open + shape.heads[0])[0].strip()
+        lead = HOLE.split(shape.section.open + shape.heads[0])[0].removesuffix(NAMESPACE).strip()
         has_next_marker = lead not in (shape.opener, shape.trigger)
         goes_on = has_next_marker and (yield from follows(self._cursor, lead))
         is_named = yield from extent.find_name(source, failure)

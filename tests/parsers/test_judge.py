@@ -138,6 +138,14 @@ def test_a_sentence_about_a_calls_opening_forces_no_call(fmt, language):
         assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, REMOVE)) == (text, [], 1)
 
 
+@marked
+@pytest.mark.parametrize("words", ["是标记。", "タグです", " is the marker.", "علامة"])
+def test_a_line_that_begins_with_a_marker_of_calls_forces_no_call(fmt, words):
+    for marker in MARKER.findall(written(fmt, RUN)):
+        text = f"So:\n{marker}{words}"
+        assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, REMOVE)) == (text, [], 1)
+
+
 def test_the_formats_outline_after_prose_is_text():
     text = 'So:\n<tool_call>\n{"name": <the tool to run>, "arguments": <args>}\n</tool_call>'
     assert outcome(PRESETS["hermes"], text, hermes(*REMOVE)) == (text, [], 1)
