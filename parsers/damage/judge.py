@@ -36,6 +36,7 @@ _SURE_CALLS = 3  # so many in a row are no prose, and the rest of a loop need no
 _MOST_WRAPPERS = 3
 _FENCES = ("```", "~~~")
 _REST_OF_FENCE = re.compile(r"[`~\w]*")
+_ELLIPSES = ("...", "…")  # where a sketch leaves the arguments out
 _CODE_ENDINGS = ("}", "]", ")", ">", *_FENCES)
 
 
@@ -221,6 +222,10 @@ class Judge:
         cursor.seek(failure.offset)
         if (yield from cursor.at_cut()):
             return call.begun or bool(call.name) or not self._markdown.follows_a_space
+        read = cursor.behind(failure.offset, MAX_HEADER).rstrip()
+        is_elided = read.endswith(_ELLIPSES) or call.name.endswith(_ELLIPSES)
+        if source.output.in_prose and (is_elided or (yield from cursor.comes(*_ELLIPSES))):
+            return False
         if not (call.begun or call.is_under_way or (yield from self._is_header(failure, start))):
             return False
         yield from extent.find_name(source, failure)

@@ -146,6 +146,14 @@ def test_a_line_that_begins_with_a_marker_of_calls_forces_no_call(fmt, words):
         assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, REMOVE)) == (text, [], 1)
 
 
+@formats(may_follow_text)
+@pytest.mark.parametrize("dots", ["...", "…"])
+def test_a_call_whose_arguments_are_left_out_after_prose_is_a_sketch(fmt, dots):
+    sketch = write_opening(fmt, "remove") + dots + closers(fmt)
+    for text in (f"It looks so:\n{sketch}", f"形如{sketch}"):
+        assert outcome(fmt, intent.as_answer(fmt, text), written(fmt, REMOVE)) == (text, [], 1)
+
+
 def test_the_formats_outline_after_prose_is_text():
     text = 'So:\n<tool_call>\n{"name": <the tool to run>, "arguments": <args>}\n</tool_call>'
     assert outcome(PRESETS["hermes"], text, hermes(*REMOVE)) == (text, [], 1)
