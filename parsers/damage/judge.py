@@ -89,10 +89,8 @@ class Judge:
         shapes = yield from shapes_here(cursor, self._source.grammar.marked)
         if not shapes or (yield from self._skip_example(shapes)):
             return False
-        if self._markdown.open_values:  # perhaps of a call whose opener could not be read
-            rest = yield from extent.rest_of_reply(self._source, start)
-            if not (self._markdown.open_values_after(rest) and cursor.go_back(start)):
-                return False
+        if self._markdown.open_values and (yield from self._skip_value()):
+            return False
         held, starts_line = HeldEvents(self._emit, 1, _SKETCH), self._markdown.starts_line
         emit = self._emit if starts_line else held.add
         reader, failure = yield from first_call(self._source, shapes, emit, origin)
@@ -208,6 +206,15 @@ class Judge:
             return False
         if reader.count:
             self._source.output.remarks["example"] = "a call that the answer quotes stayed text"
+        return True
+
+    def _skip_value(self) -> Reader[bool]:
+        """Consume the reply, if it closes a value that a call with an unreadable opener began."""
+        cursor, start = self._cursor, self._cursor.tell()
+        rest = yield from extent.rest_of_reply(self._source, start)
+        if self._markdown.open_values_after(rest) and cursor.go_back(start):
+            return False
+        cursor.seek(start + len(rest))
         return True
 
     def _paragraph(self, start: int) -> Reader[str]:

@@ -375,6 +375,12 @@ def test_a_value_quotes_though_its_own_call_cannot_be_read(fmt, around):
             assert outcome(fmt, whole[:lost] + whole[lost + 1 :], whole)[1] in ([], [call])
 
 
+def test_a_call_that_cannot_be_read_is_text_up_to_the_end_of_the_turn():
+    fmt = PRESETS["gemma-4"]
+    text = written(fmt, ("note", {"text": written(fmt, ("ring", {}))}))[1:]
+    assert read_any_split(fmt, text + "<turn|>") == Reply(text)
+
+
 @formats(lambda fmt: grammar_of(fmt, reads_calls=True).value)
 @pytest.mark.parametrize("said", ["I explain `{}` now.\n", "I explain {} now.\n", "我解释{}吧"])
 def test_a_mentioned_opener_of_a_value_quotes_no_call(fmt, said):

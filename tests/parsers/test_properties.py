@@ -121,6 +121,7 @@ def growing_outputs(fmt):
         "open values": lambda n: value * n,
         "sketches": lambda n: f"So {value} it is.\n" * 4 * n,
         "damage": lambda n: (value + '" ?' + fmt.call.close + "\n") * 4 * n,
+        "lost openers": lambda n: (value[1:] + opening + "x\n") * 4 * n,
         "drafts": lambda n: "<think>" + (value + "x ") * n,
         "fences": lambda n: f"```\n{write_calls(fmt, [Invocation('ring', {})])}\n" * n,
         "thoughts": lambda n: "<think>" + "```\n</think> x\n" * n,
