@@ -1,8 +1,8 @@
 """What llama-server holds of one model's recent prompts, as far as our own requests tell.
 
-The ledger has checksums and no text, so workers can share it through the store. It errs on one
-side. To believe in a checkpoint that is gone only forgoes a gain. To overlook one does harm, since
-a request for a shorter prefix makes the server forget all that follows it.
+The ledger has checksums and no text, and workers share it through the store. It errs on one side.
+To believe in a checkpoint that is gone only forgoes a gain. To overlook one does harm, since a
+request for a shorter prefix makes the server forget all that follows it.
 """
 
 import json
@@ -23,8 +23,10 @@ from proxy.store.base import Store, StoreError
 BLOCK = 32  # characters: how exactly it is known where two prompts part
 TAIL = 16  # characters that the last four tokens of a prefix are taken to have
 
-_DIGITS = 4  # of a block's checksum: too few to tell its text
-_RESTORED = "restored"  # in place of a conversation's name
+_DIGITS = 4  # of a block's checksum
+# In place of a conversation's name.
+_RESTORED = "restored"
+_HIDDEN = "hidden"
 _MOST_PROMPTS = 32
 _MOST_BLOCKS = 1 << 17  # of all prompts together
 # llama-server's rules. It counts tokens and we count characters, so the shares have a margin.
@@ -40,6 +42,9 @@ class Prefix(NamedTuple):
 
     size: int
     checksum: int
+
+
+_NOTHING = Prefix(0, 0)
 
 
 class Checkpoint(NamedTuple):
@@ -86,6 +91,7 @@ class HeldPrompt:
     checkpoints: list[Checkpoint] = field(default_factory=list)
     is_gone: bool = False  # it only tells where prompts part
     is_running: bool = False
+    is_private: bool = False  # checksums let a guess at a text be tested, so these stay here
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     @property
@@ -191,7 +197,7 @@ class Ledger:
         return _keeps(resumption, _SHARE_THAT_OVERWRITES)
 
     def holds(self, opening: str) -> bool:
-        return any(held.opening == opening for held in self._held())
+        return any(held.opening in (opening, _HIDDEN) for held in self._held())
 
     def partings(self, sums: PrefixChecksums, salt: str) -> list[tuple[int, HeldPrompt]]:
         """How much of the prompt each earlier one has, unless this one only continues it."""
@@ -232,7 +238,10 @@ class Ledger:
 
 
 class SharedLedger:
-    """With no store, or while it is down, a process has a ledger of its own."""
+    """With no store, or while it is down, a process has a ledger of its own.
+
+    Of a private prompt, the store learns only that there is one.
+    """
 
     def __init__(self, store: Store | None, key: str) -> None:
         self._store = store
@@ -247,19 +256,30 @@ class SharedLedger:
             with suppress(StoreError, ValueError, KeyError, TypeError):
                 (data,) = await self._store.get([self._key])
                 if data and data != self._stored:
-                    self._ledger, self._stored = _decode(data), data
+                    self._ledger, self._stored = _decode(data, self._ledger), data
         yield self._ledger
-        if (
-            self._store
-            and (changed := json.dumps(self._ledger, default=vars).encode()) != self._stored
-        ):
+        if self._store and (changed := _encode(self._ledger)) != self._stored:
             with suppress(StoreError):
                 await self._store.put({self._key: changed})
                 self._stored = changed
 
 
-def _decode(data: bytes) -> Ledger:
+def _encode(ledger: Ledger) -> bytes:
+    def shown(held: HeldPrompt) -> HeldPrompt:
+        if not held.is_private:
+            return held
+        return HeldPrompt("", _HIDDEN, _NOTHING, _NOTHING, "", is_gone=held.is_gone, id=held.id)
+
+    prompts = [shown(held) for held in ledger.prompts]
+    return json.dumps(replace(ledger, prompts=prompts), default=vars).encode()
+
+
+def _decode(data: bytes, own: Ledger) -> Ledger:
+    private = {held.id: held for held in own.prompts if held.is_private}
+
     def held(record: dict[str, Any]) -> HeldPrompt:
+        if known := private.get(record["id"]):
+            return replace(known, is_gone=record["is_gone"])
         record["head"], record["end"] = Prefix(*record["head"]), Prefix(*record["end"])
         record["checkpoints"] = [Checkpoint(*each) for each in record["checkpoints"]]
         return HeldPrompt(**record)

@@ -28,7 +28,8 @@ class Reading:
     has_replies: bool = False
     is_unbroken: bool = False  # for all we know, it continues its conversation's last prompt
     may_load: bool = True
-    may_save: bool = True
+    may_save: bool = True  # to a file
+    may_share: bool = True  # its checksums, through the store
 
     @property
     def salt(self) -> str:

@@ -224,7 +224,7 @@ class Replayer:
         self, replayed: Replayed, replies: Sequence[FinishedReply]
     ) -> tuple[str, ...]:
         """Gives the keys of what it stored."""
-        if not (self._replies and self._may_store(replayed)):
+        if not (self._replies and self.may_store(replayed)):
             return ()
         shape = replayed.outline
         entries: list[tuple[Keys, StoredReply]] = []
@@ -241,11 +241,11 @@ class Replayer:
 
     async def remember_warmed(self, replayed: Replayed, reply: Message, text: str) -> None:
         """After `reply` the server holds `text`, which it has read ahead."""
-        if self._replies and self._may_store(replayed):
+        if self._replies and self.may_store(replayed):
             checksums = _checksums(replayed, reply, replayed.outline.after(reply), text)
             await self._replies.remember([], [checksums])
 
-    def _may_store(self, replayed: Replayed) -> bool:
+    def may_store(self, replayed: Replayed) -> bool:
         """Even checksums would give away the end of a text."""
         return self._is_private or replayed.conversation.storable
 

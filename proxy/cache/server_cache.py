@@ -93,7 +93,7 @@ class ServerCaches:
                 await model.watcher.read_again(target, slots)
             process = model.cache.process
             if process and process.slots and not is_short:
-                return model, await _reading(turn, slots)
+                return model, await _reading(turn, slots, self._replayer.may_store(turn))
         except CallwrightError as error:
             log.debug("the backend's slots could not be looked at: %s", error.code)
         except Exception:
@@ -131,7 +131,7 @@ async def _answer(
     return replace(result, done=done)
 
 
-async def _reading(turn: Replayed, slots: Slots) -> Reading:
+async def _reading(turn: Replayed, slots: Slots, may_share: bool) -> Reading:
     target, conversation, outline = turn.target, turn.conversation, turn.outline
     builder = target.profile.builder_for(conversation)
     opening = outline.replies[0].before if outline.replies else outline.end
@@ -145,6 +145,7 @@ async def _reading(turn: Replayed, slots: Slots) -> Reading:
         has_replies=bool(outline.replies),
         is_unbroken=bool(outline.replies) and turn.broken is None,
         may_save=conversation.storable,
+        may_share=may_share,
     )
 
 

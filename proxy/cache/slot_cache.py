@@ -156,7 +156,8 @@ class SlotCache:
             return
         sums = PrefixChecksums(reading.prompt, reading.target.profile.abilities.media_marker)
         head, end = sums.prefix(reading.users.head), sums.prefix(len(text))
-        held = HeldPrompt(reading.salt, reading.opening, head, end, sums.blocks, is_running=True)
+        held = HeldPrompt(reading.salt, reading.opening, head, end, sums.blocks)
+        held.is_running, held.is_private = True, not reading.may_share
         prefill = Prefill(sums, held, report)
         try:
             await self._prefill(reading, prefill, trace)

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from proxy.conversation import Conversation, Message, ToolCall
 from tests.profiles import profile_of
 from tests.proxy.cache.harness import TOOLS, new_store
 from tests.proxy.cache.slots import REPLY, SlotServer, answered, chat, prose, system
+from tests.proxy.cache.test_misses import FlakyStore
 from tests.samples import SHARED_TEMPLATES, needs_shared, user
 from tests.serving import wait_for
 
@@ -99,6 +101,30 @@ def test_workers_share_what_they_have_learnt(visitor_on):
     waited = [one.waits(dated(date, date)) for one, date in zip(workers, DATES, strict=True)]
     assert waited[2] < 720 + FEW
     assert workers[0].waits(dated(DATES[2], DATES[2])) <= 4
+
+
+VALKEY = {"store": "valkey://127.0.0.1:1"}  # the test's own store takes its place
+
+
+def test_valkey_gets_nothing_that_depends_on_a_text_which_is_not_to_be_stored(visitor_on):
+    def written(secret, **fields):
+        one = visitor_on(settings=VALKEY, store=(store := FlakyStore()))
+        one.waits([system(secret), user(secret)], **fields)
+        one.waits(answered([system(secret), user(secret)], secret), **fields)
+        assert one.waits(chat(2, head=secret), **fields) < FEW
+        (key,) = {key for key in store.keys if key.startswith("ledger")}
+        prompts = json.loads(asyncio.run(store.get([key]))[0])["prompts"]
+        return [prompt | {"id": ""} for prompt in prompts]
+
+    assert written("My PIN is 1234.") != written("No.")
+    assert written("My PIN is 1234.", store=False) == written("No.", store=False)
+
+
+def test_a_conversation_that_another_replica_keeps_to_itself_is_not_cut_back(visitor_on):
+    store, server = new_store(), SlotServer()
+    one, other = (visitor_on(server, VALKEY, store) for _ in "ab")
+    one.waits(history := chat(1, 3000), store=False)
+    assert other.waits(answered(history, "And then?"), store=False) < FEW
 
 
 def test_a_conversation_that_only_the_server_knows_is_not_cut_back(visitor_on):
