@@ -99,10 +99,6 @@ class HeldPrompt:
         return len(self.blocks) // _DIGITS * BLOCK
 
     @property
-    def spare_checkpoints(self) -> int:
-        return _MOST_CHECKPOINTS - len(self.checkpoints)
-
-    @property
     def last_placed_tokens(self) -> int:
         return max((each.tokens for each in self.checkpoints if each.is_placed), default=0)
 
@@ -128,7 +124,8 @@ class HeldPrompt:
         self, sums: PrefixChecksums, size: int, tokens: int, cached: int, *, is_placed: bool
     ) -> None:
         """The server has read `size` characters, which are `tokens`, and made its checkpoints."""
-        self.checkpoints = [old for old in self.checkpoints if old.tokens <= cached]
+        # With a sliding window, it reads a checkpoint's last token again.
+        self.checkpoints = [old for old in self.checkpoints if old.tokens <= cached + 1]
         early = max(tokens - USUAL_EARLY_CHECKPOINT, cached)
         if 0 < early < tokens - LATE_CHECKPOINT:
             last = self.checkpoints[-1] if self.checkpoints else Checkpoint(0, 0, 0, False)
@@ -140,7 +137,7 @@ class HeldPrompt:
     def add(self, new: Checkpoint) -> None:
         if any(old.tokens == new.tokens for old in self.checkpoints):
             return
-        if self.spare_checkpoints <= 0:
+        if len(self.checkpoints) >= _MOST_CHECKPOINTS:
             first, *later = self.checkpoints
             self.checkpoints = [first]
             for old in later:
@@ -165,6 +162,10 @@ class Resumption:
         if anywhere or shared == held.end.size:
             return cls(held, shared, shared, kept)
         return cls(held, shared, kept[-1].size if kept else 0, kept)
+
+    @property
+    def spare_checkpoints(self) -> int:
+        return _MOST_CHECKPOINTS - len(self.checkpoints)
 
 
 @dataclass

@@ -26,7 +26,8 @@ class Reading:
     opening: str  # names the conversation
     users: UserMessages
     has_replies: bool = False
-    is_unbroken: bool = False  # for all we know, it continues its conversation's last prompt
+    is_unbroken: bool = False  # for all we know, the client has only added to its last request
+    rewind: int = 0  # characters that warming may have read twice, to get lost checkpoints back
     may_load: bool = True
     may_save: bool = True  # to a file
     may_share: bool = True  # its checksums, through the store
@@ -73,6 +74,8 @@ class PrefixPlanner:
         return not (ledger.is_complete or ledger.overwrites(self.resumption, self._sums))
 
     def plan(self, *, may_save: bool) -> PrefixPlan:
+        if self._reading.rewind:
+            return PrefixPlan(self._lost_checkpoints())
         if self.may_be_held:
             return PrefixPlan(self._after_the_last_reply())
         partings = self._partings()
@@ -82,6 +85,19 @@ class PrefixPlanner:
             head = next((size for size in sizes if head - NEAR <= size <= head), head)
             sizes = sorted({*sizes, head})
         return PrefixPlan(sizes, not self.resumption.checkpoints, head)
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether the server resumes an earlier prompt of this conversation."""
+        held, reading = self.resumption.held, self._reading
+        return reading.has_replies and held is not None and held.opening == reading.opening
+
+    def _lost_checkpoints(self) -> list[int]:
+        """Those that the server has thinned out, and passes on its way from an earlier one."""
+        if self._anywhere or not self._goes_on:
+            return []
+        opening = self._reading.opening
+        return self._checkpoints([at for at, held in self._partings() if held.is_another(opening)])
 
     def _after_the_last_reply(self) -> list[int]:
         users = self._reading.users
@@ -105,6 +121,10 @@ class PrefixPlanner:
     def _checkpoints(self, branch_points: list[int]) -> list[int]:
         reading, text = self._reading, self._sums.text
         wanted = checkpoints.wanted_checkpoints(reading.users, branch_points)
+        if self._goes_on:
+            # A long window, or more `--ctx-checkpoints`, may let it resume later than we think.
+            earliest = self.resumption.shared - reading.rewind - 2 * NEAR
+            wanted = [size for size in wanted if size >= earliest]
         sizes = checkpoints.prefixes_to_send(wanted, text, self.resumption)
         renewed = checkpoints.prefix_to_renew(self.resumption)
         if renewed and renewed < len(text) and not reading.has_replies:

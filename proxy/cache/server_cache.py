@@ -143,7 +143,7 @@ async def _reading(turn: Replayed, slots: Slots, may_share: bool) -> Reading:
         digest(opening.said, outline.system, outline.tools),
         await find_user_messages(builder, conversation, turn.prompt),
         has_replies=bool(outline.replies),
-        is_unbroken=bool(outline.replies) and turn.broken is None,
+        is_unbroken=bool(outline.replies) and (not turn.broken or turn.broken.cause == "template"),
         may_save=conversation.storable,
         may_share=may_share,
     )

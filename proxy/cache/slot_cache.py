@@ -26,12 +26,15 @@ from proxy.cache.ledger import (
     Checkpoint,
     HeldPrompt,
     PrefixChecksums,
+    Resumption,
     SharedLedger,
 )
 from proxy.cache.prefix_plan import PrefixPlan, PrefixPlanner, Reading
 from proxy.errors import CallwrightError
+from proxy.models.registry import Target
 from proxy.observe.log_once import log_once
 from proxy.observe.trace import Trace
+from proxy.prompt.builder import Prompt
 
 log = logging.getLogger("callwright")
 
@@ -63,7 +66,6 @@ class SlotCache:
     def __init__(self, model: str, ledger: SharedLedger) -> None:
         self.process: ModelProcess | None = None
         self.process_began = 0.0  # when any worker first saw it, by the wall clock
-        self.spare_checkpoints = 0  # in the slot of the latest prompt
         self._model = model
         self._ledger = ledger
         self._files = HeadFiles(model, ledger)
@@ -164,7 +166,6 @@ class SlotCache:
             yield prefill
         finally:
             held.is_running = False
-            self.spare_checkpoints = held.spare_checkpoints
             async with self._ledger.opened() as ledger:
                 ledger.update(held)
 
@@ -186,6 +187,11 @@ class SlotCache:
         async with self.prefilled(reading, Trace()) as prefill:
             if prefill:
                 await self._read(reading, prefill, len(reading.prompt.text))
+
+    async def resumption(self, target: Target, prompt: Prompt) -> Resumption:
+        sums = PrefixChecksums(prompt, target.profile.abilities.media_marker)
+        async with self._ledger.opened() as ledger:
+            return ledger.resumption(sums, anywhere=not self.has_checkpoints)
 
     async def is_saved(self, reading: Reading) -> bool:
         """Whether a file has the prompt, so that a turn will restore it."""

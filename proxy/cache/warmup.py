@@ -31,6 +31,7 @@ _SMALLEST = 4
 _HOPELESS_SECONDS = 3.0
 # Where each slice uses up two of a slot's checkpoints, slices are few and long.
 _LONG_SLICE_SECONDS = 2.0
+_LEAST_REWIND = 8000  # characters; or as many as there are to warm
 _CHECKPOINTS_FOR_A_SLICE = 6  # its own two, and two for each of two later steps
 # About a token each, in any script. A slice ends with one, so it never ends inside a marker.
 _UNIT = re.compile(rf"\s{{0,8}}(?:{MARKER.pattern}|[A-Za-z]{{1,8}}|\S)|\s{{1,8}}")
@@ -54,13 +55,14 @@ class Slicer:
     text: str
     read: int  # characters that the server has
     size: int = _FIRST_SIZE
+    behind: int = 0  # characters before `read` that it has to read again, from a checkpoint
     is_fixed: bool = False
     hopeless: bool = False  # the smallest slice is too slow, as on a server with no cache
 
     @classmethod
-    def in_parts(cls, text: str, read: int, parts: int) -> "Slicer":
+    def in_parts(cls, text: str, read: int, parts: int, behind: int = 0) -> "Slicer":
         units = sum(1 for _ in _UNIT.finditer(text, read))
-        return cls(text, read, units // parts + 1, is_fixed=True)
+        return cls(text, read, units // parts + 1, behind, is_fixed=True)
 
     @property
     def finished(self) -> bool:
@@ -71,7 +73,7 @@ class Slicer:
         return ends[-1] if len(ends) == self.size else len(self.text)
 
     def advance(self, end: int, seconds: float) -> None:
-        self.read = end
+        self.read, self.behind = end, 0
         if self.is_fixed:
             return
         self.hopeless = self.size == _SMALLEST and seconds > _HOPELESS_SECONDS
@@ -100,9 +102,10 @@ class Warmup(ABC):
     @property
     def long_slice_seconds(self) -> float:
         """How long the next slice is likely to take, if it is one of a few long ones."""
-        if not (self._cache and self._slicer and self._slicer.is_fixed):
+        slicer = self._slicer
+        if not (self._cache and slicer and slicer.is_fixed):
             return 0.0
-        return self._cache.seconds_to_read(self._slicer.next_end() - self._slicer.read)
+        return self._cache.seconds_to_read(slicer.behind + slicer.next_end() - slicer.read)
 
     def is_continued_by(self, turn: Replayed) -> bool:
         return False
@@ -177,6 +180,7 @@ class NextTurnWarmup(Warmup):
         self._reading = reading
         self._media: tuple[Media, ...] = ()
         self._is_whole = False  # no picture stands in the way
+        self._rewind = 0
         self._slices = 0
 
     def is_continued_by(self, turn: Replayed) -> bool:
@@ -193,7 +197,8 @@ class NextTurnWarmup(Warmup):
         marker = self.target.profile.abilities.media_marker
         reach, self._media = without_new_media(prompt, marker, read, end)
         self._is_whole = reach == end
-        self._slicer = self._sliced(prompt.text[:reach], read)
+        self._rewind = max(reach - read, _LEAST_REWIND)
+        self._slicer = await self._sliced(prompt.text[:reach], read)
 
     def _next_turn(self) -> Conversation:
         conversation = self._turn.conversation
@@ -212,21 +217,24 @@ class NextTurnWarmup(Warmup):
             return shared
         return shared_size(text, self._displaced_by)
 
-    def _sliced(self, text: str, read: int) -> Slicer:
+    async def _sliced(self, text: str, read: int) -> Slicer:
         cache = self._cache
-        if not (cache and cache.is_in_use and cache.has_checkpoints):
+        if read >= len(text) or not (cache and cache.is_in_use and cache.has_checkpoints):
             return Slicer(text, read)
+        resumption = await cache.resumption(self.target, Prompt(text, media=self._media))
         wanted = math.ceil(cache.seconds_to_read(len(text) - read) / _LONG_SLICE_SECONDS)
-        affordable = cache.spare_checkpoints // _CHECKPOINTS_FOR_A_SLICE
-        return Slicer.in_parts(text, read, max(min(wanted, affordable), 1))
+        affordable = resumption.spare_checkpoints // _CHECKPOINTS_FOR_A_SLICE
+        parts = max(min(wanted, affordable), 1)
+        return Slicer.in_parts(text, read, parts, max(read - resumption.size, 0))
 
     async def _read(self, text: str) -> None:
         self._slices += 1
         if self._cache and self._reading and self._cache.is_in_use:
-            users = UserMessages(min(self._reading.users.head, len(text)), (), 0, False)
+            users = self._reading.users
+            users = UserMessages(min(users.head, len(text)), (), users.last, False)
             prompt = Prompt(text, media=self._media)
             reading = replace(self._reading, prompt=prompt, users=users, may_load=False)
-            await self._cache.read_ahead(replace(reading, has_replies=True, is_unbroken=True))
+            await self._cache.read_ahead(replace(reading, has_replies=True, rewind=self._rewind))
             return
         request = replace(self.target.completion(text, self._media), may_load=False)
         await self.target.read(request, self._turn.conversation)

@@ -22,7 +22,8 @@ from tests.samples import user
 from tests.serving import Client, in_thread
 
 REPLY = "Fine."
-_MOST_CHECKPOINTS = 31
+_OPENING = ["system", "user"]
+_USER = "<|im_start|>user\n"
 
 
 def prose(seed, tokens):
@@ -42,7 +43,9 @@ def chat(seed, tokens=20, head="head", date="2031-03-14"):
 class SlotServer:
     has_checkpoints: bool = True
     files: dict | None = None  # as with `--slot-save-path`
+    has_chat_route: bool = False
     batch: int = 512
+    room: int = 31  # for checkpoints
     context: int = 100_000
     weights: float = 1.0
     keeps_prompt: bool = True
@@ -77,6 +80,9 @@ class SlotServer:
             "/slots/0": lambda _: self._act(request.query_params["action"], body.get("filename")),
             "/completion": self._complete,
         }
+        if self.has_chat_route and [m["role"] for m in body.get("messages", ())] == _OPENING:
+            routes["/apply-template"] = lambda _: {"prompt": _rendered(body)}
+            routes["/v1/chat/completions"] = self._chat
         answer = routes.get(scope["path"], lambda _: _refusal(404))(body)
         response = answer if isinstance(answer, Response) else JSONResponse(answer)
         await response(scope, receive, send)
@@ -109,7 +115,11 @@ class SlotServer:
             return {"n_restored": self._size}
         return _refusal(400)
 
-    def _complete(self, body):
+    def _chat(self, body):
+        prompt = _rendered(body)
+        return self._complete(body | {"prompt": prompt}, prompt.rindex(_USER) // 4)
+
+    def _complete(self, body, at_user=0):
         prompt, is_prefix = _text(body["prompt"], self.marker), body.get("n_predict") == 0
         total = len(_tokens(prompt))
         if body.get("n_predict") != 1:
@@ -119,7 +129,7 @@ class SlotServer:
         if total >= self.context:
             return _refusal(400, type="exceed_context_size_error")
         cached = self._resume(prompt, body.get("cache_prompt", self.keeps_prompt))
-        pauses = [cached, *self._checkpoint(cached, total), total]
+        pauses = [cached, *self._checkpoint(cached, total, at_user), total]
         self.read += total - cached
         written = "" if is_prefix else self.reply
         self.text = prompt + written
@@ -141,16 +151,22 @@ class SlotServer:
             return max(self.checkpoints, default=0)
         return cached
 
-    def _checkpoint(self, cached, total):
+    def _checkpoint(self, cached, total, at_user):
         if not self.has_checkpoints:
             return []
-        made = sorted({max(total - 4 - self.batch, cached), max(total - 4, cached)})
+        made = {max(total - 4 - self.batch, cached), max(total - 4, cached)}
+        made = sorted(made | {at_user} if at_user > cached else made)
         for at in made:
-            if len(self.checkpoints) >= _MOST_CHECKPOINTS:
+            if len(self.checkpoints) >= self.room:
                 del self.checkpoints[1:]
             if at and at not in self.checkpoints:
                 self.checkpoints.append(at)
         return [at for at in made if at > cached]
+
+
+def _rendered(body):
+    turns = [f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in body["messages"]]
+    return "".join(turns) + "<|im_start|>assistant\n"
 
 
 def _tokens(text):

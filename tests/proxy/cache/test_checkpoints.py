@@ -11,19 +11,20 @@ import pytest
 from proxy.cache.checkpoints import find_user_messages
 from proxy.conversation import Conversation, Message, ToolCall
 from tests.profiles import profile_of
-from tests.proxy.cache.harness import TOOLS, new_store
+from tests.proxy.cache.harness import TOOLS, brew, new_store
 from tests.proxy.cache.slots import REPLY, SlotServer, answered, chat, prose, system
 from tests.proxy.cache.test_misses import FlakyStore
-from tests.samples import SHARED_TEMPLATES, needs_shared, user
+from tests.samples import BREW, SHARED_TEMPLATES, needs_shared, user
 from tests.serving import wait_for
 
 FEW = 64  # tokens
 DATES = ("2031-03-14", "2031-03-15", "2032-01-01")
 
 
+@pytest.mark.parametrize("has_chat_route", [True, False])
 @pytest.mark.parametrize("size", [20, 900])
-def test_a_new_chat_reads_only_its_question(visitor_on, size):
-    one = visitor_on()
+def test_a_new_chat_reads_only_its_question(visitor_on, size, has_chat_route):
+    one = visitor_on(has_chat_route=has_chat_route)
     first = one.waits(chat(1, size))
     assert first <= one.response.json()["usage"]["prompt_tokens"] + 16
     assert one.waits(chat(2, size)) < size + FEW
@@ -163,20 +164,55 @@ def test_a_checkpoint_that_the_server_lost_unseen_is_made_again(visitor_on):
     assert one.waits(chat(3)) < FEW
 
 
-def test_the_checkpoint_after_the_head_outlasts_a_long_session(visitor_on):
-    one = visitor_on()
-    one.waits(history := chat(1, 900))
-    for number in range(20):
+def talk(one, history, turns=20):
+    one.waits(history)
+    for number in range(turns):
         one.waits(history := answered(history, prose(number, 30)))
+    return history
+
+
+def work(one, history, steps=20):
+    """A task with reasoning, which the next user turn drops."""
+    one.server.reply = f"<think>Hm.</think>{brew('mint')}"
+    for number in range(steps):
+        one.waits(history, tools=[BREW])
+        reply = one.response.json()["choices"][0]["message"]
+        result = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"]}
+        history = [*history, reply, result | {"content": prose(number, 30)}]
+    one.server.reply = REPLY
+    one.waits(history, tools=[BREW])
+    return history
+
+
+def test_the_checkpoint_after_the_head_outlasts_a_long_session(visitor_on):
+    talk(one := visitor_on(), chat(1, 900))
     assert one.waits(chat(2)) < FEW
+
+
+def test_warming_makes_the_checkpoints_again_that_a_long_task_has_cost(visitor_on):
+    one = visitor_on()
+    one.waits(history := chat(1, 300), tools=[BREW])
+    work(one, answered(history, prose(2, 300)))
+    wait_for(lambda: f"{REPLY}<|im_end|>" in one.server.text.partition(prose(19, 30))[2])
+    assert one.waits(answered(history, prose(3, 20)), tools=[BREW]) < FEW
+    assert one.waits(chat(4), tools=[BREW]) < FEW
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_server_that_keeps_more_checkpoints_is_not_cut_back(visitor_on, edit):
+    one = visitor_on(room=255, settings={"warm_cache": False})
+    one.waits(history := chat(1, 300), tools=[BREW])
+    one.waits(history := answered(history, prose(2, 3000)), tools=[BREW])
+    history = work(one, answered(history, "Go on."))
+    if edit:
+        history[-39]["content"] = "Gone."
+    assert one.waits(answered(history, "Thanks."), tools=[BREW]) < 3000
 
 
 def test_another_size_of_batch_is_learnt(visitor_on):
     one = visitor_on(batch=256)
     one.waits(chat(1, 900))
-    one.waits(history := chat(2, 900, head="other"))
-    for number in range(20):
-        one.waits(history := answered(history, prose(number, 30)))
+    talk(one, chat(2, 900, head="other"))
     assert one.waits(chat(3, head="other")) < FEW
 
 
