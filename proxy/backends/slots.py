@@ -2,13 +2,15 @@
 
 A model with recurrent layers or a sliding window can resume a prompt only at a checkpoint. On the
 raw route the server makes two for each request: one four tokens before the prompt's end, and one a
-micro-batch before that. It pauses there, which shows in the progress that it reports.
+micro-batch before that. The chat route adds one at the user's message. The server pauses at each,
+which shows in the progress that it reports.
 """
 
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
+from parsers.markup import MARKER
 from proxy.backends import fields
 from proxy.backends.base import Completion, PromptProgress, ReportProgress
 from proxy.backends.fields import Record
@@ -23,6 +25,9 @@ USUAL_EARLY_CHECKPOINT = 516
 _TRIFLE = 64  # tokens that nobody would miss, such as those of a probe
 _NONSENSE = "Quill 7 under marmalade; if the oboe"
 _SCORES_IN_A_FINGERPRINT = 4
+_LONGEST_HEADER = 16  # tokens before a message's text
+_BLANK = "Qzblank"  # in place of a message's text
+_CHAT_ROUTE = "/v1/chat/completions?autoload=false"
 
 
 @dataclass(frozen=True)
@@ -36,10 +41,10 @@ class ModelProcess:
 
 @dataclass(frozen=True)
 class SlotRead:
-    slot: int
     tokens: int  # that the slot now holds
     cached: int  # of those, how many it had before
-    pauses: tuple[int, ...]  # the counts of tokens at which a batch ended
+    pauses: tuple[int, ...] = ()  # the counts of tokens at which a batch ended
+    slot: int = -1  # if it says
 
 
 class Slots:
@@ -120,6 +125,47 @@ class Slots:
                     return _slot_read(record, pauses)
         raise StreamCutError("the backend's stream ended before it had read the prompt")
 
+    async def as_chat(self, request: Completion, head: int) -> list[Record] | None:
+        """A system and a user message that the server's template turns into just this prompt."""
+        parts = (await self._rendered(request, _messages(_BLANK, _BLANK))).split(_BLANK)
+        if len(parts) != 3 or not MARKER.search(parts[1]) or not (end := MARKER.search(parts[2])):
+            return None
+        system = replace(request, prompt=request.prompt[:head]).without_bos()
+        user = request.prompt[head:].rpartition(parts[2][: end.end()])[0]
+        messages = _messages(system.removeprefix(parts[0]).removesuffix(parts[1]), user)
+        rendered = await self._rendered(request, messages)
+        # What differs after the last checkpoint costs nothing.
+        is_same = rendered and request.without_bos().startswith(rendered[:-LATE_CHECKPOINT])
+        return messages if is_same else None
+
+    async def read_chat(
+        self, request: Completion, messages: list[Record], head: int, report: ReportProgress | None
+    ) -> SlotRead:
+        """As `read`, on the chat route. Its only pause is that at the user's message, if any."""
+        start = len(await self.tokens(replace(request, prompt=request.prompt[:head])))
+        body = await self._backend.body(request, 0) | {"n_predict": 0, "messages": messages}
+        del body["prompt"]
+        pauses: list[int] = []
+        last: Record = {}
+        async with aclosing(self._link.records(_CHAT_ROUTE, body)) as records:
+            async for record in records:
+                if progress := fields.table(record, "prompt_progress"):
+                    last = progress
+                    pauses.append(fields.count(progress, "processed"))
+                    if report:
+                        await report(PromptProgress.of(progress))
+        total, cached = fields.count(last, "total"), fields.count(last, "cache")
+        if not pauses or pauses[-1] < total:
+            raise StreamCutError("the backend's stream ended before it had read the prompt")
+        at_user = [pause for pause in pauses if start - _LONGEST_HEADER <= pause <= start][-1:]
+        self.observe(request.model, [pause for pause in pauses[:-1] if pause not in at_user], last)
+        return SlotRead(total, cached, tuple(at_user))
+
+    async def _rendered(self, request: Completion, messages: list[Record]) -> str:
+        body = {"model": request.model, "messages": messages}
+        told = await self._link.maybe_json("/apply-template?autoload=false", body)
+        return replace(request, prompt=fields.text(told, "prompt")).without_bos()
+
     async def tokens(self, request: Completion) -> list[int]:
         body = {"model": request.model, "content": request.without_bos(), "add_special": True}
         return fields.items(await self._link.json("/tokenize?autoload=false", body), "tokens", int)
@@ -161,10 +207,14 @@ def slots_of(backend: object) -> Slots | None:
     return getattr(backend, "slots", None)
 
 
+def _messages(system: str, user: str) -> list[Record]:
+    return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+
 def _slot_read(last: Record, pauses: list[int]) -> SlotRead:
     cached = fields.count(fields.table(last, "timings"), "cache_n")
     tokens = fields.count(last, "tokens_evaluated")
-    return SlotRead(fields.count(last, "id_slot"), tokens, cached, tuple(pauses))
+    return SlotRead(tokens, cached, tuple(pauses), fields.count(last, "id_slot"))
 
 
 def _if_loaded(model: str) -> str:

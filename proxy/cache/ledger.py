@@ -10,13 +10,13 @@ import secrets
 import time
 import zlib
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from proxy.backends.slots import LATE_CHECKPOINT, USUAL_EARLY_CHECKPOINT
+from proxy.backends.slots import LATE_CHECKPOINT, SlotRead
 from proxy.prompt.builder import Prompt
 from proxy.store.base import Store, StoreError
 
@@ -121,12 +121,13 @@ class HeldPrompt:
         return replace(self, end=end, blocks=blocks, checkpoints=kept, is_running=False)
 
     def note_read(
-        self, sums: PrefixChecksums, size: int, tokens: int, cached: int, *, is_placed: bool
+        self, sums: PrefixChecksums, size: int, read: SlotRead, batch: int, *, is_placed: bool
     ) -> None:
-        """The server has read `size` characters, which are `tokens`, and made its checkpoints."""
+        """The server has read `size` characters, with an early checkpoint `batch` tokens before."""
+        tokens, cached = read.tokens, read.cached
         # With a sliding window, it reads a checkpoint's last token again.
         self.checkpoints = [old for old in self.checkpoints if old.tokens <= cached + 1]
-        early = max(tokens - USUAL_EARLY_CHECKPOINT, cached)
+        early = max(tokens - batch, cached)
         if 0 < early < tokens - LATE_CHECKPOINT:
             last = self.checkpoints[-1] if self.checkpoints else Checkpoint(0, 0, 0, False)
             at = last.size + (size - last.size) * (early - last.tokens) // (tokens - last.tokens)
@@ -143,7 +144,7 @@ class HeldPrompt:
             for old in later:
                 if old.tokens > self.checkpoints[-1].tokens + _FAR_APART:
                     self.checkpoints.append(old)
-        self.checkpoints.append(new)
+        insort(self.checkpoints, new, key=lambda each: each.tokens)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ the server reads no token twice. Whatever fails here, the turn's own request sti
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
-from proxy.backends.base import Completion, ReportProgress, Usage
+from proxy.backends.base import ReportProgress, Usage
 from proxy.backends.slots import (
     LATE_CHECKPOINT,
     USUAL_EARLY_CHECKPOINT,
@@ -30,7 +30,7 @@ from proxy.cache.ledger import (
     SharedLedger,
 )
 from proxy.cache.prefix_plan import PrefixPlan, PrefixPlanner, Reading
-from proxy.errors import CallwrightError
+from proxy.errors import BackendError, CallwrightError, RefusedError
 from proxy.models.registry import Target
 from proxy.observe.log_once import log_once
 from proxy.observe.trace import Trace
@@ -74,6 +74,7 @@ class SlotCache:
         self._checked = float("-inf")
         self._makes_checkpoints: bool | None = None
         self._early_checkpoint = USUAL_EARLY_CHECKPOINT
+        self._chat_route_helps = True
         self._speed = _SLOW_SPEED
         self._misses = 0  # turns in a row whose prefixes were in vain
         self._checking = asyncio.Lock()
@@ -133,7 +134,7 @@ class SlotCache:
         is_unused = await slots.is_unused(self._model)
         last, self._last_process = self._last_process, process
         if last and last.path != process.path:
-            self._makes_checkpoints = None
+            self._makes_checkpoints, self._chat_route_helps = None, True
         if is_unused is None:  # then we know it only of one that we saw start
             return last not in (None, process)
         return is_unused
@@ -173,7 +174,8 @@ class SlotCache:
         """The server has read the whole prompt, and the model has `written` that."""
         self._learn(reading.slots)
         size, held = len(prefill.sums.text), prefill.held
-        held.note_read(prefill.sums, size, usage.prompt, usage.cached, is_placed=False)
+        read = SlotRead(usage.prompt, usage.cached)
+        held.note_read(prefill.sums, size, read, self._early_checkpoint, is_placed=False)
         held.end = prefill.sums.prefix(size, then=written)
         if prefill.reached:  # as with `--no-cache-prompt`, the server may have begun again
             self._misses = self._misses + 1 if usage.cached < prefill.reached // 2 else 0
@@ -249,12 +251,13 @@ class SlotCache:
         async with self._keeping_the_slot() if has_one_slot else nullcontext():
             for size, end in zip(plan.sizes, ends, strict=True):
                 if size == plan.head:
-                    await self._checkpoint(reading, prefill, size, None, trace)
+                    await self._checkpoint(reading, prefill, size, trace)
                     async with nullcontext() if has_one_slot else self._alone:
                         await self._save(reading, prefill, size, trace)
                 elif self.has_checkpoints:
-                    is_first = plan.begins_anew and size == plan.sizes[0]
-                    await self._checkpoint(reading, prefill, size, end if is_first else None, trace)
+                    room = end if plan.begins_anew and size == plan.sizes[0] else 0
+                    as_chat = plan.sizes == [reading.users.head] and not reading.has_replies
+                    await self._checkpoint(reading, prefill, size, trace, room, as_chat=as_chat)
 
     @asynccontextmanager
     async def _keeping_the_slot(self) -> AsyncIterator[None]:
@@ -265,11 +268,19 @@ class SlotCache:
             asyncio.get_running_loop().call_later(_HANDOVER_SECONDS, self._alone.release)
 
     async def _checkpoint(
-        self, reading: Reading, prefill: Prefill, size: int, room: int | None, trace: Trace
+        self,
+        reading: Reading,
+        prefill: Prefill,
+        size: int,
+        trace: Trace,
+        room: int = 0,
+        *,
+        as_chat: bool = False,
     ) -> None:
         """`room` is how far the server may read, if the checkpoint is to be the slot's first."""
         began, read_before = time.monotonic(), prefill.tokens
-        if not (room and await self._read_past(reading, prefill, size, room)):
+        is_made = as_chat and await self._read_as_chat(reading, prefill)
+        if not (is_made or await self._read_past(reading, prefill, size, room)):
             await self._read(reading, prefill, size)
         if self.has_checkpoints:
             at, read = prefill.held.last_placed_tokens, prefill.tokens - read_before
@@ -277,9 +288,34 @@ class SlotCache:
             trace.note("checkpointed", text, time.monotonic() - began)
 
     async def _read(self, reading: Reading, prefill: Prefill, size: int) -> SlotRead:
-        read = await self._send(reading, prefill, reading.request(size))
-        prefill.held.note_read(prefill.sums, size, read.tokens, read.cached, is_placed=True)
+        request = reading.request(size)
+        read = await self._send(reading, prefill, reading.slots.read(request, None, prefill.report))
+        prefill.held.note_read(prefill.sums, size, read, self._early_checkpoint, is_placed=True)
         return read
+
+    async def _read_as_chat(self, reading: Reading, prefill: Prefill) -> bool:
+        """The chat route reads a first prompt whole, and makes a checkpoint after the head.
+
+        A request for the head alone would leave the slot's first checkpoint a batch earlier. And
+        if another turn came in between, the server would drop so short a text, not put it aside.
+        """
+        head, end, held = reading.users.head, len(reading.prompt.text), prefill.held
+        request, slots = reading.request(end), reading.slots
+        if request.media or not self._chat_route_helps:
+            return False
+        if not (messages := await slots.as_chat(request, head)):
+            return False
+        try:
+            chat = slots.read_chat(request, messages, head, prefill.report)
+            read = await self._send(reading, prefill, chat)
+        except (BackendError, RefusedError):
+            self._chat_route_helps = False
+            return False
+        self._chat_route_helps = bool(read.pauses or read.cached)  # older servers make none
+        held.note_read(prefill.sums, end, read, self._early_checkpoint, is_placed=False)
+        for tokens in read.pauses:
+            held.add(Checkpoint(*prefill.sums.prefix(head - TAIL), tokens, True))
+        return True
 
     async def _read_past(self, reading: Reading, prefill: Prefill, size: int, end: int) -> bool:
         """Makes the checkpoint at `size` the slot's first, which alone outlasts a long session.
@@ -294,7 +330,8 @@ class SlotCache:
         count = wanted + self._early_checkpoint
         if wanted < self._early_checkpoint or count >= len(tokens):
             return False
-        read = await self._send(reading, prefill, request, tokens[:count])
+        sent = reading.slots.read(request, tokens[:count], prefill.report)
+        read = await self._send(reading, prefill, sent)
         if wanted in read.pauses:  # or else the server has another size of batch, now known
             prefill.held.add(Checkpoint(*prefill.sums.prefix(size - TAIL), wanted, True))
             at = size + (end - size) * (count - wanted) // (len(tokens) - wanted)
@@ -302,14 +339,10 @@ class SlotCache:
         return True
 
     async def _send(
-        self,
-        reading: Reading,
-        prefill: Prefill,
-        request: Completion,
-        tokens: list[int] | None = None,
+        self, reading: Reading, prefill: Prefill, sent: Awaitable[SlotRead]
     ) -> SlotRead:
         began = time.monotonic()
-        read = await reading.slots.read(request, tokens, prefill.report)
+        read = await sent
         self._learn(reading.slots)
         prefill.tokens += read.tokens - read.cached
         prefill.seconds += time.monotonic() - began

@@ -11,6 +11,7 @@ import pytest
 from proxy.cache.checkpoints import find_user_messages
 from proxy.conversation import Conversation, Message, ToolCall
 from tests.profiles import profile_of
+from tests.proxy.cache import slots
 from tests.proxy.cache.harness import TOOLS, brew, new_store
 from tests.proxy.cache.slots import REPLY, SlotServer, answered, chat, prose, system
 from tests.proxy.cache.test_misses import FlakyStore
@@ -187,6 +188,23 @@ def work(one, history, steps=20):
 def test_the_checkpoint_after_the_head_outlasts_a_long_session(visitor_on):
     talk(one := visitor_on(), chat(1, 900))
     assert one.waits(chat(2)) < FEW
+
+
+@pytest.mark.parametrize(("batch", "size"), [(512, 300), (1024, 900), (1024, 1100)])
+def test_a_long_session_leaves_the_checkpoint_that_the_own_route_would(visitor_on, batch, size):
+    talk(one := visitor_on(has_chat_route=True, batch=batch), chat(1, size))
+    assert one.waits(chat(2)) < max(batch - size, 0) + FEW
+
+
+def test_a_chat_route_that_renders_another_text_is_not_used(visitor_on, monkeypatch):
+    def with_a_note(body):
+        return rendered(body).replace("Today", "Note: today")
+
+    rendered = slots._rendered
+    monkeypatch.setattr(slots, "_rendered", with_a_note)
+    one = visitor_on(has_chat_route=True)
+    assert one.waits(chat(1)) <= one.response.json()["usage"]["prompt_tokens"] + 16
+    assert not any("messages" in body for body in one.server.requests)
 
 
 def test_warming_makes_the_checkpoints_again_that_a_long_task_has_cost(visitor_on):
