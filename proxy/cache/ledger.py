@@ -120,6 +120,10 @@ class HeldPrompt:
         kept = [checkpoint for checkpoint in self.checkpoints if checkpoint.size <= end.size]
         return replace(self, end=end, blocks=blocks, checkpoints=kept, is_running=False)
 
+    def end_at_last_checkpoint(self) -> None:
+        self.end = Prefix(*self.checkpoints[-1][:2]) if self.checkpoints else _NOTHING
+        self.blocks = self.cut(self.end).blocks
+
     def note_read(
         self, sums: PrefixChecksums, size: int, read: SlotRead, batch: int, *, is_placed: bool
     ) -> None:

@@ -77,6 +77,7 @@ class SlotCache:
         self._chat_route_helps = True
         self._speed = _SLOW_SPEED
         self._misses = 0  # turns in a row whose prefixes were in vain
+        self._keeps_prefixes = False  # as the process has shown
         self._checking = asyncio.Lock()
         self._alone = asyncio.Lock()  # held while no other turn may come between two requests
 
@@ -126,6 +127,7 @@ class SlotCache:
             if ledger.process != name:
                 ledger.begin(name, is_unused=is_unused)
             self.process, self.process_began, self._misses = process, ledger.began, 0
+            self._keeps_prefixes = False
             return ledger.is_complete
 
     async def _look_at(self, slots: Slots, process: ModelProcess) -> bool:
@@ -177,8 +179,11 @@ class SlotCache:
         read = SlotRead(usage.prompt, usage.cached)
         held.note_read(prefill.sums, size, read, self._early_checkpoint, is_placed=False)
         held.end = prefill.sums.prefix(size, then=written)
-        if prefill.reached:  # as with `--no-cache-prompt`, the server may have begun again
-            self._misses = self._misses + 1 if usage.cached < prefill.reached // 2 else 0
+        if not prefill.reached:
+            return
+        # With `--no-cache-prompt` no prefix is ever kept. Among other turns, one may get lost.
+        self._keeps_prefixes |= usage.cached >= prefill.reached // 2
+        self._misses = 0 if self._keeps_prefixes else self._misses + 1
 
     def note_speed(self, timings: Mapping[str, float]) -> None:
         if timings.get("prompt_n", 0) >= _TIMED_TOKENS:
@@ -214,6 +219,9 @@ class SlotCache:
                 ledger.enter(prefill.held, planner.resumption, sums)
             if plan.sizes and await _fits(reading):
                 await self._follow(plan, reading, prefill, trace)
+        except asyncio.CancelledError:  # the client has left, and its next try needs the prefixes
+            prefill.held.end_at_last_checkpoint()
+            raise
         except CallwrightError as error:
             self._misses += not reading.prompt.media  # the turn finds out which it cannot read
             log_once("a prefix of a prompt could not be read ahead: %s", error.code)

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import json
+import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,6 +227,44 @@ def test_a_server_that_keeps_more_checkpoints_is_not_cut_back(visitor_on, edit):
     if edit:
         history[-39]["content"] = "Gone."
     assert one.waits(answered(history, "Thanks."), tools=[BREW]) < 3000
+
+
+def test_a_client_that_leaves_during_a_prefix_gets_it_at_its_next_try(visitor_on):
+    class Stalling(SlotServer):
+        is_stalled = False
+
+        async def __call__(self, scope, receive, send):
+            if not (self.is_stalled and scope["path"] == "/completion"):
+                return await super().__call__(scope, receive, send)
+            self.is_stalled = False
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            return has_left.set()
+
+    has_left = threading.Event()
+    one = visitor_on(Stalling())
+    one.waits([user("Hi.")])
+    one.server.is_stalled = True
+    body = json.dumps({"messages": chat(1, 900)})
+    request = "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n"
+    request += f"content-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n{body}"
+    with socket.create_connection(("127.0.0.1", one.client.base_url.port)) as connection:
+        connection.sendall(request.encode())
+        wait_for(lambda: not one.server.is_stalled)
+    wait_for(has_left.is_set)
+    one.waits(chat(1, 900))
+    assert one.waits(chat(2)) < FEW
+
+
+def test_prefixes_that_get_lost_among_other_turns_do_not_end_them(visitor_on):
+    one = visitor_on()
+    one.waits(chat(1))
+    one.server.keeps_prompt = False
+    for seed in (2, 3, 4):
+        one.waits(chat(seed))
+    one.server.keeps_prompt = True
+    one.waits(chat(5, 900, head="other"))
+    assert one.waits(chat(6, head="other")) < FEW
 
 
 def test_another_size_of_batch_is_learnt(visitor_on):
