@@ -7,6 +7,7 @@ request to the end of its reply. Each route has a new server, and the user pause
 """
 
 import argparse
+import itertools
 import random
 import shlex
 import subprocess
@@ -33,6 +34,10 @@ FIRST_PARTINGS = (
     "The end of that question is edited",
     "A date changes late in the system prompt",
 )
+# With no pause, the server has only the first of a long task's checkpoints.
+UNPAUSED = "A new chat at once after 20 steps"
+UNPAUSED_AND_PARTED = "The same, where projects have parted in the system prompt"
+TRADES = (THE_TRADE, UNPAUSED_AND_PARTED)
 SYSTEM_TOKENS = 3400
 
 _WORDS = "salt wood rice wool coal wine tea iron ship road town field came went sold kept".split()  # noqa: SIM905
@@ -112,7 +117,7 @@ class User:
         assert bool(message.get("tool_calls")) == calls, message
         return [*messages, message]
 
-    def task(self, first_move, messages, pages, *, tokens=500, later_moves=None):
+    def task(self, first_move, messages, pages, *, tokens=500, later_moves=None, pause=True):
         """The model reads so many pages, and answers."""
         fields = {"tools": [toys.NEXT_PAGE]}
         messages = self.send(first_move, messages, calls=True, **fields)
@@ -120,7 +125,8 @@ class User:
             call = messages[-1]["tool_calls"][0]["id"]
             page = {"role": "tool", "tool_call_id": call, "content": prose(len(messages), tokens)}
             messages = self.send(later_moves, [*messages, page], calls=number < pages, **fields)
-        self.server.wait_until_idle()
+        if pause:
+            self.server.wait_until_idle()
         return messages
 
 
@@ -173,9 +179,35 @@ def two_conversations(one):
 
 def long_session(one):
     head = system("long")
-    one.task(None, [head, user(prose(13, 900))], 20, tokens=30)
-    move = "A new chat after a task of 20 steps"
-    one.send(move, [head, user(prose(14, 20))], tools=[toys.NEXT_PAGE])
+    one.task(None, [head, user(prose(13, 300))], 20, tokens=30, pause=False)
+    one.send(UNPAUSED, [head, user(prose(14, 20))], tools=[toys.NEXT_PAGE])
+
+
+def long_sessions(one, lengths=(20, 40, 100)):
+    """An agent's system prompt names its project. Each move follows a session of its own."""
+    fields, seeds = {"tools": [toys.NEXT_PAGE]}, itertools.count(100)
+
+    def opening(project):
+        text = f"{prose('work', 2500)}\nThe project is {project}.\n{prose('habits', 900)}"
+        return [{"role": "system", "content": text}, user(prose(next(seeds), 300))]
+
+    def session(steps, pause=True):
+        """Gives the history before its last message."""
+        history = one.send(None, opening("harbour"), **fields)
+        one.task(None, [*history, user(prose(next(seeds), 100))], steps, tokens=30, pause=pause)
+        return history
+
+    for project in ("market", "station"):
+        one.send(None, opening(project), **fields)
+    for steps in lengths:
+        edited = [*session(steps), user(prose(next(seeds), 100))]
+        one.send(f"After {steps} steps and a pause, the last message is replaced", edited, **fields)
+        session(steps)
+        one.send(f"After {steps} steps and a pause, a new chat", opening("harbour"), **fields)
+        session(steps)
+        one.send(f"After {steps} steps and a pause, another project", opening(steps), **fields)
+    session(20, pause=False)
+    one.send(UNPAUSED_AND_PARTED, opening("harbour"), **fields)
 
 
 def restart(one, move=RESTARTED):
@@ -188,7 +220,7 @@ def restart(one, move=RESTARTED):
     one.send(move, [head, user(prose(17, 20))])
 
 
-SCENES = (chats, shuffled_tools, tasks, two_conversations, long_session, restart)
+SCENES = (chats, shuffled_tools, tasks, two_conversations, long_session, long_sessions, restart)
 
 
 @contextmanager
@@ -225,9 +257,12 @@ def shortfalls(waited):
             continue
         own, full = waited[memory, "own route"], waited.get(("full", route), moves)
         for move, tokens in moves.items():
-            if move != THE_TRADE and tokens > own[move] + MARGIN:
+            if move not in TRADES and tokens > own[move] + MARGIN:
                 yield f"{memory}: {move}: {tokens}, and {own[move]} on the own route"
-            if move not in FIRST_PARTINGS and tokens > full[move] + MARGIN:
+            if (
+                move not in (*FIRST_PARTINGS, UNPAUSED, UNPAUSED_AND_PARTED)
+                and tokens > full[move] + MARGIN
+            ):
                 yield f"{memory}: {move}: {tokens}, and {full[move]} with full attention"
             if move == LATER_TURN and tokens * 10 > own[move]:
                 yield f"{memory}: {move}: {tokens} is more than a tenth of {own[move]}"
