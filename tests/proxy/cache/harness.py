@@ -88,6 +88,7 @@ class Model:
     reports_cache: bool = True
     warming_error: Exception | None = None
     kind: str = "scripted"
+    ollama_api: bool = False
     held: str = ""
     turns: list = field(default_factory=list)  # each prompt, with what the model wrote
     warmed: list = field(default_factory=list)  # the requests for slices
