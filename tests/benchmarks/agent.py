@@ -1,19 +1,17 @@
-"""One agent's work on a real llama-server, on its own route and then through callwright.
+"""The time to a later user turn's first token, on llama-server's own route and through callwright.
 
 python -m tests.benchmarks.agent [--threads N] [--pause SECONDS]
 
-`llama-server` has to be on PATH. The agent sends each reply back unchanged, with its reasoning,
-which is the best case for the server's own route.
+The agent sends each reply back unchanged, with its reasoning, which is the best case for the
+server's own route.
 """
 
 import argparse
 import json
 import random
-import statistics
 import subprocess
 import time
-from dataclasses import dataclass, field
-from itertools import pairwise
+from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
@@ -26,11 +24,10 @@ TEMPLATE = Path(__file__).with_name("reasoning.jinja")
 READ_PAGE = tool(
     "read_page", {"log": {"type": "string"}, "page": {"type": "integer"}}, ["log", "page"]
 )
-LOGS = ("harbour", "market", "station", "garden")
+LOGS = ("harbour", "market", "station")
 GOODS = ("salt", "wood", "rice", "wool", "coal", "wine", "tea", "iron")
 PAGES = 4  # so a task has five steps
 LINES = 38  # about 500 tokens
-SIDE_REQUESTS = 3
 IDLE_SECONDS = 2
 
 
@@ -38,20 +35,7 @@ IDLE_SECONDS = 2
 class Step:
     message: dict
     first_token: float
-    seconds: float
-    prompt: int
-    cached: int
-    completion: int
-    reading: float  # seconds, by the server's own clock
-    writing: float
-
-    @property
-    def waited(self):
-        """The time to the first token that the server did not spend on this prompt."""
-        return self.first_token - self.reading
-
-    def read_again(self, before):
-        return before.prompt + before.completion - self.cached
+    read: int  # tokens
 
 
 def take_step(client, **fields):
@@ -64,19 +48,12 @@ def take_step(client, **fields):
         for line in response.iter_lines():
             if line.startswith("data: {"):
                 records.append((time.perf_counter() - started, json.loads(line[6:])))
-    seconds = time.perf_counter() - started
     deltas = [(at, choice["delta"]) for at, record in records for choice in record["choices"]]
-    last = {key: value for _, record in records for key, value in record.items() if value}
-    usage, timings = last["usage"], last["timings"]
+    usage = next(record["usage"] for _, record in records if record.get("usage"))
     return Step(
         message_of([delta for _, delta in deltas]),
         next(at for at, delta in deltas if any(delta[key] for key in delta.keys() - {"role"})),
-        seconds,
-        usage["prompt_tokens"],
-        usage["prompt_tokens_details"]["cached_tokens"],
-        usage["completion_tokens"],
-        timings["prompt_ms"] / 1000,
-        timings["predicted_ms"] / 1000,
+        usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"],
     )
 
 
@@ -107,15 +84,13 @@ def page(log, number, lines):
 class Agent:
     client: Client
     lines: int
-    variables: dict = field(default_factory=dict)
 
     def __post_init__(self):
         # So that the server has none of this conversation. All such numbers are one token.
         self.messages = [{"role": "system", "content": f"You are at desk {next(DESKS)}."}]
 
     def step(self):
-        fields = {"tools": [READ_PAGE], "chat_template_kwargs": self.variables}
-        step = take_step(self.client, messages=self.messages, **fields)
+        step = take_step(self.client, messages=self.messages, tools=[READ_PAGE])
         self.messages.append(step.message)
         assert step.message["reasoning_content"], f"the model did not reason: {step.message}"
         return step
@@ -149,103 +124,22 @@ def pause(backend, longest):
         if any(slot["is_processing"] for slot in slots) or before not in (None, tasks):
             busy = time.monotonic()
         time.sleep(0.5)
-    return busy - started
 
 
-@dataclass
-class Work:
-    tasks: list
-    busy: list  # how long the server worked in each pause
-    aside: list  # other conversations' requests, just after the last answer
-    early: Step  # and then a user turn, with no pause
-
-    @property
-    def later_turns(self):
-        return [steps[0] for steps in self.tasks[1:]]
-
-
-def work(client, backend, args):
+def later_turns(client, backend, args):
+    """The first step of each task but the first."""
     agent = Agent(client, args.lines)
-    tasks, busy = [agent.task(LOGS[0])], []
-    for log in LOGS[1:3]:
-        busy.append(pause(backend, args.pause))
-        tasks.append(agent.task(log))
-    aside = []
-    for goods in GOODS[:SIDE_REQUESTS]:
-        time.sleep(1.3)
-        question = user(f"Give a title to a text about {goods}.")
-        aside.append(take_step(client, messages=[question], max_tokens=3))
-    time.sleep(1.3)
-    return Work(tasks, busy, aside, agent.begin(LOGS[3]))
-
-
-def listed(values, form="{:.2f}"):
-    return ", ".join(map(form.format, values))
-
-
-def within_tasks(done):
-    again = [new.read_again(old) for steps in done.tasks for old, new in pairwise(steps)]
-    return f"{min(again)} to {max(again)}"
-
-
-def read_at_user_turns(done):
-    return listed((step.prompt - step.cached for step in done.later_turns), "{}")
-
-
-ROWS = {
-    "Tokens read again at a step within a task": within_tasks,
-    "Tokens read at a later user turn": read_at_user_turns,
-    "Its first token, s": lambda done: listed(step.first_token for step in done.later_turns),
-    "The server's work in the pause before it, s": lambda done: listed(done.busy, "{:.0f}"),
-    "Wait of other requests just after an answer, s": lambda done: listed(
-        step.waited for step in done.aside
-    ),
-    "Wait of a user turn right after those, s": lambda done: f"{done.early.waited:.2f}",
-    "Tokens read at that turn": lambda done: done.early.prompt - done.early.cached,
-    "The three tasks without the pauses, s": lambda done: round(
-        sum(step.seconds for steps in done.tasks for step in steps)
-    ),
-}
-
-
-def report_rewriting(own, ours):
-    print("| A reasoning template | Own route | callwright |\n|---|---|---|")
-    for name, figure in ROWS.items():
-        print(f"| {name} | {figure(own)} | {figure(ours)} |")
-    turns = zip(own.later_turns, ours.later_turns, strict=True)
-    sooner = listed((slow.first_token / quick.first_token for slow, quick in turns), "{:.0f}")
-    print(f"\nThe first token of a later user turn comes sooner by: {sooner} times\n", flush=True)
-
-
-def report_plain(own, ours):
-    """The server's speed wavers by more than we add, so each turn is also set against its clock."""
-
-    def overhead(step):
-        return step.seconds / (step.reading + step.writing)
-
-    print("| A template that rewrites nothing | Own route | callwright |\n|---|---|---|")
-    rows = {
-        "Tokens read": lambda steps: sum(step.prompt - step.cached for step in steps),
-        "Tokens written": lambda steps: sum(step.completion for step in steps),
-        "All turns, s": lambda steps: round(sum(step.seconds for step in steps), 2),
-    }
-    for name, figure in rows.items():
-        print(f"| {name} | {figure(own)} | {figure(ours)} |")
-    pairs = list(zip(ours, own, strict=True))
-    by_time = statistics.median(a.seconds / b.seconds for a, b in pairs)
-    by_clock = statistics.median(overhead(a) / overhead(b) for a, b in pairs)
-    print(f"\nA turn's median ratio: {by_time:.3f}; at the same server speed: {by_clock:.3f}")
-
-
-def plain_work(client, args):
-    agent = Agent(client, args.lines, {"keep_thoughts": True})
-    return [*agent.task(LOGS[0]), agent.begin(LOGS[1])][1:]  # the first depends on what went before
+    agent.task(LOGS[0])
+    pause(backend, args.pause)
+    second = agent.task(LOGS[1])[0]
+    pause(backend, args.pause)
+    return second, agent.begin(LOGS[2])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=-1, help="the server's")
-    parser.add_argument("--pause", type=float, default=60, help="the longest pause, in seconds")
+    parser.add_argument("--pause", type=float, default=120, help="the longest pause, in seconds")
     parser.add_argument("--lines", type=int, default=LINES, help="in each result")
     args = parser.parse_args()
     flags = ("-m", gguf_file(GRANITE), "-c", 16384, "-t", args.threads)
@@ -257,8 +151,11 @@ def main():
     ):
         # llama-server drops a connection after a stream, without saying so.
         own.headers["connection"] = ours.headers["connection"] = "close"
-        report_rewriting(work(own, backend, args), work(ours, backend, args))
-        report_plain(plain_work(own, args), plain_work(ours, args))
+        turns = [later_turns(client, backend, args) for client in (own, ours)]
+    print("| A later user turn | Own route | callwright | Sooner by |\n|---|---|---|---|")
+    for number, (slow, quick) in enumerate(zip(*turns, strict=True), 2):
+        cells = [f"{step.read} tokens, {step.first_token:.2f} s" for step in (slow, quick)]
+        print(f"| {number} |", " | ".join(cells), f"| {slow.first_token / quick.first_token:.0f} |")
 
 
 if __name__ == "__main__":
