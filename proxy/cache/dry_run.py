@@ -8,8 +8,7 @@ from proxy.cache.keys import outline
 from proxy.cache.raw_reply import own_raw_reply, rewritten_raw_reply
 from proxy.cache.replay import ReplayPlanner
 from proxy.cache.reply_store import StoredReply
-from proxy.cache.splice_probe import probe_kept_reasoning, probe_splice_points
-from proxy.cache.splicing import ENDING_SIZE, SpliceError
+from proxy.cache.splicing import ENDING_SIZE, SpliceError, probe_kept_reasoning, probe_splice_points
 from proxy.conversation import Conversation
 from proxy.models.profile import Profile
 from proxy.prompt.probe import AGAIN, ANSWER, ASK, SYSTEM, TOOLS, call, result

@@ -8,9 +8,8 @@ a few fixed names.
 from dataclasses import dataclass
 
 from proxy.backends.slots import Slots
-from proxy.cache.checkpoints import NEAR
 from proxy.cache.keys import digest
-from proxy.cache.ledger import HeldPrompt, Ledger, PrefixChecksums, Resumption, SharedLedger
+from proxy.cache.ledger import NEAR, HeldPrompt, Ledger, PrefixChecksums, Resumption, SharedLedger
 from proxy.errors import BackendError, RefusedError
 
 SHORTEST_HEAD = 1000  # characters; to read a shorter one again is no wait

@@ -22,6 +22,7 @@ from proxy.store.base import Store, StoreError
 
 BLOCK = 32  # characters: how exactly it is known where two prompts part
 TAIL = 16  # characters that the last four tokens of a prefix are taken to have
+NEAR = 64  # characters: to read so many again is not worth a checkpoint
 
 _DIGITS = 4  # of a block's checksum
 # In place of a conversation's name.

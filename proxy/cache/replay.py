@@ -27,11 +27,13 @@ from proxy.cache.reply_store import (
     StoredReply,
 )
 from proxy.cache.reread import Break, checksum_keys, find_break, take_checksums
-from proxy.cache.splice_probe import KeptReasoning, probe_kept_reasoning, probe_splice_points
 from proxy.cache.splicing import (
+    KeptReasoning,
     Patch,
     SpliceError,
     SplicePoints,
+    probe_kept_reasoning,
+    probe_splice_points,
     stand_in,
 )
 from proxy.conversation import Conversation, Message

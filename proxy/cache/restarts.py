@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 
 from proxy.backends.slots import Slots, slots_of
-from proxy.cache.checkpoints import UserMessages
+from proxy.cache.checkpoints import Reading, UserMessages
 from proxy.cache.head_files import SHORTEST_HEAD
-from proxy.cache.prefix_plan import Reading
 from proxy.cache.slot_cache import SlotCache
 from proxy.cache.warmup import HeadWarmup
 from proxy.errors import CallwrightError, NotReadyError, UnreachableError

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from proxy.backends.base import ReportProgress, timing
 from proxy.backends.server import Server
 from proxy.backends.slots import Slots, slots_of
-from proxy.cache.checkpoints import SHORTEST_PREFIX, find_user_messages
+from proxy.cache.checkpoints import SHORTEST_PREFIX, Reading, find_user_messages
 from proxy.cache.keys import digest
 from proxy.cache.ledger import SharedLedger
-from proxy.cache.prefix_plan import Reading
 from proxy.cache.replay import Replayed, Replayer
 from proxy.cache.restarts import RestartWatcher
 from proxy.cache.slot_cache import Prefill, SlotCache

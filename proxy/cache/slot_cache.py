@@ -19,6 +19,7 @@ from proxy.backends.slots import (
     SlotRead,
     Slots,
 )
+from proxy.cache.checkpoints import PrefixPlan, PrefixPlanner, Reading
 from proxy.cache.head_files import SHORTEST_HEAD, HeadFiles, is_saved
 from proxy.cache.keys import digest
 from proxy.cache.ledger import (
@@ -29,7 +30,6 @@ from proxy.cache.ledger import (
     Resumption,
     SharedLedger,
 )
-from proxy.cache.prefix_plan import PrefixPlan, PrefixPlanner, Reading
 from proxy.errors import BackendError, CallwrightError, RefusedError
 from proxy.models.registry import Target
 from proxy.observe.log_once import log_once

@@ -12,8 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from parsers.markup import MARKER
-from proxy.cache.checkpoints import UserMessages
-from proxy.cache.prefix_plan import Reading
+from proxy.cache.checkpoints import Reading, UserMessages
 from proxy.cache.replay import Replayed, Replayer, whole_reply
 from proxy.cache.slot_cache import SlotCache
 from proxy.cache.splicing import SENTINEL
