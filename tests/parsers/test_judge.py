@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from parsers import PRESETS, DamagedCall, Span, Tags, parse
+from parsers import PRESETS, CallStart, DamagedCall, Parser, Span, Tags, Text, parse
 from parsers.markup import MARKER, may_follow_text
 from parsers.read.grammar import grammar_of
 from parsers.writer import write_opening
@@ -426,3 +426,28 @@ def test_an_answer_of_a_header_a_bare_value_and_the_closers_is_asked_for_again(n
     reply = f"{write_opening(fmt, 'remove')} build\n{closers(fmt)}"
     assert outcome(fmt, reply, written(fmt, REMOVE))[:2] == ("", [REMOVE])
     assert outcome(fmt, f"{reply} is wrong.")[1:] == ([], 1)
+
+
+def test_a_long_call_after_words_on_its_line_streams_before_it_ends():
+    opening = write_opening(PRESETS["hermes"], "note") + '{"text": "'
+    parser = Parser(PRESETS["hermes"], TOOLS)
+    assert parser.feed(f"On it. {opening}short") == [Text("On it.")]
+    assert CallStart("note") in parser.feed("long " * 60)
+
+
+def test_a_mentioned_opener_at_a_lines_end_stays_before_a_whole_call():
+    text = "I look for <tool_call>"
+    reply = read_any_split("hermes", f"{text}\n{hermes('ring')}")
+    assert reply == Reply(text, [("ring", {})])
+
+
+def test_an_unclosed_string_keeps_the_calls_after_its_closer_from_running():
+    text = "<tool_call>{'name': 'note', 'arguments': {'text': 'End with </tool_call>\n"
+    *_, call = parse(PRESETS["hermes"], text + hermes("ring"), TOOLS)
+    assert (type(call), call.name, call.other_names) == (DamagedCall, "note", ("ring",))
+
+
+@pytest.mark.parametrize("between", ["; ", ", ", "\n"])
+def test_calls_with_no_marker_may_be_parted_in_any_usual_way(between):
+    ring = json.dumps({"name": "ring", "arguments": {}})
+    assert read_any_split("mistral", ring + between + ring) == Reply(calls=[("ring", {})] * 2)
