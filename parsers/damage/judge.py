@@ -292,7 +292,7 @@ class Judge:
         is_all = yield from self._source.at_end()
         if not (call.has_arguments or (yield from self._only_markup_follows(failure))):
             return False
-        if self._markdown.starts_line:
+        if self._markdown.starts_line or len(call.keys) > 1:  # that is more than an opening
             return True
         line = text.partition("\n")[0].rstrip()
         has_substance = call.has_arguments or (call.name in self._source.tools and not is_all)

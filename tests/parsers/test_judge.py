@@ -451,3 +451,10 @@ def test_an_unclosed_string_keeps_the_calls_after_its_closer_from_running():
 def test_calls_with_no_marker_may_be_parted_in_any_usual_way(between):
     ring = json.dumps({"name": "ring", "arguments": {}})
     assert read_any_split("mistral", ring + between + ring) == Reply(calls=[("ring", {})] * 2)
+
+
+@formats(may_follow_text)
+def test_a_call_after_words_that_ends_inside_a_value_runs_nothing_that_it_quotes(fmt):
+    call = ("write_file", {"path": "a.py", "text": f"x = '{written(fmt, REMOVE)}'\ny = 2"})
+    whole = written(fmt, call)
+    assert outcome(fmt, "OK. " + whole[: whole.index("y = 2") + 1], whole)[1] in ([], [call])
