@@ -1,6 +1,6 @@
 """The time to a later user turn's first token, on llama-server's own route and through callwright.
 
-python -m tests.benchmarks.agent [--threads N] [--pause SECONDS]
+python -m tests.benchmarks.agent [--threads N]
 
 The agent sends each reply back unchanged, with its reasoning, which is the best case for the
 server's own route.
@@ -114,11 +114,11 @@ class Agent:
 DESKS = iter(range(100, 1000))
 
 
-def pause(backend, longest):
+def pause(backend):
     """The user reads the answer. Once the server is idle, more of that would change nothing."""
-    started = busy = time.monotonic()
+    busy = time.monotonic()
     tasks = None
-    while time.monotonic() < min(busy + IDLE_SECONDS, started + longest):
+    while time.monotonic() < busy + IDLE_SECONDS:
         slots = httpx.get(f"{backend}/slots", timeout=60, verify=False).json()
         before, tasks = tasks, [slot.get("id_task") for slot in slots]
         if any(slot["is_processing"] for slot in slots) or before not in (None, tasks):
@@ -130,16 +130,15 @@ def later_turns(client, backend, args):
     """The first step of each task but the first."""
     agent = Agent(client, args.lines)
     agent.task(LOGS[0])
-    pause(backend, args.pause)
+    pause(backend)
     second = agent.task(LOGS[1])[0]
-    pause(backend, args.pause)
+    pause(backend)
     return second, agent.begin(LOGS[2])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=-1, help="the server's")
-    parser.add_argument("--pause", type=float, default=120, help="the longest pause, in seconds")
     parser.add_argument("--lines", type=int, default=LINES, help="in each result")
     args = parser.parse_args()
     flags = ("-m", gguf_file(GRANITE), "-c", 16384, "-t", args.threads)
