@@ -10,6 +10,8 @@ from typing import Literal, get_args
 Intervention = Literal[
     "repaired",  # a call had one reading, which is not letter for letter what the model wrote
     "asked_again",  # for a call or an answer that was faulty; once for each try
+    "faulty_answer_cut",  # at its first fault, to be asked for again under the constraint
+    "arguments_steered",  # by a grammar, for a model that has written them as a string
     "made_up_turn_cut",  # the model went on with a turn or a tool's result of its own
     "empty_reply_continued",
     "open_reasoning_closed",  # the reply ended in its reasoning, or right after it

@@ -284,7 +284,7 @@ class Gate:
             self._ending = StopCause.NO_CALL
         elif "," in text and (fault := self._fault_so_far()):
             self._ending = StopCause.NO_CALL
-            yield Note("stopped", f"the answer was ended at its first fault, at {fault}")
+            yield Note("faulty_answer_cut", f"the answer was ended at its first fault, at {fault}")
 
     def _fault_so_far(self) -> Fault | None:
         """An answer that is written out, only to be asked for again, may use up the limit."""

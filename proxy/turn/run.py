@@ -228,7 +228,7 @@ class _Driver:
         is_taken = ours or (request.reasoning_tags and request.reasoning_tags.opened)
         if not (is_taken or step.opening) and (grammar := steering.grammar_for(step.turn)):
             ours = {"grammar": grammar}
-            self._trace.note("prompt", "a grammar keeps a call's arguments from being a string")
+            self._trace.note("arguments_steered", "a grammar keeps arguments from being a string")
         options, logprobs = {**ours, **request.options}, self._job.conversation.logprobs
         return self._without_stops(replace(request, options=options, logprobs=logprobs))
 

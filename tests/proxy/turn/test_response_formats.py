@@ -205,6 +205,7 @@ def test_a_free_answer_is_ended_at_a_fault_that_nothing_later_can_mend(proxy, fe
     client = proxy(fence + json.dumps({"orders": [order] * 20}), ORDERED)
     answer = client.chat(response_format=ORDERS_FORMAT, max_tokens=60)
     assert (answer.text, answer.finish) == (ORDERED, "stop")
+    assert 'kind="faulty_answer_cut"} 1.0' in client.get("/metrics").text
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,10 @@ def grammars(client, *requests):
 
 
 def test_after_one_such_call_a_grammar_rules_out_that_and_nothing_else(proxy):
-    first, grammar = grammars(proxy(QUOTED), {}, {})
+    client = proxy(QUOTED)
+    first, grammar = grammars(client, {}, {})
     assert first is None
+    assert 'kind="arguments_steered"} 1.0' in client.get("/metrics").text
     assert not allows(grammar, QUOTED)
     assert not allows(grammar, f"Two <b>.\n{hermes('ring')}\n{QUOTED}")
     nested = hermes("run", {"call": {"name": "brew", "arguments": "{}"}})

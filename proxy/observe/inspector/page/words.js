@@ -20,6 +20,8 @@ export const NOTES = {
   call_ruled_out: ["call not allowed", "bad"],
   checkpointed: ["checkpoint", "plain"],
   repaired: ["repaired", "warn"],
+  faulty_answer_cut: ["answer cut", "warn"],
+  arguments_steered: ["grammar", "plain"],
   faulty: ["faulty", "bad"],
   first_try: ["first try", "plain"],
   rejected: ["rejected", "bad"],
