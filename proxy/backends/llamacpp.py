@@ -44,6 +44,7 @@ _ABILITIES = Abilities(
     counts_cached=True,
     personal=True,
     keeps_prompts=True,
+    grammars=True,
     no_empty_reply=(("grammar", r"root ::= [ \t\r\n]{0,4} [^ \t\r\n] .*"),),
 )
 _MODALITIES: dict[str, MediaKind] = {"vision": "image", "audio": "audio"}

@@ -89,5 +89,6 @@ class Abilities:
     own_tools: bool = False  # and reads the model's calls there
     personal: bool = False  # it usually serves one user, so its idle time costs nobody anything
     keeps_prompts: bool = False  # another conversation's request leaves this one's prompt cached
+    grammars: bool = False  # it takes one in llama.cpp's notation
     # Options under which the model cannot end its turn before it has written something.
     no_empty_reply: tuple[tuple[str, str | int], ...] = ()

@@ -28,8 +28,7 @@ def learn_from(turn: Turn, outcome: Outcome) -> None:
 
 def grammar_for(turn: Turn) -> str | None:
     """In llama.cpp's notation: any text in which a call's header is followed by a brace."""
-    takes_grammars = "grammar" in dict(turn.profile.abilities.no_empty_reply)
-    if not (takes_grammars and turn.tools and turn.profile.builder in _QUOTING):
+    if not (turn.profile.abilities.grammars and turn.tools and turn.profile.builder in _QUOTING):
         return None
     before, _, after = opening(turn, _ANY_NAME).partition(_ANY_NAME)
     if not (before and after):
