@@ -6,7 +6,6 @@ from functools import partial
 
 from proxy.backends.base import PromptProgress, ReportProgress, estimate_tokens
 from proxy.cache.replay import Replayed, Replayer
-from proxy.cache.reply_store import ReplyStore
 from proxy.cache.server_cache import ServerCaches
 from proxy.cache.tool_order import ToolOrders
 from proxy.conversation import Conversation
@@ -73,7 +72,6 @@ class Pipeline:
         self.registry = registry
         self.settings = registry.settings
         self._replayer = Replayer(store, is_private=self.settings.store == LOCAL_STORE)
-        self._replies = ReplyStore(store) if store else None
         self._screen = MediaScreen()
         is_shared = self.settings.workers > 1 or self.settings.store != LOCAL_STORE
         shared_store = store if is_shared else None
@@ -156,7 +154,7 @@ class Pipeline:
     ) -> Prepared | None:
         """The longest truncation that fits, or else the shortest, which the server may take."""
         attempt, shorter = job.attempt, None
-        reasoning = await self._replayed_reasoning(job.uncut)
+        reasoning = await self._replayer.unsent_reasoning(job.uncut)
         versions = truncations(attempt.whole, context, counted, reasoning)
         while attempt.whole.truncate and (version := await off_loop(partial(next, versions, None))):
             if attempt.truncated and version.tokens >= attempt.truncated.tokens:
@@ -171,19 +169,6 @@ class Pipeline:
         bare = await self._job(plain, replace(attempt, truncated=None, replays=False))
         is_shorter = len(bare.prompt.text) < len(job.uncut.prompt.text)
         return await self._fitted(bare) if is_shorter else shorter
-
-    async def _replayed_reasoning(self, replayed: Replayed) -> dict[int, str]:
-        """What the client has left out and the store has, by the index of its reply's end."""
-        if not (self._replies and replayed.spliced and replayed.target.settings.replay):
-            return {}
-        outline = replayed.outline
-        bare = [reply for reply in outline.replies if not reply.message.reasoning]
-        found = await self._replies.recall([outline.keys_to_read(each.after) for each in bare], ())
-        return {
-            reply.span[-1]: entry.message.reasoning
-            for reply, entry in zip(bare, found.entries, strict=True)
-            if entry and entry.message.reasoning
-        }
 
     async def _job(
         self, target: Target, attempt: Attempt, uncut: Replayed | None = None

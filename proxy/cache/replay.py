@@ -222,6 +222,19 @@ class Replayer:
             broken = find_break(conversation, shape, recalled.checksums, prompt.text, edited=edited)
         return Replayed(target, conversation, prompt, shape, recalled.since, edits, spliced, broken)
 
+    async def unsent_reasoning(self, replayed: Replayed) -> dict[int, str]:
+        """What the client has left out and the store has, by the index of its reply's end."""
+        if not (self._replies and replayed.spliced and replayed.target.settings.replay):
+            return {}
+        shape = replayed.outline
+        bare = [reply for reply in shape.replies if not reply.message.reasoning]
+        found = await self._replies.recall([shape.keys_to_read(each.after) for each in bare], ())
+        return {
+            reply.span[-1]: entry.message.reasoning
+            for reply, entry in zip(bare, found.entries, strict=True)
+            if entry and entry.message.reasoning
+        }
+
     async def remember(
         self, replayed: Replayed, replies: Sequence[FinishedReply]
     ) -> tuple[str, ...]:
