@@ -150,9 +150,15 @@ class Judge:
         is_glued = is_header and markdown.is_glued and not markdown.in_fence
         if (yield from (markdown.span_closes() if is_glued else markdown.quotes())):
             return False
-        if (output.called and not output.in_prose) or (is_stop and not MARKER.fullmatch(marker)):
+        follows_a_call = output.called and not output.in_prose
+        is_more_than_a_marker = is_stop and not MARKER.fullmatch(marker)
+        if follows_a_call or is_more_than_a_marker:
             return True
-        # It is a lone marker in unquoted prose, which only its line can tell from a mention.
+        return (yield from self._line_shows_boundary(is_header=is_header, is_stop=is_stop))
+
+    def _line_shows_boundary(self, *, is_header: bool, is_stop: bool) -> Reader[bool]:
+        """For a lone marker in unquoted prose, which only its line can tell from a mention."""
+        output, markdown = self._source.output, self._markdown
         rest = yield from self._cursor.line(MAX_HEADER)
         if markdown.follows_a_space:
             return is_header and rest[:1].isalnum() and (yield from self._call_comes())
@@ -229,9 +235,7 @@ class Judge:
         cursor.seek(failure.offset)
         if (yield from cursor.at_cut()):
             return call.begun or bool(call.name) or not self._markdown.follows_a_space
-        read = cursor.behind(failure.offset, MAX_HEADER).rstrip()
-        is_elided = read.endswith(_ELLIPSES) or call.name.endswith(_ELLIPSES)
-        if source.output.in_prose and (is_elided or (yield from cursor.comes(*_ELLIPSES))):
+        if source.output.in_prose and (yield from self._is_elided(failure)):
             return False
         if not (call.begun or call.is_under_way or (yield from self._is_header(failure, start))):
             return False
@@ -250,6 +254,13 @@ class Judge:
         is_named = call.announced or call.name in source.tools or quotes_a_name
         is_outline = source.output.in_prose and not is_named
         return not (is_outline or (yield from self._sentence_goes_on(shape)))
+
+    def _is_elided(self, failure: Failure) -> Reader[bool]:
+        """Whether reading failed at an ellipsis, as it does in a sketch."""
+        read = self._cursor.behind(failure.offset, MAX_HEADER).rstrip()
+        if read.endswith(_ELLIPSES) or failure.call.name.endswith(_ELLIPSES):
+            return True
+        return (yield from self._cursor.comes(*_ELLIPSES))
 
     def _is_header(self, failure: Failure, start: int) -> Reader[bool]:
         """Whether an offered name or the format's next marker follows the opener, and no prose."""
