@@ -33,14 +33,24 @@ def test_a_turn_an_overflow_and_a_broken_stream(proxy, kind):
     assert broken.error
 
 
-def test_a_stop_string_that_the_server_has_no_room_for_ends_the_reply(proxy, tmp_path):
-    stops = [f"<|end{number}|>" for number in range(6)]
+@pytest.mark.parametrize(
+    ("reply", "sent", "text"),
+    [
+        ("Bye.<|end5|>\nmore", [], "Bye."),
+        ("Bye.<|end5|><|end0|>more", [], "Bye."),
+        ("Bye.THE ENDmore", [], "Bye."),
+        ("好。<|end5|>是一个标记。", [], "好。<|end5|>是一个标记。"),
+        ("Bye.<|end5|>more", ["<|end5|>"], "Bye."),
+    ],
+)
+def test_a_format_files_stops_end_the_reply_unless_mentioned(proxy, tmp_path, reply, sent, text):
+    stops = [*(f"<|end{number}|>" for number in range(6)), "THE END"]  # more than vLLM takes
     (file := tmp_path / "format.json").write_text(
         json.dumps(dump_format(replace(PRESETS["hermes"], stops=tuple(stops))))
     )
-    client = proxy(f"Bye.{stops[-1]}more", kind="vllm", format=str(file))
-    assert client.chat() == Answer("Bye.", finish="stop")
-    assert stops[-1] not in client.backend.seen[0].stop
+    client = proxy(reply, kind="vllm", format=str(file))
+    assert client.chat(stop=sent) == Answer(text, finish="stop")
+    assert not client.backend.seen[0].stop
 
 
 def test_a_full_cache_and_a_misshapen_record_have_their_own_statuses(proxy):
