@@ -123,10 +123,10 @@ def match(
             raise Mismatch
         else:  # the marker between two holes was dropped
             value = yield from cursor.run(_ALPHANUMERIC, MAX_HOLE)
-        is_closing_tag = (previous == "<" and value.startswith("/")) or (
-            following == ">" and atom == "{key}" and not quote and value.endswith("/")
-        )
-        if not value or is_closing_tag:
+        is_closing_tag = previous == "<" and value.startswith("/")
+        is_bare_key = atom == "{key}" and not quote
+        is_self_closing_tag = is_bare_key and following == ">" and value.endswith("/")
+        if not value or is_closing_tag or is_self_closing_tag:
             raise Mismatch
         yield from cursor.expect(quote)
         holes[atom[1:-1]] = value

@@ -161,11 +161,13 @@ class Judge:
         output, markdown = self._source.output, self._markdown
         rest = yield from self._cursor.line(MAX_HEADER)
         if markdown.follows_a_space:
-            return is_header and rest[:1].isalnum() and (yield from self._call_comes())
+            touches_a_word = rest[:1].isalnum()
+            return is_header and touches_a_word and (yield from self._call_comes())
         opens_line = markdown.starts_line and not rest.startswith(" ")
         if opens_line and (is_header or output.called):
             return True
-        if is_stop and (not rest.strip() or MARKER.match(rest.lstrip())):
+        closes_line = not rest.strip() or MARKER.match(rest.lstrip())
+        if is_stop and closes_line:
             return True
         return is_header and (markdown.follows_a_sentence or (yield from self._call_comes()))
 
@@ -229,7 +231,7 @@ class Judge:
 
     def _was_begun(self, failure: Failure, start: int) -> Reader[bool]:
         """Whether the model plainly began a call at `start`, and did not just speak of one."""
-        cursor, source, shape, call = self._cursor, self._source, failure.shape, failure.call
+        cursor, source, call = self._cursor, self._source, failure.call
         if source.forced and not source.output.in_prose:
             return True
         cursor.seek(failure.offset)
@@ -240,6 +242,11 @@ class Judge:
         if not (call.begun or call.is_under_way or (yield from self._is_header(failure, start))):
             return False
         yield from extent.find_name(source, failure)
+        return (yield from self._ends_as_a_call(failure, start))
+
+    def _ends_as_a_call(self, failure: Failure, start: int) -> Reader[bool]:
+        """Whether what began like a call at `start` also ends like one, closed or left open."""
+        cursor, source, shape, call = self._cursor, self._source, failure.shape, failure.call
         if call.has_arguments and not cursor.is_worn:
             text = yield from extent.rest_of_reply(source, start)
             cursor.go_back(start)
@@ -368,9 +375,11 @@ class Judge:
         """Whether a run with no opener, which broke off at `failure`, is one of calls."""
         cursor, call = self._cursor, failure.call
         cursor.seek(failure.offset)
-        if call.is_data and not (self._source.forced or held.released):
+        is_sure = self._source.forced or held.released
+        if call.is_data and not is_sure:
             return False
-        is_cut = (reader.count or call.is_under_way) and (yield from cursor.at_cut())
+        has_a_call = reader.count or call.is_under_way
+        is_cut = has_a_call and (yield from cursor.at_cut())
         is_open_list = reader.count and reader.shape.section.close
         if is_cut and is_open_list and not held.released:
             # With no marker and no closing bracket, nothing shows that a list was one of calls.
@@ -381,7 +390,12 @@ class Judge:
             cursor.seek(call.start if held.released else failure.offset)
             return held.released
         yield from extent.read_on(self._source, reader, failure, held.add)
-        if held.released or cursor.cut or cursor.tell() <= failure.offset:
+        return held.released or self._ends_as_code(failure)
+
+    def _ends_as_code(self, failure: Failure) -> bool:
+        """False if what was read past `failure` ends as prose does."""
+        cursor = self._cursor
+        if cursor.cut or cursor.tell() <= failure.offset:
             return True
         return cursor.behind(cursor.tell(), MAX_HEADER).rstrip().endswith(_CODE_ENDINGS)
 
