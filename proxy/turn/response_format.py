@@ -102,10 +102,12 @@ def _ask(
     attempts = turn.attempts
     if turn.tools or not has_tried:
         attempts += 1
+    streams = is_streamed(turn)
     for number in range(attempts):
         step = Ask("answer", start, logprobs=turn.conversation.logprobs)
-        relay = _Relay(turn) if is_streamed(turn) else None
-        if has_tried or number:
+        relay = _Relay(turn) if streams else None
+        is_again = has_tried or number > 0
+        if is_again:
             yield from Note("asked_again", "the model was asked for its answer again")
         if turn.constrains:
             constraints = relaxations(lambda to: to.value(schema), answer.fault)
@@ -113,7 +115,7 @@ def _ask(
             written = yield from ask_value(step, constraints)
             text = written.text
         else:
-            opener = _OPENERS.get(str(schema.get("type")), "") if has_tried or number else ""
+            opener = _OPENERS.get(str(schema.get("type")), "") if is_again else ""
             prompt = continued(start, opener)
             written = yield from replace(step, prompt=prompt, until=ValueEnd(opener), retry=number)
             began_again = opener == "{" and written.text.lstrip().startswith("{")
